@@ -1,0 +1,267 @@
+// The low-rank residual GCN. With U the factor, a layer is
+//   pooled = U^T x,  mixed = pooled W1^T,  hidden = dropout(ELU(U mixed + b1)),
+//   x' = ELU(x + hidden W2^T).
+// Masked nodes are squeezed out first, so no product spends time on them. Forward keeps x' and
+// the two thin matrices; backward rebuilds `hidden` and its dropout mask.
+#include <cmath>
+
+#include "common/philox.h"
+#include "gemm.h"
+
+namespace vrk::VRK_ISA {
+namespace {
+
+// Element (layer, node, column) is kept if its 16 random bits reach the threshold.
+class Dropout {
+ public:
+  Dropout(const Call& call, Index d)
+      : threshold_(static_cast<int>(call.integer("dropout_threshold"))),
+        scale_(static_cast<float>(call.real("dropout_scale"))),
+        seed_(threshold_ ? *call.seed() : 0),
+        padded_(round_up(d, 8 * kLanes)),
+        words_(padded_ / 2),
+        factors_(padded_) {
+    std::fill_n(+factors_, padded_, scale_);
+  }
+
+  // What to multiply one node's features by.
+  const float* factors(Index layer, Index node) const {
+    if (!threshold_) return factors_;
+    std::uint32_t* __restrict words = words_;
+    float* __restrict factors = factors_;
+    const std::uint64_t seed = seed_;
+    const auto counters = static_cast<std::uint32_t>(padded_ / 8);
+    for (std::uint32_t i = 0; i < counters; ++i, words += 4) {
+      const Words w =
+          philox(seed, {i, std::uint32_t(layer), std::uint32_t(node), std::uint32_t(node >> 32)});
+      words[0] = w.a, words[1] = w.b, words[2] = w.c, words[3] = w.d;
+    }
+    typedef std::uint16_t __attribute__((may_alias)) Half;
+    const Half* __restrict bits = reinterpret_cast<const Half*>(+words_);
+    const int threshold = threshold_;
+    const float scale = scale_;
+    for (Index j = 0; j < padded_; ++j) factors[j] = bits[j] >= threshold ? scale : 0.f;
+    return factors;
+  }
+
+ private:
+  int threshold_;
+  float scale_;
+  std::uint64_t seed_;
+  Index padded_;
+  Scratch<std::uint32_t> words_;
+  Scratch<> factors_;
+};
+
+struct Gcn {
+  const Call& call;
+  const Team team{call};
+  const Index B = call.dim("x", 0), N = call.dim("x", 1), d = call.dim("x", 2);
+  const Index r = call.dim("factor", 2), layers = call.integer("layers");
+  const Index stack = call.dim("w1", 0) == 1 ? 1 : layers, thin = B * r * d;
+  const float* x = call.floats("x", {B, N, d});
+  const float* factor = call.floats("factor", {B, N, r});
+  const float* w1 = call.floats("w1", {stack, d, d});
+  const float* b1 = call.floats("b1", {stack, d});
+  const float* w2 = call.floats("w2", {stack, d, d});
+  const std::uint8_t* mask = call.optional_mask("mask", {B, N});
+  // Without a backward pass, the layers take turns in fewer slots.
+  const Index slots = call.dim("states", 0), thin_slots = call.dim("summaries", 0);
+  float* states = call.floats("states", {slots, B * N, d});
+  float* summaries = call.floats("summaries", {thin_slots, 2, B * r, d});
+  float* hidden = call.floats("hidden", {B * N, d});
+
+  // Sample b has the squeezed rows first[b] to first[b + 1]; row i is node[i] of the whole batch.
+  const Scratch<Index> first{B + 1}, node{B * N};
+  const Index rows = list_rows();
+
+  Index list_rows() {
+    if (layers < 1 || slots < std::min<Index>(layers, 2) || thin_slots < 1)
+      reject("layers", "does not fit the buffers");
+    first[0] = 0;
+    for (Index b = 0; b < B; ++b)
+      first[b + 1] = first[b] + list_kept(mask, b * N, (b + 1) * N, node + first[b]);
+    return first[B];
+  }
+
+  float* output(Index layer) const { return states + layer % slots * B * N * d; }
+  const float* input(Index layer, Index row) const {
+    return layer ? output(layer - 1) + row * d : x + node[row] * d;
+  }
+  float* pooled(Index layer) const { return summaries + layer % thin_slots * 2 * thin; }
+  float* mixed(Index layer) const { return pooled(layer) + thin; }
+  Index weights(Index layer) const { return layer % stack * d * d; }
+  const float* u(Index row) const { return factor + node[row] * r; }
+
+  // total[q] += U[row, q] * values, for each q
+  void pool(Index row, const float* values, float* total) const {
+    for (Index q = 0; q < r; ++q) add_scaled(total + q * d, values, u(row)[q], d);
+  }
+
+  // (U matrix)[row, j...] + base
+  template <class Lanes>
+  VRK_INLINE Vec expand(const float* u_row, const float* matrix, Vec base, Index j,
+                        Lanes lanes) const {
+    for (Index q = 0; q < r; ++q) base += u_row[q] * lanes.load(matrix + q * d + j);
+    return base;
+  }
+
+  template <class Body>
+  void for_samples(Body body) const {
+    team.for_each(B, 8.0 * N * d, body);
+  }
+
+  void clear_masked(float* out, Index b, Index width) const {
+    for (Index i = b * N; mask && i < (b + 1) * N; ++i)
+      if (!mask[i]) clear(out + i * width, width);
+  }
+
+  void fill_hidden(Index layer) const {
+    team.run(rows, 16.0 * d, [&](Tasks& tasks) {
+      const Dropout dropout(call, d);
+      const float* bias = b1 + layer % stack * d;
+      for (Index row; tasks.next(row);) {
+        const float *keep = dropout.factors(layer, node[row]), *u_row = u(row);
+        const float* message = mixed(layer) + node[row] / N * r * d;
+        float* out = hidden + row * d;
+        for_lanes(d, [&](Index j, auto lanes) VRK_LAMBDA {
+          const Vec z = expand(u_row, message, lanes.load(bias + j), j, lanes);
+          lanes.store(out + j, elu(z) * load(keep + j));
+        });
+      }
+    });
+  }
+};
+
+}  // namespace
+
+void gcn_forward(const Call& call) {
+  const Gcn g{call};
+  const Index d = g.d, r = g.r;
+  float* out = call.floats("out", {g.B, g.N, d});
+  g.for_samples([&](Index b) {
+    float* pooled = g.pooled(0) + b * r * d;
+    clear(pooled, r * d);
+    for (Index row = g.first[b]; row < g.first[b + 1]; ++row) g.pool(row, g.input(0, row), pooled);
+    g.clear_masked(out, b, d);
+  });
+  for (Index layer = 0; layer < g.layers; ++layer) {
+    const Matrix w1{g.w1 + g.weights(layer), d}, w2{g.w2 + g.weights(layer), d};
+    const bool last = layer + 1 == g.layers;
+    multiply(g.team, {{g.B * r, d, d, {g.pooled(layer), d}, w1.transposed(), g.mixed(layer), d}});
+    g.fill_hidden(layer);
+    multiply(g.team, {{g.rows, d, d, {g.hidden, d}, w2.transposed(), g.output(layer), d}});
+    g.for_samples([&](Index b) {
+      float* pooled = g.pooled(layer + 1) + b * r * d;
+      if (!last) clear(pooled, r * d);
+      for (Index row = g.first[b]; row < g.first[b + 1]; ++row) {
+        const float* before = g.input(layer, row);
+        float* after = g.output(layer) + row * d;
+        for_lanes(d, [=](Index j, auto lanes) VRK_LAMBDA {
+          lanes.store(after + j, elu(lanes.load(after + j) + lanes.load(before + j)));
+        });
+        if (last)
+          std::copy_n(after, d, out + g.node[row] * d);
+        else
+          g.pool(row, after, pooled);
+      }
+    });
+  }
+  // The states are results of a registered operator, so even their unused rows must repeat.
+  const Index unused = (g.B * g.N - g.rows) * d;
+  g.team.for_each(g.slots, unused, [&](Index slot) { clear(g.output(slot) + g.rows * d, unused); });
+}
+
+void gcn_backward(const Call& call) {
+  const Gcn g{call};
+  const Index d = g.d, r = g.r, thin_rows = g.B * r;
+  if (g.slots != g.layers || g.thin_slots != g.layers)
+    reject("states", "were not kept for backward");
+  const float* grad_out = call.floats("grad_out", {g.B, g.N, d});
+  float* grad_x = call.floats("grad_x", {g.B, g.N, d});
+  float* grad_factor = call.floats("grad_factor", {g.B, g.N, r});
+  float* grad_w1 = call.floats("grad_w1", {g.stack, d, d});
+  float* grad_b1 = call.floats("grad_b1", {g.B, g.stack, d});  // for each sample
+  float* grad_w2 = call.floats("grad_w2", {g.stack, d, d});
+  float* grad_sum = call.floats("grad_sum", {g.B * g.N, d});  // of x + hidden W2^T, squeezed
+  float* grad_mixed = call.floats("grad_summaries", {2, thin_rows, d});
+  float* grad_pooled = grad_mixed + g.thin;
+  float* grad_hidden = grad_x;  // which is not needed until the end
+
+  g.for_samples([&](Index b) {
+    clear(grad_factor + b * g.N * r, g.N * r);
+    clear(grad_b1 + b * g.stack * d, g.stack * d);
+    for (Index row = g.first[b]; row < g.first[b + 1]; ++row) {
+      const float *grad = grad_out + g.node[row] * d, *y = g.output(g.layers - 1) + row * d;
+      for_lanes(d, [=](Index j, auto lanes) VRK_LAMBDA {
+        lanes.store(grad_sum + row * d + j,
+                    lanes.load(grad + j) * elu_slope_from_output(lanes.load(y + j)));
+      });
+    }
+  });
+  for (Index layer = g.layers - 1; layer >= 0; --layer) {
+    const Index weights = g.weights(layer);
+    const bool seen = g.stack == 1 && layer + 1 < g.layers;
+    const Matrix per_node{grad_sum, d}, per_rank{grad_mixed, d};
+    multiply(g.team, {{g.rows, d, d, per_node, {g.w2 + weights, d}, grad_hidden, d}});
+    g.team.run(g.B, 16.0 * g.N * d, [&](Tasks& tasks) {
+      const Dropout dropout(call, d);
+      const float* bias = g.b1 + layer % g.stack * d;
+      for (Index b; tasks.next(b);) {
+        const float* message = g.mixed(layer) + b * r * d;
+        float* grad_bias = grad_b1 + (b * g.stack + layer % g.stack) * d;
+        clear(grad_mixed + b * r * d, r * d);
+        for (Index row = g.first[b]; row < g.first[b + 1]; ++row) {
+          const float *keep = dropout.factors(layer, g.node[row]), *u_row = g.u(row);
+          float *grad = grad_hidden + row * d, *hidden = g.hidden + row * d;
+          for_lanes(d, [&](Index j, auto lanes) VRK_LAMBDA {
+            const Vec z = g.expand(u_row, message, lanes.load(bias + j), j, lanes),
+                      kept = load(keep + j);
+            const Exponential negative = exponential(clamp(z, -88.f, 0.f));
+            const Vec grad_z = lanes.load(grad + j) * kept * negative.value();
+            lanes.store(hidden + j, (z > 0.f ? z : negative.minus_one()) * kept);
+            lanes.store(grad + j, grad_z);
+            lanes.add(grad_bias + j, grad_z);
+          });
+          g.pool(row, grad, grad_mixed + b * r * d);
+          multiply({1,
+                    r,
+                    d,
+                    {grad, d},
+                    Matrix{message, d}.transposed(),
+                    grad_factor + g.node[row] * r,
+                    r,
+                    true});
+        }
+      }
+    });
+    multiply(
+        g.team,
+        {{d, d, g.rows, per_node.transposed(), {g.hidden, d}, grad_w2 + weights, d, seen},
+         {d, d, thin_rows, per_rank.transposed(), {g.pooled(layer), d}, grad_w1 + weights, d, seen},
+         {thin_rows, d, d, per_rank, {g.w1 + weights, d}, grad_pooled, d}});
+    g.for_samples([&](Index b) {
+      const float* back = grad_pooled + b * r * d;
+      if (!layer) g.clear_masked(grad_x, b, d);
+      for (Index row = g.first[b]; row < g.first[b + 1]; ++row) {
+        const float *x = g.input(layer, row), *u_row = g.u(row);
+        float* grad = grad_sum + row * d;
+        float* result = layer ? grad : grad_x + g.node[row] * d;
+        for_lanes(d, [&](Index j, auto lanes) VRK_LAMBDA {
+          const Vec total = g.expand(u_row, back, lanes.load(grad + j), j, lanes);
+          lanes.store(result + j, layer ? total * elu_slope_from_output(lanes.load(x + j)) : total);
+        });
+        multiply({1,
+                  r,
+                  d,
+                  {x, d},
+                  Matrix{back, d}.transposed(),
+                  grad_factor + g.node[row] * r,
+                  r,
+                  true});
+      }
+    });
+  }
+}
+
+}  // namespace vrk::VRK_ISA

@@ -1,0 +1,81 @@
+// The `vrkernels._cpu` module: one submodule of kernels for each instruction set that this CPU has.
+#include "python_call.h"
+
+#ifdef VRK_X86
+#include <cpuid.h>
+#endif
+
+#define VRK_KERNELS(X, isa)    \
+  X(isa, sample_subsets)       \
+  X(isa, subset_pool_forward)  \
+  X(isa, subset_pool_backward) \
+  X(isa, relation_forward)     \
+  X(isa, relation_backward)    \
+  X(isa, gcn_forward)          \
+  X(isa, gcn_backward)         \
+  X(isa, pair_scores_forward)  \
+  X(isa, pair_scores_backward) \
+  X(isa, attend_forward)       \
+  X(isa, attend_backward)      \
+  X(isa, propagate_forward)    \
+  X(isa, propagate_backward)
+
+#define VRK_DECLARE(isa, name) \
+  namespace vrk::isa {         \
+  void name(const Call&);      \
+  }
+VRK_KERNELS(VRK_DECLARE, baseline)
+VRK_KERNELS(VRK_DECLARE, avx2)
+VRK_KERNELS(VRK_DECLARE, avx512)
+
+namespace py = pybind11;
+
+// The 16-bit dtypes that this CPU multiplies in hardware.
+static py::list fast_half_products() {
+  py::list dtypes;
+#ifdef VRK_X86
+  unsigned a, b, c, d;
+  if (__get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 5 & 1) dtypes.append("bfloat16");
+  if (__get_cpuid_count(7, 0, &a, &b, &c, &d) && d >> 23 & 1) dtypes.append("float16");
+#endif
+  return dtypes;
+}
+
+PYBIND11_MODULE(_cpu, module) {
+  // Never freed: it holds Python objects, which must not be released after the interpreter is.
+  const auto* read = new vrk::CallReader("is_cpu");
+  py::dict instruction_sets;  // slowest first
+  py::module_ kernels;
+  const auto bind = [&](const char* name, void (*kernel)(const vrk::Call&)) {
+    kernels.def(name, [=](const py::kwargs& keywords) {
+      const vrk::Call call = (*read)(keywords);
+      const py::gil_scoped_release unlocked;
+      kernel(call);
+    });
+  };
+#define VRK_BIND(isa, name) bind(#name, vrk::isa::name);
+#define VRK_OFFER(isa)                                           \
+  instruction_sets[#isa] = kernels = module.def_submodule(#isa); \
+  VRK_KERNELS(VRK_BIND, isa)
+
+  VRK_OFFER(baseline)
+#ifdef VRK_X86
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    VRK_OFFER(avx2)
+#ifndef VRK_EMULATE_AVX512
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))
+#endif
+    {
+      VRK_OFFER(avx512)
+    }
+  }
+#endif
+  module.attr("fast_half_products") = fast_half_products();
+  module.attr("instruction_sets") = instruction_sets;
+#ifdef _OPENMP
+  module.attr("threaded") = true;
+#else
+  module.attr("threaded") = false;
+#endif
+}

@@ -1,0 +1,26 @@
+"""Fused kernels for visual reasoning. `vrkernels.nn` wraps them in modules."""
+
+from . import compat, nn
+from .backends import use_backend
+from .ops.additive_attention import additive_attention
+from .ops.conditional_relation import conditional_relation
+from .ops.lowrank_gcn import lowrank_gcn
+from .ops.propagate import propagate
+from .ops.sampler import sample_subsets
+from .ops.soft_path import soft_path
+from .ops.subset_pool import subset_gather, subset_pool
+
+__version__ = "0.1.0"
+__all__ = [
+    "additive_attention",
+    "compat",
+    "conditional_relation",
+    "lowrank_gcn",
+    "nn",
+    "propagate",
+    "sample_subsets",
+    "soft_path",
+    "subset_gather",
+    "subset_pool",
+    "use_backend",
+]

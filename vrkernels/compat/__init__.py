@@ -1,0 +1,7 @@
+"""The authors' classes: their arguments and state-dict keys, over `vrkernels.nn`."""
+
+from .crn import CRN
+from .log_units import LOGUnits
+from .trn import RelationModuleMultiScale
+
+__all__ = ["CRN", "LOGUnits", "RelationModuleMultiScale"]

@@ -1,0 +1,79 @@
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ..nn import ConditionalRelation
+from ..nn.init import xavier
+from ..ops.arguments import check_int, check_tensor
+from .layout import Layout, stacked_layout, unused, use_released_layout
+
+
+def layers_in_use(num_objects: int, max_subset_size: int) -> range:
+    """Layer i of the release serves subsets of size `num_objects - i`."""
+    first = int(num_objects > 2 and max_subset_size == num_objects)
+    return range(first, min(num_objects - 1, max_subset_size))
+
+
+class CRN(nn.Module):
+    """`CRN` of `thaolmk54/hcrn-videoqa`. In evaluation mode, ours uses fixed subsets."""
+
+    def __init__(
+        self,
+        module_dim: int,
+        num_objects: int,
+        max_subset_size: int,
+        gating: bool = False,
+        spl_resolution: int = 1,
+    ) -> None:
+        super().__init__()
+        d = self.module_dim = check_int("module_dim", module_dim, 1)
+        self.num_objects = check_int("num_objects", num_objects, 1)
+        self.max_subset_size = check_int("max_subset_size", max_subset_size, 0)
+        self.gating = gating
+        self.spl_resolution = check_int("spl_resolution", spl_resolution, 1)
+
+        layers = layers_in_use(num_objects, max_subset_size)
+        sizes = [num_objects - layer for layer in layers]
+        self.relation = None
+        if sizes:
+            t = min(spl_resolution, max(math.comb(num_objects, size) for size in sizes))
+            self.relation = ConditionalRelation(d, num_objects, sizes=sizes, t=t, gated=gating)
+
+        self.unused = nn.ParameterDict()
+        layout: Layout = {}
+        for kind in ("", "gate_") if gating else ("",):
+            name = f"{kind}k_objects_fusion"
+            if layers.start:
+                self.unused[f"{kind}weight"] = unused(xavier(1, d, 2 * d))
+                self.unused[f"{kind}bias"] = unused(torch.zeros(1, d))
+                layout |= stacked_layout(
+                    f"{name}.0", f"unused.{kind}weight", f"unused.{kind}bias", 0
+                )
+            for s, layer in enumerate(layers):
+                ours = f"relation.{kind}weight", f"relation.{kind}bias"
+                layout |= stacked_layout(f"{name}.{layer}", *ours, s)
+        use_released_layout(self, layout)
+
+    def forward(self, object_list: Sequence[Tensor], cond_feat: Tensor) -> list[Tensor]:
+        """n tensors `[B, d]` or `[B, K, d]` give a list of such, largest subsets first."""
+        if len(object_list) != self.num_objects:
+            raise ValueError(
+                f"object_list has {len(object_list)} objects, but num_objects is {self.num_objects}"
+            )
+        check_tensor("cond_feat", cond_feat)
+        if self.relation is None:
+            return []
+        x = torch.stack(list(object_list), 1)
+        if x.dim() not in (3, 4):
+            raise ValueError(
+                f"object_list must hold [B, d] or [B, K, d], not {list(x[:, 0].shape)}"
+            )
+        if cond_feat.dim() != 2 and (cond_feat.dim() != 3 or cond_feat.shape[1] != 1):
+            raise ValueError(f"cond_feat must be [B, d] or [B, 1, d], not {list(cond_feat.shape)}")
+        cond = cond_feat if cond_feat.dim() == 3 else cond_feat[:, None]
+        out = (
+            self.relation(x, cond) if x.dim() == 4 else self.relation(x[:, :, None], cond)[:, :, 0]
+        )
+        return list(out.unbind(1))

@@ -1,0 +1,47 @@
+import math
+
+import torch
+from torch import Tensor, nn
+
+from ..nn import SubsetSampler
+from ..ops.arguments import check_int, check_tensor
+from ..ops.subset_pool import subset_gather
+
+_SUBSETS = 3
+_BOTTLENECK = 256
+
+
+class RelationModuleMultiScale(nn.Module):
+    """The multi-scale module of `zhoubolei/TRN-pytorch`. In evaluation, ours uses fixed subsets."""
+
+    def __init__(self, img_feature_dim: int, num_frames: int, num_class: int) -> None:
+        super().__init__()
+        self.img_feature_dim = check_int("img_feature_dim", img_feature_dim, 1)
+        self.num_frames = check_int("num_frames", num_frames, 2)
+        self.num_class = check_int("num_class", num_class, 1)
+        self.scales = list(range(num_frames, 1, -1))
+        self.subsample_scales = [min(_SUBSETS, math.comb(num_frames, k)) for k in self.scales]
+        self.sampler = SubsetSampler(num_frames, self.scales, _SUBSETS)
+        self.fc_fusion_scales = nn.ModuleList(
+            nn.Sequential(
+                nn.ReLU(),
+                nn.Linear(scale * img_feature_dim, _BOTTLENECK),
+                nn.ReLU(),
+                nn.Linear(_BOTTLENECK, num_class),
+            )
+            for scale in self.scales
+        )
+
+    def forward(self, input: Tensor) -> Tensor:
+        """`[B, num_frames, img_feature_dim]` gives `[B, num_class]`."""
+        check_tensor("input", input)
+        if input.shape[1:] != (self.num_frames, self.img_feature_dim):
+            raise ValueError(
+                f"input must be [B, num_frames={self.num_frames}, "
+                f"img_feature_dim={self.img_feature_dim}], not {list(input.shape)}"
+            )
+        subsets, scores = self.sampler(input.device), []
+        for s, block in enumerate(self.fc_fusion_scales):
+            rows = subsets[:, s, : self.subsample_scales[s], : self.scales[s]]
+            scores.append(block(subset_gather(input, rows).flatten(2)))
+        return torch.cat(scores, 1).sum(1)

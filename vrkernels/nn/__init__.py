@@ -1,0 +1,18 @@
+"""Thin modules: each owns parameters and calls an operator."""
+
+from .attention import AdditiveAttention
+from .gcn import LowRankGCN
+from .log_unit import LOGOutput, LOGUnit
+from .path import SoftPath
+from .relation import ConditionalRelation
+from .subsets import SubsetSampler
+
+__all__ = [
+    "AdditiveAttention",
+    "ConditionalRelation",
+    "LOGOutput",
+    "LOGUnit",
+    "LowRankGCN",
+    "SoftPath",
+    "SubsetSampler",
+]

@@ -1,0 +1,27 @@
+from torch import Tensor, nn
+
+from ..ops.arguments import check_int, check_probability
+from ..ops.lowrank_gcn import MAX_LAYERS, lowrank_gcn
+from .init import xavier, zeros
+
+
+class LowRankGCN(nn.Module):
+    """Residual GCN layers on the adjacency `factor factorᵀ`, with `tied` or separate weights."""
+
+    def __init__(self, dim: int, layers: int, *, dropout: float = 0.0, tied: bool = True) -> None:
+        super().__init__()
+        self.dim = check_int("dim", dim, 1)
+        self.layers = check_int("layers", layers, 1, MAX_LAYERS)
+        self.dropout = check_probability("dropout", dropout)
+        stack = () if tied else (layers,)
+        self.w1, self.b1 = xavier(*stack, dim, dim), zeros(*stack, dim)
+        self.w2 = xavier(*stack, dim, dim)
+
+    def forward(self, x: Tensor, factor: Tensor, mask: Tensor | None = None) -> Tensor:
+        """`x [B, N, dim]`, `factor [B, N, r]` and `mask [B, N]` give `[B, N, dim]`."""
+        p = self.dropout if self.training else 0.0
+        weights = self.w1, self.b1, self.w2
+        return lowrank_gcn(x, factor, *weights, layers=self.layers, dropout_p=p, mask=mask)
+
+    def extra_repr(self) -> str:
+        return f"dim={self.dim}, layers={self.layers}, dropout={self.dropout}"

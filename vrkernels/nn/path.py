@@ -1,0 +1,69 @@
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from ..ops.arguments import check_choice, check_int
+from ..ops.propagate import check_norm
+from ..ops.soft_path import ACTIVATIONS, soft_path
+from .init import xavier, zeros
+
+
+class SoftPath(nn.Module):
+    """Owns the edge scorer of `soft_path`.
+
+    Args:
+        hidden: h.
+        steps: T - 1, the number of moves after the start.
+        edge_dim: E, or zero for no edge features.
+        norm, activation: as in `soft_path`.
+        tied: use one scorer for all steps.
+    """
+
+    def __init__(
+        self,
+        hidden: int,
+        steps: int,
+        *,
+        edge_dim: int = 0,
+        norm: str | Sequence[str] = "softmax",
+        activation: str = "tanh",
+        tied: bool = False,
+    ) -> None:
+        super().__init__()
+        check_choice("activation", activation, ACTIVATIONS)
+        hidden, edge_dim = check_int("hidden", hidden, 1), check_int("edge_dim", edge_dim, 0)
+        self.steps = check_int("steps", steps, 0)
+        self.norm, self.activation = check_norm(norm, steps), activation
+        scorers = 1 if tied else steps
+        self.weight = nn.Parameter(xavier(scorers, 1, hidden).detach()[:, 0])
+        self.bias = zeros(scorers)
+        self.edge_weight = xavier(scorers, hidden, edge_dim) if edge_dim else None
+
+    def forward(
+        self,
+        start: Tensor,
+        source: Tensor,
+        target: Tensor,
+        edges: Tensor | None = None,
+        *,
+        mask: Tensor | None = None,
+        edge_mask: Tensor | None = None,
+    ) -> Tensor:
+        """`start [B, N]`, `source` and `target [B, steps, N, hidden]` give `[B, steps + 1, N]`."""
+        edge_weight = self.edge_weight
+        return soft_path(
+            start,
+            source,
+            target,
+            self.weight.expand(self.steps, -1),
+            self.bias.expand(self.steps),
+            edges=edges,
+            edge_weight=None if edge_weight is None else edge_weight.expand(self.steps, -1, -1),
+            mask=mask,
+            edge_mask=edge_mask,
+            norm=self.norm,
+            activation=self.activation,
+        )
+
+    def extra_repr(self) -> str:
+        return f"norm={self.norm}, activation={self.activation}"

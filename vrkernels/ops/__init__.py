@@ -1,0 +1,1 @@
+"""One folder an operator: the public function, its reference, and a file for each backend."""

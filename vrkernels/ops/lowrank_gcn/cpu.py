@@ -1,0 +1,42 @@
+from collections.abc import Container
+
+import torch
+from torch import Tensor
+
+from ..._native import run_cpu
+from ..registry import Gradients
+from . import Inputs
+
+
+def allocate(a: Inputs) -> list[Tensor]:
+    """The output, each layer's output, and each layer's `Uᵀx` before and after `w1`."""
+    (B, N, d), r = a.x.shape, a.factor.shape[2]
+    states, summaries = (a.layers, a.layers) if a.for_backward else (min(a.layers, 2), 1)
+    new = a.x.new_empty
+    return [new(B, N, d), new(states, B, N, d), new(summaries, 2, B, r, d)]
+
+
+def forward(a: Inputs, out: Tensor, states: Tensor, summaries: Tensor) -> None:
+    buffers = {"states": states, "summaries": summaries, "hidden": torch.empty_like(a.x)}
+    run_cpu("gcn_forward", **a._asdict(), **buffers, out=out)
+
+
+def backward(
+    a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]
+) -> Gradients:
+    states, summaries = saved
+    found = {name: torch.empty_like(getattr(a, name)) for name in ("x", "factor", "w1", "w2")}
+    grad_b1 = a.x.new_empty(len(a.x), *a.b1.shape)
+    run_cpu(
+        "gcn_backward",
+        **a._asdict(),
+        **{f"grad_{name}": grad for name, grad in found.items()},
+        states=states,
+        summaries=summaries,
+        hidden=torch.empty_like(a.x),
+        grad_out=grads[0],
+        grad_b1=grad_b1,
+        grad_sum=torch.empty_like(a.x),
+        grad_summaries=summaries.new_empty(summaries.shape[1:]),
+    )
+    return {**found, "b1": grad_b1.sum(0)}

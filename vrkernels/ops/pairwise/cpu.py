@@ -1,0 +1,42 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._native import run_cpu
+from ..registry import Gradients
+from . import Pairs
+
+# Runs of samples whose weight gradients are summed apart. Fixed, so that the bits do not depend
+# on the number of threads.
+_CHUNKS = 64
+
+
+def _arguments(p: Pairs) -> dict[str, Any]:
+    transposed = None if p.edge_weight is None else p.edge_weight.mT.contiguous()
+    return p._asdict() | {"edge_weight": transposed}
+
+
+def score(p: Pairs, scores: Tensor) -> None:
+    if p.source_mask is not None or p.target_mask is not None:
+        scores.zero_()  # the kernel skips masked nodes
+    run_cpu("pair_scores_forward", **_arguments(p), scores=scores)
+
+
+def score_backward(p: Pairs, grad_scores: Tensor, with_edges: bool = False) -> Gradients:
+    (B, T, _, h), zeros = p.source.shape, p.source.new_zeros
+    chunks = min(B, _CHUNKS)
+    found: Gradients = {"source": torch.empty_like(p.source), "target": torch.empty_like(p.target)}
+    partial = {"weight": zeros(chunks, T, h)}
+    if p.edges is not None:
+        partial["edge_weight"] = zeros(chunks, T, p.edges.shape[3], h)
+        if with_edges:
+            partial["edges"] = zeros(B, T, *p.edges.shape[1:])
+    buffers = {f"grad_{name}": grad for name, grad in {**found, **partial}.items()}
+    run_cpu("pair_scores_backward", **_arguments(p), **buffers, grad_scores=grad_scores)
+    found["weight"] = partial["weight"].sum(0)
+    if "edge_weight" in partial:
+        found["edge_weight"] = partial["edge_weight"].sum(0).mT
+    if "edges" in partial:
+        found["edges"] = partial["edges"].sum(1)
+    return found

@@ -1,0 +1,73 @@
+"""Draws subsets of objects, apart from any use of them."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from ...backends import choose_backend
+from ..arguments import check_int
+from ..philox import new_seed
+from ..registry import LIBRARY, backend_module
+
+MAX_OBJECTS = 2048
+MAX_DRAWS = 16384
+
+
+def _allocate(seed: Tensor, n: int, sizes: list[int], t: int, batch: int, backend: str) -> Tensor:
+    return seed.new_empty(batch, len(sizes), t, max(sizes), dtype=torch.int32)
+
+
+def _sample(seed: Tensor, n: int, sizes: list[int], t: int, batch: int, backend: str) -> Tensor:
+    out = _allocate(seed, n, sizes, t, batch, backend)
+    if batch:
+        backend_module(__name__, backend).sample(seed, n, sizes, out)
+    return out
+
+
+LIBRARY.define(
+    "sample_subsets(Tensor seed, int n, int[] sizes, int t, SymInt batch, str backend) -> Tensor"
+)
+LIBRARY.impl("sample_subsets", _sample, "CompositeExplicitAutograd")
+torch.library.register_fake("vrkernels::sample_subsets", _allocate, lib=LIBRARY)
+
+
+def check_draw(n: int, sizes: Iterable[int], t: int) -> tuple[int, list[int], int]:
+    n = check_int("n", n, 1, MAX_OBJECTS)
+    if not isinstance(sizes, Iterable):
+        raise TypeError(f"sizes must be a sequence of integers, not {type(sizes).__name__}")
+    checked = [check_int("each of sizes", size, 1, n) for size in sizes]
+    if not checked:
+        raise ValueError("sizes must not be empty")
+    return n, checked, check_int("t", t, 1, MAX_DRAWS)
+
+
+def subsets_from_seed(seed: Tensor, n: int, sizes: list[int], t: int, batch: int) -> Tensor:
+    """The same on every backend and device."""
+    backend = choose_backend("sample_subsets", seed.device, torch.int32)
+    return torch.ops.vrkernels.sample_subsets.default(seed, n, sizes, t, batch, backend)
+
+
+def sample_subsets(
+    n: int,
+    sizes: Iterable[int],
+    t: int,
+    *,
+    batch: int = 1,
+    generator: torch.Generator | None = None,
+    device: torch.device | str | None = None,
+) -> Tensor:
+    """Draw `t` distinct subsets of `range(n)` for each size, uniformly and without listing them.
+
+    Returns int32 `[batch, len(sizes), t, max(sizes)]`. A row is one subset in ascending order,
+    padded with -1. Where fewer than `t` subsets exist, all appear and the remaining rows are -1.
+    It follows `torch.manual_seed`, or in eager mode `generator`, whose device is then the
+    default. `n` is at most 2,048 and `t` at most 16,384.
+    """
+    n, sizes, t = check_draw(n, sizes, t)
+    batch = check_int("batch", batch, 0)
+    if generator is not None:
+        if not isinstance(generator, torch.Generator):
+            raise TypeError(f"generator must be a torch.Generator, not {type(generator).__name__}")
+        device = generator.device if device is None else device
+    return subsets_from_seed(new_seed(device, generator), n, sizes, t, batch)

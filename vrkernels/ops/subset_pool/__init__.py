@@ -1,0 +1,64 @@
+"""Pools or gathers the members of subsets."""
+
+import math
+from typing import NamedTuple
+
+from torch import Tensor
+
+from ...backends import choose_backend
+from ..arguments import Arguments, check_choice
+from ..registry import register
+from . import reference
+
+REDUCTIONS = ("mean", "sum", "max")
+
+
+class Inputs(NamedTuple):
+    x: Tensor  # [B, n, F]
+    subsets: Tensor  # [1 or B, rows, width]
+    reduce: int
+
+
+_fused = register(__name__, Inputs)
+
+
+def _check(x: Tensor, subsets: Tensor, *axes: str) -> tuple[Arguments, Tensor, Tensor]:
+    check = Arguments("x", x)
+    x = check.floats("x", x, "...", "last")
+    if x.dim() < 2:
+        raise ValueError(f"x must be [B, n, ...], not {list(x.shape)}")
+    subsets = check.indices("subsets", subsets, x.shape[1], "1 or B", *axes)
+    if len(subsets) != 1 and len(subsets) != len(x):
+        raise ValueError(f"subsets must have a batch of 1 or {len(x)}, not {len(subsets)}")
+    return check, x, subsets
+
+
+def _pool(check: Arguments, x: Tensor, subsets: Tensor, reduce: str) -> Tensor:
+    batch, n, *features = x.shape
+    flat, rows = x.reshape(batch, n, math.prod(features)), subsets.flatten(1, 2)
+    backend = choose_backend("subset_pool", check.device, check.dtype)
+    if backend == "reference":
+        with check.without_autocast():
+            out = reference.subset_pool(flat, rows, reduce)
+    else:
+        out = _fused(flat, rows, REDUCTIONS.index(reduce), backend)
+    return out.view(batch, *subsets.shape[1:3], *features)
+
+
+def subset_pool(x: Tensor, subsets: Tensor, reduce: str = "mean") -> Tensor:
+    """Reduce the members of each subset by `mean`, `sum` or `max`.
+
+    `x [B, n, ...]` and `subsets [1 or B, S, t, k]`, padded with -1, give `[B, S, t, ...]`. An
+    empty subset gives zeros. Under `max`, ties share the gradient.
+    """
+    check_choice("reduce", reduce, REDUCTIONS)
+    return _pool(*_check(x, subsets, "S", "t", "k"), reduce)
+
+
+def subset_gather(x: Tensor, subsets: Tensor) -> Tensor:
+    """List the members of each subset, in order.
+
+    `x [B, n, ...]` and `subsets [1 or B, t, k]` give `[B, t, k, ...]`, with zeros for a -1.
+    """
+    check, x, subsets = _check(x, subsets, "t", "k")
+    return _pool(check, x, subsets[..., None], "sum")

@@ -17,6 +17,10 @@ _WITH_CUDA_KERNELS = ("sample_subsets", "propagate")
 _BOUND_BY_PRODUCTS = ("conditional_relation", "lowrank_gcn")
 
 
+class BackendError(RuntimeError):
+    """A forced backend cannot run a call."""
+
+
 class _Request(threading.local):
     def __init__(self) -> None:
         self.name = ""
@@ -119,5 +123,5 @@ def choose_backend(operator: str, device: torch.device, dtype: torch.dtype) -> s
             return "reference"
         problem = "torch.func and forward-mode derivatives run only on the reference"
     if problem:
-        raise RuntimeError(f"the {request} backend cannot run {operator}: {problem}")
+        raise BackendError(f"the {request} backend cannot run {operator}: {problem}")
     return backend

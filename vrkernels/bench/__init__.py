@@ -1,0 +1,1 @@
+"""Shapes, baselines and measurements, shared by `vrkernels bench` and `benchmarks/`."""

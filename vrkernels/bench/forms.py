@@ -1,0 +1,83 @@
+"""Each operator as ours, and in the three PyTorch forms that it has to beat.
+
+`eager` is the reference: batched, with constants hoisted and the low rank exploited. `compiled`
+is that under `torch.compile`. `tuned` adds an expert's CPU tricks: oneDNN products, cache-sized
+chunks and in-place sigmoids.
+"""
+
+import importlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+Operator = Callable[..., Any]
+
+
+def onednn_linear(x: Tensor, weight: Tensor) -> Tensor:
+    """`x @ weight.T` as a channels-last 1x1 convolution, which PyTorch hands to oneDNN."""
+    batch = 1 if x[..., 0].numel() % 16 else 16  # on one thread, smaller batches bypass oneDNN
+    image = x.reshape(batch, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)
+    return F.conv2d(image, weight[:, :, None, None]).permute(0, 2, 3, 1).view(*x.shape[:-1], -1)
+
+
+def _per_size_product(rows: Tensor, weight: Tensor) -> Tensor:
+    pairs = zip(rows.unbind(), weight.unbind(), strict=True)
+    return torch.stack([onednn_linear(r, w) for r, w in pairs])
+
+
+def _project(hidden: Tensor, weight: Tensor, p: float) -> Tensor:
+    return onednn_linear(hidden * torch.rand_like(hidden).ge_(p) if p else hidden, weight / (1 - p))
+
+
+def _pair_scores(
+    a: Tensor,
+    b: Tensor,
+    w: Tensor,
+    activation: str = "tanh",
+    edges: Tensor | None = None,
+    edge_weight: Tensor | None = None,
+) -> Tensor:
+    is_tanh = activation == "tanh"
+    scale = 2 if is_tanh else 1  # tanh(x) = 2 sigmoid(2x) - 1
+    chunk, parts = max(1, 2**20 // (a.shape[1] * b[0].numel())), []
+    edge_chunks = () if edges is None else edges.split(chunk)
+    for i, (u, v) in enumerate(
+        zip((scale * a).split(chunk), (scale * b).split(chunk), strict=True)
+    ):
+        hidden = u[:, :, None] + v[:, None]
+        if edge_weight is not None:
+            hidden += F.linear(edge_chunks[i], scale * edge_weight)
+        parts.append((hidden.sigmoid_() if is_tanh else hidden.relu_()) @ (scale * w))
+    return torch.cat(parts) - w.sum() * is_tanh
+
+
+_TUNING: dict[str, dict[str, Operator]] = {
+    "conditional_relation": {"product": _per_size_product},
+    "lowrank_gcn": {"project": _project},
+    "additive_attention": {"score": _pair_scores},
+    "soft_path": {"score": _pair_scores},
+}
+
+
+def ours(operator: str) -> Operator:
+    return getattr(importlib.import_module("vrkernels"), operator)
+
+
+def eager(operator: str) -> Operator:
+    return getattr(importlib.import_module(f"vrkernels.ops.{operator}.reference"), operator)
+
+
+def compiled(operator: str) -> Operator:
+    torch.compiler.reset()  # each case gets code for its own shapes
+    return torch.compile(eager(operator), fullgraph=True, dynamic=False)
+
+
+def tuned(operator: str) -> Operator:
+    return partial(eager(operator), **_TUNING[operator])
+
+
+FORMS = {"ours": ours, "eager": eager, "compiled": compiled, "tuned": tuned}

@@ -1,0 +1,88 @@
+"""Time, memory and launches of a callable."""
+
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Step = Callable[[], Any]
+
+
+def _synchronize(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
+
+
+def wall_time(step: Step, device: torch.device, calls: int = 1) -> tuple[float, float]:
+    """Seconds a call: until the device has finished, and until the host has."""
+    _synchronize(device)
+    begin = time.perf_counter()
+    for _ in range(calls):
+        step()
+    issued = time.perf_counter()
+    _synchronize(device)
+    return (time.perf_counter() - begin) / calls, (issued - begin) / calls
+
+
+def interleaved(
+    steps: dict[str, Step], device: torch.device, rounds: int
+) -> dict[str, dict[str, float]]:
+    """Times the steps in turn, so that a busy moment costs them all alike."""
+    # Quick steps repeat within a round, to rise above the cost of the clock and of synchronising.
+    calls = {
+        k: max(1, min(50, int(0.005 / wall_time(step, device)[0]))) for k, step in steps.items()
+    }
+    samples = [
+        {k: wall_time(step, device, calls[k]) for k, step in steps.items()} for _ in range(rounds)
+    ]
+    timings = {}
+    for name in steps:
+        total, host = zip(*(sample[name] for sample in samples), strict=True)
+        timings[name] = {
+            "ms": statistics.median(total) * 1e3,
+            "min_ms": min(total) * 1e3,
+            "max_ms": max(total) * 1e3,
+            "host_us": statistics.median(host) * 1e6,
+        }
+    return timings
+
+
+def peak_bytes(step: Step, device: torch.device) -> int:
+    """The most tensor memory that `step` holds at once, beyond what existed before it."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        step()
+        return torch.cuda.max_memory_allocated(device) - before
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        step()
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    return max(itertools.accumulate((event.nbytes() for event in events), initial=0))
+
+
+def saved_bytes(forward: Step, inputs: Iterable[Tensor]) -> int:
+    """What autograd keeps for backward, beside the inputs."""
+    storages = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        forward()
+    for tensor in inputs:
+        storages.pop(tensor.untyped_storage().data_ptr(), None)
+    return sum(storage.nbytes() for storage in storages.values())
+
+
+def gpu_activity(step: Step, device: torch.device) -> dict[str, float]:
+    """How many kernels, copies and fills a call launches, and how long they keep the GPU busy."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        wall_time(step, device)
+    events = [e for e in profile.events() if e.device_type == torch.autograd.DeviceType.CUDA]
+    return {"launches": len(events), "busy_ms": sum(e.device_time for e in events) / 1e3}

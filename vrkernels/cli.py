@@ -1,0 +1,28 @@
+"""The `vrkernels` command."""
+
+import argparse
+import os
+from collections.abc import Sequence
+
+from . import __version__, info
+from .backends import BackendError
+from .bench import command as bench
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("vrkernels", description="Fused kernels for visual reasoning.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("info", help="list the backends, and why one is missing")
+    bench.add_arguments(
+        commands.add_parser("bench", help="check and time the kernels beside PyTorch")
+    )
+    options = parser.parse_args(arguments)
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the memory profiler would log into the table
+    try:
+        if options.command == "bench":
+            return bench.run(options)
+        print(info.report())
+        return 0
+    except (ValueError, OSError, BackendError) as error:
+        parser.exit(2, f"vrkernels: {error}\n")

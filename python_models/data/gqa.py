@@ -1,0 +1,107 @@
+"""GQA (Hudson and Manning, CVPR 2019), with its annotated scene graphs."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from ..errors import InputError
+from .files import decode, find_file, find_files, read_json
+from .graphs import Example, Node, Question, Scene
+from .text import normalize
+
+QUESTION_FILES = r"\w+_sceneGraphs\.json"  # what tells a GQA folder apart
+
+
+class _Relation(msgspec.Struct, gc=False):
+    name: str
+    object: str | int
+
+
+class _Object(msgspec.Struct):
+    name: str
+    x: float
+    y: float
+    w: float
+    h: float
+    attributes: list[str] = []
+    relations: list[_Relation] | dict[str, _Relation] = []  # the dataset's docs show the second
+
+
+class SceneRecord(msgspec.Struct):
+    width: float
+    height: float
+    objects: dict[str, _Object]
+    location: str | None = None
+    weather: str | None = None
+
+
+class _Types(msgspec.Struct):
+    structural: str = "all"
+
+
+class _Question(msgspec.Struct, rename="camel"):
+    question: str
+    image_id: str | int
+    answer: str | None = None
+    is_balanced: bool = True
+    types: _Types = msgspec.field(default_factory=_Types)
+
+
+def to_scene(record: SceneRecord, name: str) -> Scene:
+    """A relation becomes two edges, so that a path can follow it either way."""
+    number, nodes, relations = {key: i for i, key in enumerate(record.objects)}, [], []
+    for key, thing in record.objects.items():
+        values = [
+            f"name={normalize(thing.name)}",
+            *(f"is={normalize(a)}" for a in thing.attributes),
+        ]
+        nodes.append(Node(values, (thing.x + thing.w / 2, thing.y + thing.h / 2)))
+        listed = thing.relations
+        for relation in listed.values() if isinstance(listed, dict) else listed:
+            if str(relation.object) not in number:
+                raise InputError(
+                    f"{name}: object {key} relates to {relation.object}, which is missing"
+                )
+            i, j, label = number[key], number[str(relation.object)], normalize(relation.name)
+            relations += [(i, j, label), (j, i, f"{label} (reversed)")]
+    setting = [f"is={normalize(value)}" for value in (record.location, record.weather) if value]
+    if setting:
+        nodes.append(Node(["name=scene", *setting], (record.width / 2, record.height / 2)))
+    return Scene(name, nodes, relations)
+
+
+def read_keyed(path: Path) -> dict[str, msgspec.Raw]:
+    return read_json(path, dict[str, msgspec.Raw])
+
+
+def read_questions(path: Path, balanced_only: bool = False) -> Iterator[tuple[str, Question]]:
+    """Each question, with the id of its image."""
+    for key, raw in read_keyed(path).items():
+        record = decode(raw, _Question, f"{path}: question {key}")
+        if record.is_balanced or not balanced_only:
+            answer = None if record.answer is None else normalize(record.answer)
+            yield str(record.image_id), Question(record.question, answer, record.types.structural)
+
+
+def read(folder: Path, split: str) -> Iterator[Example]:
+    """The balanced questions, which are those that the official metrics count."""
+    graphs_name, questions_name = f"{split}_sceneGraphs.json", f"{split}_balanced_questions.json"
+    graphs_path = find_file(folder, re.escape(graphs_name), graphs_name)
+    if not find_files(folder, re.escape(questions_name)) and find_files(
+        folder, re.escape(unbalanced := f"{split}_all_questions.json")
+    ):
+        questions_name = unbalanced
+    questions_path = find_file(folder, re.escape(questions_name), questions_name)
+    graphs, asked = read_keyed(graphs_path), defaultdict(list)
+    for image, question in read_questions(questions_path, balanced_only=True):
+        if image not in graphs:
+            raise InputError(
+                f"{questions_path} asks about image {image}, which {graphs_path} lacks"
+            )
+        asked[image].append(question)
+    for image, questions in asked.items():
+        name = f"{graphs_path}: image {image}"
+        yield to_scene(decode(graphs[image], SceneRecord, name), name), questions

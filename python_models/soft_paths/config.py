@@ -1,0 +1,60 @@
+"""The model's settings, and each dataset's preset."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+Width = Annotated[int, msgspec.Meta(ge=1, le=4096)]
+Count = Annotated[int, msgspec.Meta(ge=1, le=16)]
+Weight = Annotated[float, msgspec.Meta(ge=0)]
+Head = Literal["query", "exist", "count", "compare", "verify", "point", "choice", "learned"]
+
+
+class SoftPathConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    # `question` and `nodes` are the paper's question-only and question-plus-nodes baselines.
+    reasoning: Literal["paths", "question", "nodes"] = "paths"
+    guide: Literal["lstm", "conv"] = "lstm"
+    # Each word chooses a step (`slots`), or the whole question is projected as in the paper.
+    directions: Literal["slots", "question"] = "slots"
+    word_dim: Width = 32
+    guide_dim: Width = 48  # each way
+    direction_dim: Width = 32
+    hidden: Width = 32
+    paths: Count = 2
+    length: Count = 4  # T: nodes on a path
+    # Sigmoid destinations are a set; softmax ones are a single node, or none.
+    destinations: Literal["sigmoid", "softmax"] = "sigmoid"
+    activation: Literal["relu", "tanh"] = "relu"
+    compass: bool = False  # add left, right, above and below edges from the nodes' positions
+    heads: tuple[Head, ...] = ("query", "exist", "count", "compare")
+    slot_penalty: Weight = 0.05
+    gate_penalty: Weight = 0.1
+
+
+_OPEN_WORLD = {"word_dim": 64, "guide_dim": 64, "direction_dim": 64, "hidden": 64, "length": 3}
+
+# For each dataset: changes to the model's settings, and to the training's.
+PRESETS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+    "shapes": ({"paths": 1, "length": 2, "heads": ("query", "exist", "count")}, {"steps": 4000}),
+    "clevr": ({}, {"steps": 10000, "curriculum_steps": 470}),
+    "cog": (
+        {
+            "paths": 6,
+            "length": 2,
+            "direction_dim": 64,
+            "hidden": 64,
+            "destinations": "softmax",
+            "compass": True,
+            "heads": ("query", "verify", "point"),
+        },
+        {"steps": 20000, "curriculum_steps": 1500},
+    ),
+    "gqa": (
+        {**_OPEN_WORLD, "heads": ("query", "exist", "learned")},
+        {"steps": 100000, "batch_size": 64, "learning_rate": 0.003},
+    ),
+    "ai2d": (
+        {**_OPEN_WORLD, "paths": 1, "guide": "conv", "compass": True, "heads": ("choice",)},
+        {"steps": 3000, "batch_size": 32, "learning_rate": 0.003},
+    ),
+}

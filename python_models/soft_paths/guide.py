@@ -1,0 +1,107 @@
+"""The guide reads the question, and gives each step of each path a direction."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .config import SoftPathConfig
+
+_SLOT_HIDDEN = 64
+
+
+class LstmEncoder(nn.Module):
+    """Two one-way LSTMs on padded text, which is faster than one on packed sequences."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.onward = nn.LSTM(inputs, width, batch_first=True)
+        self.backward = nn.LSTM(inputs, width, batch_first=True)
+
+    def forward(self, x: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
+        length, place = real.sum(1, keepdim=True), torch.arange(x.shape[1], device=x.device)
+        first = torch.arange(len(x), device=x.device)[:, None] * x.shape[1]
+        mirror = (first + torch.where(real, length - 1 - place, place)).flatten()
+
+        def mirrored(sequence: Tensor) -> Tensor:
+            return sequence.flatten(0, 1).index_select(0, mirror).view(sequence.shape)
+
+        states = torch.cat([self.onward(x)[0], mirrored(self.backward(mirrored(x))[0])], -1)
+        return states, ((real / length)[:, None].to(states.dtype) @ states)[:, 0]
+
+
+class ConvEncoder(nn.Module):
+    """The paper's guide: convolutions, averaged by self-attention. Dilation spans 31 words."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.widen = nn.Linear(inputs, 2 * width)
+        self.layers = nn.ModuleList(
+            nn.Conv1d(2 * width, 2 * width, 3, padding=gap, dilation=gap) for gap in (1, 2, 4, 8)
+        )
+        self.attention = nn.Linear(2 * width, 1, bias=False)
+
+    def forward(self, x: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
+        x = self.widen(x).mT
+        for layer in self.layers:
+            x = x + layer(x * real[:, None]).relu()
+        states = F.layer_norm(x.mT, x.shape[1:2])
+        weights = self.attention(states).masked_fill(~real[..., None], -torch.inf).softmax(1)
+        return states, (weights.mT @ states)[:, 0]
+
+
+class Guidance(NamedTuple):
+    question: Tensor  # [B, 2 * guide_dim]
+    directions: Tensor  # [B, paths, length, direction_dim]
+    slots: Tensor | None  # [B, S, paths, length + 1], the last being "unused"
+    penalty: Tensor  # the slots' cross-entropy to uniform
+
+
+class QuestionEncoder(nn.Module):
+    def __init__(self, config: SoftPathConfig, words: int) -> None:
+        super().__init__()
+        self.embedding = known_word_embedding(words, config.word_dim, 1.0)
+        kind = LstmEncoder if config.guide == "lstm" else ConvEncoder
+        self.encoder = kind(config.word_dim, config.guide_dim)
+
+    def forward(self, words: Tensor) -> tuple[Tensor, Tensor]:
+        """Each word's state, and the question's."""
+        return self.encoder(self.embedding(words), words > 0)
+
+
+def known_word_embedding(words: int, width: int, deviation: float) -> nn.Embedding:
+    """Padding and the unknown word start at zero, and training never meets the second."""
+    embedding = nn.Embedding(words, width, padding_idx=0)
+    nn.init.normal_(embedding.weight, std=deviation)
+    nn.init.zeros_(embedding.weight[:2])
+    return embedding
+
+
+class Guide(nn.Module):
+    def __init__(self, config: SoftPathConfig, words: int) -> None:
+        super().__init__()
+        self.shape, width = (config.paths, config.length), 2 * config.guide_dim
+        self.reader = QuestionEncoder(config, words)
+        self.meanings = None
+        if config.directions == "question":
+            self.project = nn.Linear(width, config.paths * config.length * config.direction_dim)
+            return
+        # What a word means does not depend on its context; only the step that it serves does.
+        self.meanings = known_word_embedding(words, config.direction_dim, 0.5)
+        self.from_word = nn.Linear(width, _SLOT_HIDDEN)
+        self.from_question = nn.Linear(width, _SLOT_HIDDEN, bias=False)
+        self.to_slots = nn.Linear(_SLOT_HIDDEN, config.paths * (config.length + 1))
+
+    def forward(self, words: Tensor) -> Guidance:
+        (states, question), (paths, length) = self.reader(words), self.shape
+        if self.meanings is None:
+            directions = self.project(question).unflatten(-1, (paths, length, -1))
+            return Guidance(question, directions, None, question.new_zeros(()))
+        hidden = (self.from_word(states) + self.from_question(question)[:, None]).relu()
+        # With words on the last axis, the softmax over a handful of slots is vectorised.
+        log_slots = self.to_slots(hidden).mT.unflatten(1, (paths, length + 1)).log_softmax(2)
+        slots, real = log_slots.exp(), words > 0
+        directions = (slots.flatten(1, 2) @ self.meanings(words)).unflatten(1, (paths, length + 1))
+        penalty = -((log_slots.mean((1, 2)) * real).sum(1) / real.sum(1)).mean()
+        return Guidance(question, directions[:, :, :length], slots.movedim(-1, 1), penalty)

@@ -1,0 +1,66 @@
+"""Accuracy of a model on a split, by each dataset's official rule."""
+
+from collections import defaultdict
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..data import cog
+from ..data.batcher import Batcher, Targets
+from ..data.graphs import GraphQuestions
+from .model import SoftPathModel
+
+_PAIRS_A_BATCH = 2**17  # node pairs, which bound a batch's memory
+
+
+def _is_right(guess: Targets, truth: Targets) -> np.ndarray:
+    near = (guess.point - truth.point).norm(dim=-1) < cog.POINTING_RADIUS
+    return (near | ((guess.answer == truth.answer) & (truth.answer >= 0))).numpy()
+
+
+@torch.no_grad()
+def mark(model: SoftPathModel, batcher: Batcher, only_head: str | None = None) -> np.ndarray:
+    """Whether the model answers each question rightly."""
+    data, device, was_training = batcher.data, next(model.parameters()).device, model.training
+    order, right = np.lexsort((data.length, -data.nodes)), np.zeros(len(data), bool)
+    model.eval()
+    while len(order):
+        size = np.clip(_PAIRS_A_BATCH // (int(data.nodes[order[0]]) + 1) ** 2, 1, 512)
+        index, order = order[:size], order[size:]
+        guess, _ = model(batcher(index).to(device), only_head).prediction.best()
+        right[index] = _is_right(guess.to("cpu"), batcher.targets(index))
+    model.train(was_training)
+    return right
+
+
+def majority_answers(data: GraphQuestions) -> dict[str, str]:
+    """Each group's most frequent word."""
+    names, found = list(data.answers), {}
+    for group, number in data.groups.items():
+        answers = data.answer[(data.group == number) & (data.answer >= 0) & (data.options == 0)]
+        if len(answers):
+            found[group] = names[np.bincount(answers).argmax()]
+    return found
+
+
+def mark_majority(data: GraphQuestions, majority: dict[str, str]) -> np.ndarray:
+    """The same for a guess: the group's usual word, the first option, or the frame's centre."""
+    usual = np.array([data.answers.get(majority.get(group, ""), -9) for group in data.groups])
+    central = np.linalg.norm(data.point - 0.5, axis=1) < cog.POINTING_RADIUS
+    return central | (data.answer == np.where(data.options > 0, 0, usual[data.group]))
+
+
+def summarize(dataset: str, data: GraphQuestions, right: np.ndarray) -> dict[str, Any]:
+    """COG averages within each task, then over tasks; the others over questions."""
+    by_group = {
+        name: float(right[data.group == n].mean()) for name, n in sorted(data.groups.items())
+    }
+    if dataset != "cog":
+        return {"accuracy": float(right.mean()), "groups": by_group}
+    members = defaultdict(list)
+    for task, accuracy in by_group.items():
+        members[cog.task_group(task)].append(accuracy)
+    groups = {name: fmean(accuracies) for name, accuracies in sorted(members.items())}
+    return {"accuracy": fmean(by_group.values()), "groups": groups, "tasks": by_group}

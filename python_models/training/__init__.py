@@ -1,0 +1,1 @@
+"""The training loop and run folders. They know no particular model."""

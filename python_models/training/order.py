@@ -1,0 +1,51 @@
+"""Which examples each step trains on."""
+
+import numpy as np
+
+from .settings import Settings
+
+_BATCHES_A_BUCKET = 64
+_CURRICULUM_QUANTILES = 0.2, 0.95  # of question length, at its start and end
+
+
+class BatchOrder:
+    """A function of the seed and the step alone, so a resumed run needs no saved position.
+
+    Batches hold examples of similar size, which spares padding. During the curriculum, the cap
+    on question length grows.
+    """
+
+    def __init__(self, settings: Settings, lengths: np.ndarray, sizes: np.ndarray) -> None:
+        self.settings, self.lengths, self.sizes = settings, lengths, sizes
+        self.batch_size = min(settings.batch_size, len(lengths))
+        self.by_length = np.argsort(lengths, kind="stable")
+        self.sorted_lengths = lengths[self.by_length]
+        self.epoch, self.batches = -1, np.empty((0, 0), int)
+
+    def __getitem__(self, step: int) -> np.ndarray:
+        seed, curriculum = self.settings.seed, self.settings.curriculum_steps
+        if step < curriculum:
+            shortest, longest = (
+                self.sorted_lengths[int(q * len(self.lengths))] for q in _CURRICULUM_QUANTILES
+            )
+            cap = int(shortest + (longest - shortest) * step / curriculum)
+            allowed = np.searchsorted(
+                self.sorted_lengths, self.sorted_lengths.dtype.type(cap), side="right"
+            )
+            return self.by_length[
+                np.random.default_rng([seed, 0, step]).integers(allowed, size=self.batch_size)
+            ]
+        epoch, place = divmod(step - curriculum, len(self.lengths) // self.batch_size)
+        if epoch != self.epoch:
+            self.epoch, self.batches = epoch, self._shuffle(np.random.default_rng([seed, 1, epoch]))
+        return self.batches[place]
+
+    def _shuffle(self, rng: np.random.Generator) -> np.ndarray:
+        order = rng.permutation(len(self.lengths))[
+            : len(self.lengths) // self.batch_size * self.batch_size
+        ]
+        bucket = np.arange(len(order)) // (_BATCHES_A_BUCKET * self.batch_size)
+        # Only short against long: exact lengths would sort the questions by their kind.
+        long = self.lengths[order] > np.quantile(self.lengths, 0.75)
+        order = order[np.lexsort((self.sizes[order], long, bucket))]
+        return rng.permutation(order.reshape(-1, self.batch_size))

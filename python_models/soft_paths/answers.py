@@ -1,12 +1,14 @@
-"""The distribution that every head and baseline produces."""
+"""Distributions over answers, which every head and baseline produces."""
 
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..data.batcher import Targets
+from ..data.schema import Schema
+from .config import SoftPathConfig
 
 
 class Prediction(NamedTuple):
@@ -39,3 +41,29 @@ class Prediction(NamedTuple):
 
 def node_points(positions: Tensor, mask: Tensor) -> Tensor:
     return positions.masked_fill(~mask[..., None], 1e9)
+
+
+class AnswerWords(nn.Module):
+    """Places truths, counts and attribute values among the dataset's answers."""
+
+    def __init__(self, config: SoftPathConfig, schema: Schema) -> None:
+        super().__init__()
+        self.names = list(schema.answers)
+        counts = [int(name) for name in self.names if name.isdecimal() and len(name) < 4]
+        self.largest_count = max(counts, default=0)
+        if "count" in config.heads:
+            self.names.append(f"more than {self.largest_count}")
+        number = {name: index for index, name in enumerate(self.names)}
+        truths = ("true", "false") if "true" in number or "false" in number else ("yes", "no")
+        counted = [*map(str, range(self.largest_count + 1)), f"more than {self.largest_count}"]
+        values = [value.partition("=")[2] for value in schema.values]
+        for kind, words in (("truths", truths), ("counts", counted), ("values", values)):
+            # A word that is never an answer goes to an extra column, which is dropped.
+            columns = torch.tensor(
+                [number.get(word, len(number)) for word in words], dtype=torch.long
+            )
+            self.register_buffer(kind, columns, persistent=False)
+
+    def place(self, kind: str, chances: Tensor) -> Tensor:
+        out = chances.new_zeros(len(chances), len(self.names) + 1)
+        return out.index_add(1, self.get_buffer(kind), chances)[:, :-1]

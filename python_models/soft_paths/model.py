@@ -55,7 +55,7 @@ class SoftPathModel(nn.Module):
 
     def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
         """Parameters with their share of the learning rate. Slots and gates learn at half."""
-        fast = ("traveler.", "guide.meanings.", "heads.named_value.")
+        fast = ("traveler.", "guide.meanings.", "heads.condition.")
         named = list(self.named_parameters())
         return [
             ([p for name, p in named if name.startswith(fast)], 1.0),

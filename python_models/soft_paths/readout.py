@@ -1,0 +1,43 @@
+"""The heads that have weights: the paper's learned layer, and multiple choice."""
+
+import torch
+from torch import Tensor, nn
+
+from ..data.batcher import GraphBatch
+from .config import SoftPathConfig
+from .sets import mean_values
+
+_HIDDEN = 256
+
+
+class Readout(nn.Module):
+    """Scores from the destinations' features and the question."""
+
+    def __init__(self, config: SoftPathConfig, values: int, outputs: int) -> None:
+        super().__init__()
+        width = 2 * config.guide_dim
+        self.embed = nn.Linear(values, width, bias=False)
+        self.mlp = nn.Sequential(
+            nn.Linear(config.paths * (width + 1) + width, _HIDDEN),
+            nn.ReLU(),
+            nn.Linear(_HIDDEN, outputs),
+        )
+
+    def forward(self, batch: GraphBatch, question: Tensor, ends: Tensor) -> Tensor:
+        found = self.embed(mean_values(ends, batch.nodes)).flatten(1)
+        return self.mlp(torch.cat([found, ends.amax(-1), question.float()], 1))
+
+
+class Choice(nn.Module):
+    """An option scores by the words that it shares with the destinations, and by a learned fit."""
+
+    def __init__(self, config: SoftPathConfig, values: int) -> None:
+        super().__init__()
+        self.readout = Readout(config, values, 2 * config.guide_dim)
+        self.overlap = nn.Parameter(torch.tensor(4.0))
+
+    def forward(self, batch: GraphBatch, question: Tensor, ends: Tensor) -> Tensor:
+        options = batch.options / batch.options.sum(-1, keepdim=True).clamp(min=1)
+        shared = (options @ mean_values(ends, batch.nodes).mT).sum(-1)
+        fit = (self.readout.embed(options) @ self.readout(batch, question, ends)[..., None])[..., 0]
+        return (self.overlap * shared + fit).masked_fill(~batch.option_mask, -torch.inf).softmax(-1)

@@ -1,0 +1,37 @@
+"""Arithmetic on soft sets, whose members each belong with some probability."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+COMBINATIONS = ("first", "both", "either")
+
+
+def combine(first: Tensor, second: Tensor) -> Tensor:
+    """`[B, N]` twice gives `[B, 4, N]`: each of `COMBINATIONS`, then the second set."""
+    both = first * second
+    return torch.stack([first, both, first + second - both, second], 1)
+
+
+def count_distribution(membership: Tensor) -> Tensor:
+    """Poisson-binomial: `[..., N]` independent memberships give P(0 members) ... P(N members)."""
+    chances = F.pad(torch.ones_like(membership[..., :1]), (0, membership.shape[-1]))
+    for member in membership[..., None].unbind(-2):
+        chances = torch.lerp(chances, chances.roll(1, -1), member)
+    return chances
+
+
+def capped(counts: Tensor, largest: int) -> Tensor:
+    """P(0) ... P(largest), then P(more)."""
+    counts = F.pad(counts, (0, max(0, largest + 1 - counts.shape[1])))
+    return torch.cat([counts[:, : largest + 1], counts[:, largest + 1 :].sum(1, keepdim=True)], 1)
+
+
+def compare_counts(first: Tensor, second: Tensor) -> dict[str, Tensor]:
+    equal, fewer = (first * second).sum(1), (first * (1 - second.cumsum(1))).sum(1)
+    return {"equal": equal, "fewer": fewer, "more": 1 - equal - fewer}
+
+
+def mean_values(mass: Tensor, values: Tensor) -> Tensor:
+    """`[B, sets, N]` and `[B, N, D]` give each set's mean, the paper's Eq. 10."""
+    return (mass @ values) / (mass.sum(-1, keepdim=True) + 1e-12)

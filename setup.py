@@ -6,14 +6,19 @@ VRKERNELS_SANITIZE=1 builds for `tests/sanitize.sh`.
 
 import os
 import platform
+import re
+import shutil
+import subprocess
 import tempfile
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from pybind11.setup_helpers import Pybind11Extension
 from setuptools import setup
 from setuptools.command.build_ext import build_ext
-from setuptools.errors import CCompilerError
+from setuptools.errors import CCompilerError, CompileError
 
 STRICT = os.environ.get("VRKERNELS_STRICT_BUILD") == "1"
 SANITIZE = os.environ.get("VRKERNELS_SANITIZE") == "1"
@@ -42,6 +47,16 @@ if SANITIZE:
         "-DVRK_POISON_SCRATCH",
     ]
 
+NVCC = shutil.which("nvcc") or shutil.which(f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin/nvcc")
+# Code for sm_80 also runs on sm_86 and sm_89, and later chips compile the PTX.
+NVCC_FLAGS = ["-O3", "-std=c++17", "-Icsrc", "-Xcompiler=-fPIC,-fvisibility=hidden"]
+NVCC_FLAGS += ["-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=[sm_90,compute_90]"]
+
+
+def in_parallel(work: Callable[[Any], str], jobs: Iterable[Any]) -> list[str]:
+    with ThreadPoolExecutor(int(os.environ.get("MAX_JOBS", os.cpu_count() or 1))) as pool:
+        return list(pool.map(work, jobs))
+
 
 def sources(pattern: str) -> list[str]:
     return sorted(path.as_posix() for path in Path("csrc").glob(pattern))
@@ -51,6 +66,46 @@ class Build(build_ext):
     """Compiles in parallel, and each CPU kernel once for each instruction set."""
 
     def build_extension(self, ext: Pybind11Extension) -> None:
+        if ext.name == "vrkernels._cuda":
+            self.build_cuda(ext)
+        else:
+            self.build_cpu(ext)
+
+    def build_cuda(self, ext: Pybind11Extension) -> None:
+        def nvcc(*arguments: str) -> str:
+            done = subprocess.run([str(NVCC), *arguments], capture_output=True, text=True)
+            if done.returncode:
+                raise CompileError(f"nvcc failed:\n{done.stdout}{done.stderr}")
+            return done.stderr
+
+        # nvcc may be a wrapper script, so it is asked where its headers and libraries are.
+        setup_lines = nvcc("--dryrun", "-c", "probe.cu")
+        includes, libraries = (re.findall(rf'"-{flag}([^"]+)"', setup_lines) for flag in "IL")
+        folder = Path(self.build_temp, "cuda")
+        folder.mkdir(parents=True, exist_ok=True)
+
+        def compile_one(name: str) -> str:
+            if name.endswith(".cu"):
+                output = str(folder / f"{Path(name).stem}.o")
+                nvcc("-c", name, "-o", output, *NVCC_FLAGS)
+                return output
+            return self.compiler.compile(
+                [name],
+                str(folder),
+                include_dirs=[*ext.include_dirs, *includes],
+                extra_postargs=ext.extra_compile_args,
+            )[0]
+
+        self.compiler.link_shared_object(
+            in_parallel(compile_one, ext.sources),
+            self.get_ext_fullpath(ext.name),
+            libraries=["cudart_static", "rt", "dl", "pthread"],
+            library_dirs=libraries,
+            extra_postargs=["-Wl,--exclude-libs,ALL"],  # apart from PyTorch's own CUDA runtime
+            target_lang="c++",
+        )
+
+    def build_cpu(self, ext: Pybind11Extension) -> None:
         openmp = self.openmp_flags()
         flags = [*ext.extra_compile_args, *FLAGS, *openmp]
         bindings = [name for name in ext.sources if Path(name).stem in ("module", "call")]
@@ -67,10 +122,8 @@ class Build(build_ext):
                 [name], output, include_dirs=ext.include_dirs, extra_postargs=job_flags
             )[0]
 
-        with ThreadPoolExecutor(int(os.environ.get("MAX_JOBS", os.cpu_count() or 1))) as pool:
-            objects = list(pool.map(compile_one, jobs))
         self.compiler.link_shared_object(
-            objects,
+            in_parallel(compile_one, jobs),
             self.get_ext_fullpath(ext.name),
             extra_postargs=[*ext.extra_link_args, *openmp, *SANITIZERS],
             target_lang="c++",
@@ -90,12 +143,18 @@ class Build(build_ext):
         return ["-fopenmp"]
 
 
-cpu = Pybind11Extension(
-    "vrkernels._cpu",
-    ["csrc/call.cpp", *sources("cpu/*.cpp")],
-    include_dirs=["csrc"],
-    depends=sources("**/*.h"),
-    cxx_std=17,
-    optional=not STRICT,
-)
-setup(ext_modules=[cpu], cmdclass={"build_ext": Build})
+def extension(device: str) -> Pybind11Extension:
+    return Pybind11Extension(
+        f"vrkernels._{device}",
+        ["csrc/call.cpp", *sources(f"{device}/*.cpp"), *sources(f"{device}/*.cu")],
+        include_dirs=["csrc"],
+        depends=sources("**/*.h"),
+        cxx_std=17,
+        optional=not STRICT,
+    )
+
+
+if not NVCC:
+    print("nvcc was not found, so the CUDA C++ kernels are left out; Triton covers them")
+devices = ["cpu", "cuda"] if NVCC and not SANITIZE else ["cpu"]
+setup(ext_modules=[extension(device) for device in devices], cmdclass={"build_ext": Build})

@@ -43,6 +43,15 @@ class CallReader {
     return call;
   }
 
+  // Offers `kernel` in `module`, which must not outlive this reader.
+  void bind(py::module_& module, const char* name, void (*kernel)(const Call&)) const {
+    module.def(name, [this, kernel](const py::kwargs& keywords) {
+      const Call call = (*this)(keywords);
+      const py::gil_scoped_release unlocked;
+      kernel(call);
+    });
+  }
+
  private:
   void read_tensor(py::handle tensor, Argument& argument) const {
     if (!tensor.attr(device_flag_).cast<bool>()) reject(argument.name, "is on the wrong device");

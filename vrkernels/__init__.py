@@ -6,6 +6,7 @@ from .ops.additive_attention import additive_attention
 from .ops.conditional_relation import conditional_relation
 from .ops.lowrank_gcn import lowrank_gcn
 from .ops.propagate import propagate
+from .ops.propagate_sparse import propagate_sparse
 from .ops.sampler import sample_subsets
 from .ops.soft_path import soft_path
 from .ops.subset_pool import subset_gather, subset_pool
@@ -18,6 +19,7 @@ __all__ = [
     "lowrank_gcn",
     "nn",
     "propagate",
+    "propagate_sparse",
     "sample_subsets",
     "soft_path",
     "subset_gather",

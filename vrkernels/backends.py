@@ -15,6 +15,8 @@ from . import _native
 BACKENDS = ("auto", "reference", "cpu", "triton", "cuda")
 _WITH_CUDA_KERNELS = ("sample_subsets", "propagate")
 _BOUND_BY_PRODUCTS = ("conditional_relation", "lowrank_gcn")
+# These GPU kernels give a graph one warp or one program, so `auto` passes over them for larger ones.
+_MOST_NODES = {"propagate": {"cuda": 32, "triton": 256}, "lowrank_gcn": {"triton": 256}}
 
 
 class BackendError(RuntimeError):
@@ -59,9 +61,11 @@ def _triton_is_installed() -> bool:
 
 
 @functools.cache
-def _gpu_problem(device: torch.device) -> str | None:
+def _gpu_problem(backend: str, device: torch.device) -> str | None:
     if torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
         return "it needs an NVIDIA GPU of compute capability 8.0 or later"
+    if backend == "cuda" and _native.cuda and (problem := _native.cuda.runtime_problem()):
+        return f"the extension's CUDA runtime cannot start: {problem}"
     return None
 
 
@@ -80,7 +84,9 @@ def backend_problem(backend: str, device: torch.device, dtype: torch.dtype) -> s
             return "Triton is not installed"
         if device.type == "cpu" and os.environ.get("TRITON_INTERPRET") == "1":
             return None
-    return _gpu_problem(device) if device.type == "cuda" else "it needs tensors on an NVIDIA GPU"
+    if device.type != "cuda":
+        return "it needs tensors on an NVIDIA GPU"
+    return _gpu_problem(backend, device)
 
 
 def _torch_multiplies_faster(dtype: torch.dtype) -> bool:
@@ -93,7 +99,7 @@ def _torch_multiplies_faster(dtype: torch.dtype) -> bool:
 
 @torch.compiler.assume_constant_result
 def _resolve(
-    request: str, operator: str, device: torch.device, dtype: torch.dtype
+    request: str, operator: str, device: torch.device, dtype: torch.dtype, unfit: tuple[str, ...]
 ) -> tuple[str, str | None]:
     if request != "auto":
         backend = "triton" if request == "cuda" and operator not in _WITH_CUDA_KERNELS else request
@@ -107,15 +113,17 @@ def _resolve(
     else:
         candidates = ["cpu"]
     for backend in candidates:
-        if backend_problem(backend, device, dtype) is None:
+        if backend not in unfit and backend_problem(backend, device, dtype) is None:
             return backend, None
     return "reference", None
 
 
-def choose_backend(operator: str, device: torch.device, dtype: torch.dtype) -> str:
+def choose_backend(operator: str, device: torch.device, dtype: torch.dtype, nodes: int = 0) -> str:
     request = requested_backend()
     _check_name("VRKERNELS_BACKEND", request)
-    backend, problem = _resolve(request, operator, device, dtype)
+    limits = _MOST_NODES.get(operator, {}) if device.type == "cuda" else {}
+    unfit = tuple(name for name, most in limits.items() if nodes > most)
+    backend, problem = _resolve(request, operator, device, dtype, unfit)
     # A registered operator would drop tangents silently; the reference carries them.
     transformed = forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
     if transformed and backend != "reference" and dtype.is_floating_point:

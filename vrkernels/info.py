@@ -18,6 +18,7 @@ _OPERATORS = (
     "additive_attention",
     "soft_path",
     "propagate",
+    "propagate_sparse",
 )
 
 

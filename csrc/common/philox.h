@@ -3,12 +3,7 @@
 
 #include <cstdint>
 
-#ifdef __CUDACC__
-#define VRK_SHARED __host__ __device__ __forceinline__
-#else
-// Internal linkage keeps each instruction set's copy to itself.
-#define VRK_SHARED static inline __attribute__((always_inline))
-#endif
+#include "shared.h"
 
 namespace vrk {
 

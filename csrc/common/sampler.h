@@ -2,6 +2,7 @@
 // `vrkernels/ops/sampler/reference.py` explains the method and gives the same bits.
 #pragma once
 
+#include "call.h"
 #include "philox.h"
 
 namespace vrk {
@@ -20,6 +21,22 @@ VRK_SHARED std::int64_t count_subsets(int n, int k) {
   }
   return count;
 }
+
+// The checked arguments of a call.
+struct SamplerCall {
+  const Call& call;
+  const std::vector<Index>& sizes = call.integers("sizes");
+  const Index n = call.integer("n"), S = static_cast<Index>(sizes.size());
+  const Index batch = call.dim("out", 0), t = call.dim("out", 2), width = call.dim("out", 3);
+  std::int32_t* out = call.indices("out", {batch, S, t, width});
+  const std::uint64_t* seed = call.seed();
+
+  explicit SamplerCall(const Call& arguments) : call(arguments) {
+    if (n < 0 || n > kMaxObjects) reject("n", "is out of range");
+    for (Index k : sizes)
+      if (k < 1 || k > width) reject("sizes", "is out of range");
+  }
+};
 
 struct SubsetDraw {
   std::uint64_t seed;

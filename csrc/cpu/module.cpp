@@ -18,7 +18,11 @@
   X(isa, attend_forward)       \
   X(isa, attend_backward)      \
   X(isa, propagate_forward)    \
-  X(isa, propagate_backward)
+  X(isa, propagate_backward)   \
+  X(isa, warp_propagate_forward)   \
+  X(isa, warp_propagate_backward)   \
+  X(isa, sparse_forward)   \
+  X(isa, sparse_backward)
 
 #define VRK_DECLARE(isa, name) \
   namespace vrk::isa {         \
@@ -46,14 +50,7 @@ PYBIND11_MODULE(_cpu, module) {
   const auto* read = new vrk::CallReader("is_cpu");
   py::dict instruction_sets;  // slowest first
   py::module_ kernels;
-  const auto bind = [&](const char* name, void (*kernel)(const vrk::Call&)) {
-    kernels.def(name, [=](const py::kwargs& keywords) {
-      const vrk::Call call = (*read)(keywords);
-      const py::gil_scoped_release unlocked;
-      kernel(call);
-    });
-  };
-#define VRK_BIND(isa, name) bind(#name, vrk::isa::name);
+#define VRK_BIND(isa, name) read->bind(kernels, #name, vrk::isa::name);
 #define VRK_OFFER(isa)                                           \
   instruction_sets[#isa] = kernels = module.def_submodule(#isa); \
   VRK_KERNELS(VRK_BIND, isa)

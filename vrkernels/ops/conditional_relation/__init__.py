@@ -26,7 +26,7 @@ class Inputs(NamedTuple):
     multiplicative: bool
 
 
-_fused = register(__name__, Inputs, saved=2)
+_fused = register(__name__, Inputs, saved=3)
 
 
 def _leading_axes(name: str, tensor: Tensor, trailing: int, lead: tuple[int, ...]) -> list[int]:

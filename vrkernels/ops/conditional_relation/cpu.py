@@ -9,11 +9,12 @@ from . import Inputs
 
 
 def allocate(a: Inputs) -> list[Tensor]:
-    """The output, the products' left operand, and their results for the value and the gate."""
+    """The output, the products' left operand, their results, and nothing for Triton's sizes."""
     (B, _, K, d), (S, e, fan_in) = a.x.shape, a.weight.shape
     rows, heads = B * a.subsets.shape[2] * K, 1 if a.gate_weight is None else 2
     new = a.x.new_empty
-    return [new(B, S, K, e), new(S, rows, fan_in - a.cond.shape[1] * d), new(heads, S, rows, e)]
+    pooled = new(S, rows, fan_in - a.cond.shape[1] * d)
+    return [new(B, S, K, e), pooled, new(heads, S, rows, e), new(0)]
 
 
 def _per_condition(a: Inputs, linear: Tensor) -> Tensor:
@@ -21,7 +22,7 @@ def _per_condition(a: Inputs, linear: Tensor) -> Tensor:
     return linear.new_empty(heads, S, len(a.cond), e)
 
 
-def forward(a: Inputs, out: Tensor, pooled: Tensor, linear: Tensor) -> None:
+def forward(a: Inputs, out: Tensor, pooled: Tensor, linear: Tensor, _: Tensor) -> None:
     buffers = {"pooled": pooled, "linear": linear, "cond_share": _per_condition(a, linear)}
     run_cpu("relation_forward", **a._asdict(), **buffers, out=out)
 
@@ -29,7 +30,7 @@ def forward(a: Inputs, out: Tensor, pooled: Tensor, linear: Tensor) -> None:
 def backward(
     a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]
 ) -> Gradients:
-    (pooled, linear), (B, _, K, d) = saved, a.x.shape
+    (pooled, linear, _), (B, _, K, d) = saved, a.x.shape
     found: Gradients = {"x": torch.empty_like(a.x), "cond": torch.empty_like(a.cond)}
     found |= {n: torch.empty_like(a.weight) for n in ("weight", "gate_weight") if n in needed}
     grad_share = _per_condition(a, linear)

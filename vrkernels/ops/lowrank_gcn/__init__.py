@@ -28,7 +28,7 @@ class Inputs(NamedTuple):
     for_backward: bool  # otherwise no layer's state is kept
 
 
-_fused = register(__name__, Inputs, saved=2)
+_fused = register(__name__, Inputs, saved=3)
 
 
 def lowrank_gcn(
@@ -75,7 +75,7 @@ def lowrank_gcn(
     if seed is not None:
         seed = check.integers("seed", seed, 1).long()
 
-    backend = choose_backend("lowrank_gcn", check.device, check.dtype)
+    backend = choose_backend("lowrank_gcn", check.device, check.dtype, x.shape[1])
     if backend == "reference":
         with check.without_autocast():
             return reference.lowrank_gcn(

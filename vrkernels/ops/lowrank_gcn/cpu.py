@@ -9,14 +9,14 @@ from . import Inputs
 
 
 def allocate(a: Inputs) -> list[Tensor]:
-    """The output, each layer's output, and each layer's `Uᵀx` before and after `w1`."""
+    """The output, each layer's output, `Uᵀx` before and after `w1`, and nothing for Triton's `U`."""
     (B, N, d), r = a.x.shape, a.factor.shape[2]
     states, summaries = (a.layers, a.layers) if a.for_backward else (min(a.layers, 2), 1)
     new = a.x.new_empty
-    return [new(B, N, d), new(states, B, N, d), new(summaries, 2, B, r, d)]
+    return [new(B, N, d), new(states, B, N, d), new(summaries, 2, B, r, d), new(0)]
 
 
-def forward(a: Inputs, out: Tensor, states: Tensor, summaries: Tensor) -> None:
+def forward(a: Inputs, out: Tensor, states: Tensor, summaries: Tensor, _: Tensor) -> None:
     buffers = {"states": states, "summaries": summaries, "hidden": torch.empty_like(a.x)}
     run_cpu("gcn_forward", **a._asdict(), **buffers, out=out)
 
@@ -24,7 +24,7 @@ def forward(a: Inputs, out: Tensor, states: Tensor, summaries: Tensor) -> None:
 def backward(
     a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]
 ) -> Gradients:
-    states, summaries = saved
+    states, summaries, _ = saved
     found = {name: torch.empty_like(getattr(a, name)) for name in ("x", "factor", "w1", "w2")}
     grad_b1 = a.x.new_empty(len(a.x), *a.b1.shape)
     run_cpu(

@@ -70,7 +70,7 @@ def propagate(
     edge_mask = check.mask("edge_mask", edge_mask, "B", "N", "N")
     norms = check_norm(norm, logits.shape[1])
 
-    backend = choose_backend("propagate", check.device, check.dtype)
+    backend = choose_backend("propagate", check.device, check.dtype, start.shape[1])
     if backend == "reference":
         with check.without_autocast():
             return reference.propagate(start, logits, mask=mask, edge_mask=edge_mask, norm=norms)

@@ -1,0 +1,32 @@
+import os
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from .support import interpreter
+
+if not torch.cuda.is_available():
+    interpreter.enable()
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # for child processes
+    torch.set_num_threads(1)  # workers share the cores; test_threads.py covers more
+os.environ.pop("VRKERNELS_BACKEND", None)
+pytest.register_assert_rewrite("tests.support.checks", "tests.support.records")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("VRKERNELS_EXAMPLES", "15")),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+from .support.backends import backend, fused_backend, gpu  # noqa: E402, F401
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)

@@ -1,0 +1,164 @@
+"""Small calls of every operator: fixed ones, and strategies for property tests."""
+
+import torch
+from hypothesis import strategies as st
+
+from vrkernels.bench.cases import Case, attention_case, gcn_case, leaf, path_case, relation_case
+
+NORMS = ("softmax", "sigmoid", "noisy_or")
+
+
+def holes(*shape):
+    """A mask with gaps anywhere, and with several samples, one that keeps nothing."""
+    mask = torch.rand(shape) < 0.7
+    mask[2:3] = False
+    return mask
+
+
+def any_subsets(n, *shape):
+    """Ragged rows, some of them empty."""
+    members = torch.rand(*shape[:-1], n).argsort(-1)[..., : shape[-1]].sort(-1).values
+    sizes = torch.randint(members.shape[-1] + 1, (*shape[:-1], 1))
+    return members.masked_fill(torch.arange(members.shape[-1]) >= sizes, -1).int()
+
+
+def pool(B, n, features, tables, S, t, k, reduce):
+    x = (torch.randn(B, n, *features) * 2).round().div(2).requires_grad_()  # so that maxima tie
+    return Case("subset_pool", {"x": x, "subsets": any_subsets(n, tables, S, t, k), "reduce": reduce})
+
+
+def gather(B, n, features, tables, t, k):
+    subsets = torch.randint(-1, n, (tables, t, k))
+    return Case("subset_gather", {"x": leaf(B, n, *features), "subsets": subsets})
+
+
+def relation(lead, cond_lead, subsets_lead, n, K, d, e, S, t, C, form, gated):
+    fan_in = (1 + C * (2 if form == "multiplicative" else 1)) * d
+    arguments = {"x": leaf(*lead, n, K, d), "cond": leaf(*cond_lead, C, d), "form": form}
+    for prefix in ("", "gate_")[: 1 + gated]:
+        arguments[f"{prefix}weight"] = leaf(S, e, fan_in, scale=max(fan_in, 1) ** -0.5)
+        arguments[f"{prefix}bias"] = leaf(S, e, scale=0.1)
+    return Case("conditional_relation", {**arguments, "subsets": any_subsets(n, *subsets_lead, S, t, n)})
+
+
+def gcn(B, N, d, r, layers, p=0.0, masked=False, tied=True):
+    case = gcn_case(B, N, d, r, layers, dropout_p=p, tied=tied)
+    seed = torch.randint(2**62, (1,)) if p else None
+    return case.with_arguments(mask=holes(B, N) if masked else None, seed=seed)
+
+
+def attention(B, N, S, h, d, masked=False, gated=True, weights=True):
+    case = attention_case(B, N, S, h)
+    case = case.with_arguments(value=leaf(B, S, d), mask=holes(B, S) if masked else None)
+    return case.with_arguments(return_weights=weights, **({} if gated else {"gate": None}))
+
+
+def path(B, N, h, norms, E=0, masked=False, sparse=False, activation="tanh"):
+    case = path_case(B, N, len(norms) + 1, h, E=E, sparse=sparse, norm=list(norms), activation=activation)
+    if E:
+        case.arguments["edges"].requires_grad_()
+    return case.with_arguments(mask=holes(B, N) if masked else None)
+
+
+def walk(B, N, norms, masked=False, sparse=False):
+    arguments = path(B, N, 1, norms, masked=masked, sparse=sparse).arguments
+    kept = {name: arguments[name] for name in ("start", "mask", "edge_mask", "norm")}
+    return Case("propagate", {**kept, "logits": leaf(B, len(norms), N, N)})
+
+
+def sparse_walk(nodes, edges, norms):
+    arguments = {
+        "start": torch.randn(nodes).softmax(0).requires_grad_(),
+        "edge_index": torch.randint(max(nodes, 1), (2, edges)),
+        "logits": (torch.randn(len(norms), edges) - (edges / max(nodes, 1) > 20) * 4).requires_grad_(),
+    }
+    return Case("propagate_sparse", {**arguments, "norm": list(norms)})
+
+
+# One call of each operator with all its options in use. Sample 0 has real data at index 0.
+TYPICAL = {
+    "subset_pool": lambda: pool(3, 5, (2, 9), 3, 2, 3, 4, "mean"),
+    "subset_gather": lambda: gather(3, 5, (19,), 1, 4, 3),
+    "conditional_relation": lambda: relation_case(3, 2, 4, 2, 20, 2, gated=True, form="multiplicative", C=2, shared=True),
+    "lowrank_gcn": lambda: gcn(3, 7, 20, 2, 2, 0.25, masked=True, tied=False),
+    "additive_attention": lambda: attention(3, 5, 7, 20, 11, masked=True),
+    "soft_path": lambda: path(3, 6, 20, NORMS, E=3, masked=True, sparse=True),
+    "propagate": lambda: walk(3, 7, NORMS, masked=True, sparse=True),
+    "propagate_sparse": lambda: sparse_walk(12, 50, NORMS),
+}
+# Sizes past one tile of every kernel, and not a multiple of any.
+LARGE = {
+    "pool-max": lambda: pool(1, 21, (300,), 1, 4, 5, 19, "max"),
+    "pool-sum": lambda: pool(2, 4, (3,), 2, 7, 3, 3, "sum"),
+    "relation": lambda: relation((5,), (5,), (1,), 18, 7, 135, 141, 2, 9, 1, "additive", True),
+    "gcn": lambda: gcn(1, 70, 139, 1, 2, 0.15, masked=True),
+    "gcn-high-rank": lambda: gcn(2, 9, 24, 19, 3, tied=False),
+    "attention": lambda: attention(1, 37, 41, 135, 150, masked=True),
+    "path": lambda: path(1, 19, 135, NORMS[::2], E=18, activation="relu"),
+    "walk": lambda: walk(2, 70, NORMS[::-1], masked=True),
+    "long-walk": lambda: walk(2, 3, ("softmax",) * 14 + NORMS[::2] * 10),
+    "sparse-walk": lambda: sparse_walk(70, 1500, NORMS),
+}
+EMPTY = {
+    "pool-batch": lambda: pool(0, 3, (4,), 1, 2, 2, 2, "mean"),
+    "pool-width": lambda: pool(2, 3, (4,), 1, 2, 2, 0, "max"),
+    "pool-rows": lambda: pool(2, 3, (4,), 2, 0, 2, 2, "sum"),
+    "relation-batch": lambda: relation((0,), (0,), (), 3, 2, 4, 5, 2, 2, 1, "additive", True),
+    "relation-clips": lambda: relation((2, 0), (2, 1), (0,), 3, 2, 4, 5, 2, 2, 1, "additive", False),
+    "relation-draws": lambda: relation((2,), (2,), (), 3, 2, 4, 5, 2, 0, 1, "multiplicative", False),
+    "relation-rows": lambda: relation((2,), (2,), (), 3, 0, 4, 5, 2, 2, 1, "additive", False),
+    "gcn-batch": lambda: gcn(0, 3, 4, 1, 2, masked=True),
+    "gcn-nodes": lambda: gcn(2, 0, 4, 1, 2),
+    "gcn-rank": lambda: gcn(2, 3, 4, 0, 2),
+    "attention-batch": lambda: attention(0, 3, 4, 5, 6, masked=True),
+    "attention-queries": lambda: attention(2, 0, 4, 5, 6),
+    "attention-keys": lambda: attention(2, 3, 0, 5, 6),
+    "attention-values": lambda: attention(2, 3, 4, 5, 0),
+    "path-batch": lambda: path(0, 3, 4, NORMS, E=2),
+    "path-nodes": lambda: path(2, 0, 4, NORMS),
+    "path-steps": lambda: path(2, 3, 4, (), E=2, masked=True),
+    "walk-steps": lambda: walk(2, 3, (), masked=True),
+    "walk-nodes": lambda: walk(2, 0, NORMS),
+    "sparse-edges": lambda: sparse_walk(4, 0, NORMS),
+    "sparse-nodes": lambda: sparse_walk(0, 0, NORMS),
+    "sparse-steps": lambda: sparse_walk(4, 6, ()),
+}
+
+_few, _some, _wide, _flag = st.integers(1, 3), st.integers(1, 9), st.integers(1, 40), st.booleans()
+_norms = st.lists(st.sampled_from(NORMS), min_size=1, max_size=3)
+_features = st.lists(_some, max_size=2)
+
+
+@st.composite
+def _relations(draw):
+    lead = draw(st.lists(_few, max_size=3))
+
+    def broadcastable():
+        return [size if draw(_flag) else 1 for size in lead][draw(st.integers(0, len(lead))) :]
+
+    sizes = [draw(s) for s in (_some, _few, _wide, _wide, _few, _few, st.integers(0, 2))]
+    form = draw(st.sampled_from(["additive", "multiplicative"]))
+    return relation, (lead, broadcastable(), broadcastable(), *sizes, form, draw(_flag))
+
+
+def _calls(build, *arguments):
+    return st.tuples(st.just(build), st.tuples(*arguments))
+
+
+def _with_tables(build):
+    return lambda B, n, features, shared, *rest: build(B, n, features, 1 if shared else B, *rest)
+
+
+_reduce, _activation = st.sampled_from(["mean", "sum", "max"]), st.sampled_from(["tanh", "relu"])
+_dropout = st.sampled_from([0.0, 0.15, 0.5, 1.0])
+# Each draws (builder, arguments).
+ARBITRARY = {
+    "subset_pool": _calls(_with_tables(pool), _few, _some, _features, _flag, _few, _few, _some, _reduce),
+    "subset_gather": _calls(_with_tables(gather), _few, _some, _features, _flag, _few, _some),
+    "conditional_relation": _relations(),
+    "lowrank_gcn": _calls(gcn, _few, _some, _wide, _few, _few, _dropout, _flag, _flag),
+    "additive_attention": _calls(attention, _few, _some, st.integers(1, 19), _wide, _wide, *[_flag] * 3),
+    "soft_path": _calls(path, _few, _some, _wide, _norms, st.integers(0, 5), _flag, _flag, _activation),
+    "propagate": _calls(walk, _few, _wide, _norms, _flag, _flag),
+    "propagate_sparse": _calls(sparse_walk, _wide, st.integers(0, 300), _norms),
+}

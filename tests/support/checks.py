@@ -1,0 +1,75 @@
+"""Holds a backend to the float64 definition, by the rule in `vrkernels.bench.accuracy`."""
+
+import torch
+
+import vrkernels
+from vrkernels.bench.accuracy import error_shares, results
+
+from . import definitions
+
+DTYPES = [torch.float32, torch.bfloat16, torch.float16]
+
+
+def run(case):
+    return {k: v.cpu() for k, v in results(getattr(vrkernels, case.operator), case).items()}
+
+
+def on_reference(case):
+    with vrkernels.use_backend("reference"):
+        return run(case)
+
+
+def assert_accurate(case, backend, dtype=torch.float32, transform=lambda case: case):
+    """`transform` changes what the backend sees in a way that must not change the results."""
+    case = case.to(dtype=dtype)
+    exact = case.to(dtype=torch.float64)
+    truth = results(getattr(definitions, case.operator), exact)
+    if backend.name == "reference":  # it is the rule's own yardstick, so it is held in float64
+        for name, found in run(transform(exact.to(backend.device))).items():
+            scale = max(1.0, float(truth[name].norm()))
+            torch.testing.assert_close(found, truth[name], rtol=0, atol=1e-9 * scale, msg=name)
+        return
+    shares = error_shares(run(transform(case.to(backend.device))), on_reference(case), truth)
+    assert {name: share for name, share in shares.items() if share > 1} == {}
+
+
+def assert_same_bits(found, expected):
+    assert found.keys() == expected.keys()
+    assert [name for name in expected if not torch.equal(found[name], expected[name])] == []
+
+
+def scaled(case, factor):
+    """The data, but not the weights, times `factor`."""
+    data = {"x", "cond", "query", "key", "value", "source", "target", "edges", "logits"}
+    changed = {k: v for k, v in case.leaves.items() if k in data}
+    return case.with_arguments(**{k: (v.detach() * factor).requires_grad_() for k, v in changed.items()})
+
+
+def strided(case):
+    """The same values, reversed in memory order, with gaps, and at an odd offset."""
+
+    def scatter(tensor):
+        room = tensor.new_zeros(*reversed(tensor.shape), 3)
+        return room[..., 1].permute(*reversed(range(tensor.dim()))).copy_(tensor)
+
+    return case.map_tensors(scatter)
+
+
+def poisoned(case):
+    """NaN in all padding."""
+    arguments = case.arguments
+    mask, edge_mask, holes = arguments.get("mask"), arguments.get("edge_mask"), {}
+    if mask is not None:
+        rows, steps = ~mask[..., None], ~mask[:, None, :, None]
+        holes = {"start": ~mask, "gate": ~mask, "source": steps, "target": steps}
+        holes |= dict.fromkeys(("x", "factor", "key", "value"), rows)
+        both = mask[:, :, None] & mask[:, None]
+        edge_mask = both if edge_mask is None else both & edge_mask
+    if edge_mask is not None:
+        holes |= {"logits": ~edge_mask[:, None], "edges": ~edge_mask[..., None]}
+    filled = {
+        name: value.detach().masked_fill(holes[name], torch.nan).requires_grad_(value.requires_grad)
+        for name, value in arguments.items()
+        if name in holes and value is not None
+    }
+    return case.with_arguments(**filled)

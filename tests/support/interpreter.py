@@ -1,0 +1,38 @@
+"""Runs Triton kernels on the CPU, and repairs the interpreter's bfloat16.
+
+The interpreter holds bfloat16 as bare 16-bit integers: unpatched, it adds and multiplies those,
+and truncates where a GPU rounds.
+"""
+
+import importlib.util
+import os
+
+import numpy as np
+import torch
+
+
+def enable():
+    if importlib.util.find_spec("triton") is None:
+        return
+    os.environ["TRITON_INTERPRET"] = "1"
+    import triton.language as tl
+    from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+
+    def widened(handle):
+        if handle.dtype.scalar != tl.bfloat16:
+            return handle
+        return TensorHandle((handle.data.astype(np.uint32) << 16).view(np.float32), tl.float32)
+
+    cast, dot = InterpreterBuilder.cast_impl, InterpreterBuilder.create_dot
+
+    def cast_impl(self, handle, kind):
+        if kind.scalar != tl.bfloat16:
+            return cast(self, widened(handle), kind)
+        rounded = torch.tensor(widened(handle).data).bfloat16()
+        return TensorHandle(rounded.view(torch.uint16).numpy(), tl.bfloat16)
+
+    def create_dot(self, a, b, *rest):
+        return dot(self, widened(a), widened(b), *rest)
+
+    # Our kernels do no other arithmetic in 16 bits.
+    InterpreterBuilder.cast_impl, InterpreterBuilder.create_dot = cast_impl, create_dot

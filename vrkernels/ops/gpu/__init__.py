@@ -1,0 +1,1 @@
+"""What the Triton backends share: launching, tile sizes and device functions."""

@@ -1,0 +1,109 @@
+"""Device functions. Arithmetic is float32, whatever the tensors hold."""
+
+import triton
+import triton.language as tl
+
+from .launch import Block, Const, Pointer
+
+_HAS_ASSEMBLY = tl.constexpr(not triton.knobs.runtime.interpret)
+LOWEST = tl.constexpr(-3.4028234663852886e38)
+INFINITY = tl.constexpr(float("inf"))
+
+
+@triton.jit
+def program() -> Block:
+    """In 64 bits, and so is every offset made from it."""
+    return tl.program_id(0).to(tl.int64)
+
+
+@triton.jit
+def span(first: Block, SIZE: Const) -> Block:
+    return tl.arange(0, SIZE).to(tl.int64) + first
+
+
+@triton.jit
+def kept(mask: Pointer, sample: Block, index: Block, length: Block) -> Block:
+    """Whether `index` lies within `length`, and `mask [B, length]`, if any, keeps it."""
+    real = index < length
+    if mask is not None:
+        real = real & (tl.load(mask + sample * length + index, real, other=0) != 0)
+    return real
+
+
+@triton.jit
+def read(pointers: Pointer, inside: Block) -> Block:
+    return tl.load(pointers, inside, other=0.0).to(tl.float32)
+
+
+@triton.jit
+def sigmoid(x: Block) -> Block:
+    return 1 / (1 + tl.exp(-x))
+
+
+@triton.jit
+def tanh(x: Block, APPROXIMATE: Const) -> Block:
+    """`APPROXIMATE` is one instruction, good to 2^-11: enough for 16-bit results."""
+    if APPROXIMATE and _HAS_ASSEMBLY:
+        y = tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
+    else:
+        square = x * x
+        near_zero = x + x * square * (-1 / 3 + square * (2 / 15 - square * (17 / 315)))
+        y = tl.where(square < 0.03, near_zero, 1 - 2 / (1 + tl.exp(2 * x)))
+    return y
+
+
+@triton.jit
+def elu(x: Block) -> Block:
+    near_zero = x + x * x * (0.5 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120))))
+    return tl.where(x > 0, x, tl.where(x > -0.125, near_zero, tl.exp(x) - 1))
+
+
+@triton.jit
+def elu_slope(x: Block) -> Block:
+    return tl.where(x > 0, 1.0, tl.exp(x))
+
+
+@triton.jit
+def softmax_update(top: Block, total: Block, logits: Block) -> tuple[Block, Block]:
+    """Folds a tile, padded with -inf, into each row's maximum (from LOWEST) and sum."""
+    new_top = tl.maximum(top, tl.max(logits, 1))
+    return new_top, total * tl.exp(top - new_top) + tl.sum(tl.exp(logits - new_top[:, None]), 1)
+
+
+@triton.jit
+def softmax_scale(total: Block) -> Block:
+    return tl.where(total == 0, 0.0, 1 / total)
+
+
+@triton.jit
+def product_down(tile: Block) -> Block:
+    """Of each column. The interpreter runs a scan at NumPy's speed, but not a custom reduction."""
+    last = tl.arange(0, tile.shape[0])[:, None] == tile.shape[0] - 1
+    return tl.sum(tl.where(last, tl.cumprod(tile, 0), 0.0), 0)
+
+
+@triton.jit
+def product_of_others(factor: Block, nonzero_product: Block, zeros: Block) -> Block:
+    """A product without one of its factors, which may be zero."""
+    return tl.where(
+        factor == 0,
+        tl.where(zeros == 1, nonzero_product, 0.0),
+        tl.where(zeros == 0, nonzero_product / factor, 0.0),
+    )
+
+
+@triton.jit
+def multiply(
+    total: Block, left: Pointer, left_real: Block, left_step: Const,
+    right: Pointer, right_real: Block, right_step: Const,
+    depth: Block, DEPTH: Const, PRECISION: Const,
+) -> Block:  # fmt: skip
+    """`total + left @ right`, given where each row of `left` and each column of `right` begins,
+    whether it is real, and the step between its `depth` elements."""
+    for first in range(0, depth, DEPTH):
+        k = span(first, DEPTH)
+        a_inside, b_inside = left_real[:, None] & (k < depth), (k < depth)[:, None] & right_real
+        a = tl.load(left[:, None] + k * left_step, a_inside, other=0.0)
+        b = tl.load(right + k[:, None] * right_step, b_inside, other=0.0)
+        total = tl.dot(a, b, total, input_precision=PRECISION)
+    return total

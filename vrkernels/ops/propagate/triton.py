@@ -1,0 +1,226 @@
+"""A program takes one graph through its steps, in tiles of the logits."""
+
+from collections.abc import Container
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from ..gpu.functions import (
+    INFINITY, LOWEST, kept, product_down, product_of_others, program, read, sigmoid, softmax_scale, softmax_update, span,
+)
+from ..gpu.launch import Block, Const, Kernel, Length, Pointer
+from ..registry import Gradients
+from . import NORMS, Inputs
+from .cpu import allocate
+
+__all__ = ["allocate", "backward", "forward"]
+SOFTMAX, NOISY_OR = (tl.constexpr(NORMS.index(name)) for name in ("softmax", "noisy_or"))
+_STEPS_A_LAUNCH = 15  # their norms travel in one integer, two bits each
+
+
+@triton.jit
+def _logits(
+    logits: Pointer, shift: Block, mask: Pointer, edge_mask: Pointer,
+    b: Block, i: Block, j: Block, N: Block,
+) -> tuple[Block, Block]:  # fmt: skip
+    """A tile, with -inf where there is no edge, and where there is one."""
+    allowed, at = kept(mask, b, i, N)[:, None] & kept(mask, b, j, N), i[:, None] * N + j
+    if edge_mask is not None:
+        allowed = allowed & (tl.load(edge_mask + b * N * N + at, allowed, other=0) != 0)
+    return tl.where(allowed, read(logits + at, allowed) + shift, -INFINITY), allowed
+
+
+@triton.jit
+def _shift(bias: Pointer, step: Block, norm: Block) -> Block:
+    """A bias cancels in a softmax, unless it is not finite."""
+    shift = tl.zeros([], tl.float32)
+    if bias is not None:
+        shift = tl.load(bias + step).to(tl.float32)
+        shift = tl.where(norm == SOFTMAX, shift - shift, shift)
+    return shift
+
+
+@triton.jit
+def _normalizers(
+    logits: Pointer, shift: Block, mask: Pointer, edge_mask: Pointer,
+    b: Block, i: Block, N: Block, COLUMNS: Const,
+) -> tuple[Block, Block]:  # fmt: skip
+    top, total = tl.full(i.shape, LOWEST, tl.float32), tl.zeros(i.shape, tl.float32)
+    for first in range(0, N, COLUMNS):
+        tile, _allowed = _logits(logits, shift, mask, edge_mask, b, i, span(first, COLUMNS), N)
+        top, total = softmax_update(top, total, tile)
+    return top, softmax_scale(total)
+
+
+@triton.jit
+def _noisy_products(
+    logits: Pointer, shift: Block, mask: Pointer, edge_mask: Pointer, mass: Pointer,
+    b: Block, j: Block, N: Block, ROWS: Const,
+) -> tuple[Block, Block]:  # fmt: skip
+    """For each target, the product of its non-zero `1 - m p`, and the number of the others."""
+    product, zeros = tl.full([ROWS, j.shape[0]], 1.0, tl.float32), tl.zeros(j.shape, tl.float32)
+    for first in range(0, N, ROWS):
+        i = span(first, ROWS)
+        tile, _allowed = _logits(logits, shift, mask, edge_mask, b, i, j, N)
+        factor = 1 - read(mass + i, i < N)[:, None] * sigmoid(tile)
+        product *= tl.where(factor == 0, 1.0, factor)
+        zeros += tl.sum((factor == 0).to(tl.float32), 0)
+    return product_down(product), zeros
+
+
+@Kernel
+def propagate_forward(
+    start: Pointer, logits: Pointer, bias: Pointer, mask: Pointer, edge_mask: Pointer,
+    out: Pointer, path: Pointer, scratch: Pointer,
+    N: Length, steps: Length, begin: Length, end: Length, norms: Length,
+    ROWS: Const, COLUMNS: Const,
+) -> None:  # fmt: skip
+    b = program()
+    tops, scales = scratch + 2 * b * N, scratch + (2 * b + 1) * N
+    if begin == 0:
+        for first in range(0, N, COLUMNS):
+            j = span(first, COLUMNS)
+            initial = read(start + b * N + j, kept(mask, b, j, N))
+            tl.store(path + b * (steps + 1) * N + j, initial, j < N)
+            tl.store(out + b * (steps + 1) * N + j, initial, j < N)
+    for step in range(begin, end):
+        norm, at = norms >> 2 * (step - begin) & 3, (b * (steps + 1) + step) * N
+        scores, shift = logits + (b * steps + step) * N * N, _shift(bias, step, norm)
+        if norm == SOFTMAX:
+            for first in range(0, N, ROWS):
+                i = span(first, ROWS)
+                top, scale = _normalizers(scores, shift, mask, edge_mask, b, i, N, COLUMNS)
+                tl.store(tops + i, top, i < N)
+                tl.store(scales + i, scale, i < N)
+        tl.debug_barrier()
+        for first_target in range(0, N, COLUMNS):
+            j = span(first_target, COLUMNS)
+            if norm == NOISY_OR:
+                product, zeros = _noisy_products(scores, shift, mask, edge_mask, path + at, b, j, N, ROWS)
+                arrived = 1 - product * (zeros == 0).to(tl.float32)
+            else:
+                sent = tl.zeros([ROWS, COLUMNS], tl.float32)
+                for first in range(0, N, ROWS):
+                    i = span(first, ROWS)
+                    tile, _allowed = _logits(scores, shift, mask, edge_mask, b, i, j, N)
+                    if norm == SOFTMAX:
+                        p = tl.exp(tile - read(tops + i, i < N)[:, None]) * read(scales + i, i < N)[:, None]
+                    else:
+                        p = sigmoid(tile)
+                    sent += read(path + at + i, i < N)[:, None] * p
+                arrived = tl.sum(sent, 0)
+            arrived = tl.where(kept(mask, b, j, N), arrived, 0.0)
+            tl.store(path + at + N + j, arrived, j < N)
+            tl.store(out + at + N + j, arrived, j < N)
+        tl.debug_barrier()
+
+
+@triton.jit
+def _softmax_rows_backward(
+    logits: Pointer, shift: Block, mask: Pointer, edge_mask: Pointer, arriving: Pointer,
+    grad_logits: Pointer, mass: Block, b: Block, i: Block, N: Block, COLUMNS: Const,
+) -> Block:  # fmt: skip
+    """Writes those rows' gradients, and returns that of their mass."""
+    top, scale = _normalizers(logits, shift, mask, edge_mask, b, i, N, COLUMNS)
+    through = tl.zeros(i.shape, tl.float32)
+    for first in range(0, N, COLUMNS):
+        j = span(first, COLUMNS)
+        tile, allowed = _logits(logits, shift, mask, edge_mask, b, i, j, N)
+        through += tl.sum(tl.exp(tile - top[:, None]) * read(arriving + j, j < N), 1) * scale
+    for first in range(0, N, COLUMNS):
+        j = span(first, COLUMNS)
+        tile, allowed = _logits(logits, shift, mask, edge_mask, b, i, j, N)
+        sent = tl.exp(tile - top[:, None]) * (mass * scale)[:, None]
+        grad = tl.where(allowed, sent * (read(arriving + j, j < N) - through[:, None]), 0.0)
+        tl.store(grad_logits + i[:, None] * N + j, grad, (i < N)[:, None] & (j < N))
+    return through
+
+
+@Kernel
+def propagate_backward(
+    logits: Pointer, bias: Pointer, mask: Pointer, edge_mask: Pointer, path: Pointer,
+    grad_path: Pointer, grad_mass: Pointer, scratch: Pointer,
+    grad_start: Pointer, grad_logits: Pointer, grad_bias: Pointer,
+    N: Length, steps: Length, begin: Length, end: Length, norms: Length,
+    ROWS: Const, COLUMNS: Const,
+) -> None:  # fmt: skip
+    """`grad_mass` is `grad_path` plus what comes back from later steps."""
+    b = program()
+    products, zero_counts = scratch + 2 * b * N, scratch + (2 * b + 1) * N
+    if end == steps:
+        for first in range(0, N, COLUMNS):
+            j, last = span(first, COLUMNS), (b * (steps + 1) + steps) * N
+            final = read(grad_path + last + j, kept(mask, b, j, N))
+            tl.store(grad_mass + last + j, final, j < N)
+            tl.store(grad_start + b * N + j, final, (j < N) & (steps == 0))
+    for back in range(end - begin):
+        step = end - 1 - back
+        norm, at = norms >> 2 * (step - begin) & 3, (b * (steps + 1) + step) * N
+        offset, shift = (b * steps + step) * N * N, _shift(bias, step, norm)
+        scores, arriving = logits + offset, grad_mass + at + N
+        if norm == NOISY_OR:
+            for first in range(0, N, COLUMNS):
+                j = span(first, COLUMNS)
+                product, zeros = _noisy_products(scores, shift, mask, edge_mask, path + at, b, j, N, ROWS)
+                tl.store(products + j, product, j < N)
+                tl.store(zero_counts + j, zeros, j < N)
+        tl.debug_barrier()
+        to_bias = tl.zeros([ROWS], tl.float32)
+        for first_source in range(0, N, ROWS):
+            i = span(first_source, ROWS)
+            mass, through = read(path + at + i, i < N), tl.zeros([ROWS], tl.float32)
+            if norm == SOFTMAX:
+                through = _softmax_rows_backward(
+                    scores, shift, mask, edge_mask, arriving, grad_logits + offset, mass, b, i, N, COLUMNS,
+                )  # fmt: skip
+            else:
+                for first in range(0, N, COLUMNS):
+                    j = span(first, COLUMNS)
+                    tile, allowed = _logits(scores, shift, mask, edge_mask, b, i, j, N)
+                    p = sigmoid(tile)
+                    grad = read(arriving + j, j < N) * p
+                    if norm == NOISY_OR:
+                        grad *= product_of_others(1 - mass[:, None] * p, read(products + j, j < N), read(zero_counts + j, j < N))
+                    through += tl.sum(tl.where(allowed, grad, 0.0), 1)
+                    grad = tl.where(allowed, grad * mass[:, None] * (1 - p), 0.0)
+                    tl.store(grad_logits + offset + i[:, None] * N + j, grad, (i < N)[:, None] & (j < N))
+                    to_bias += tl.sum(grad, 1)
+            real = kept(mask, b, i, N)
+            through = tl.where(real, through + read(grad_path + at + i, real), 0.0)
+            tl.store(grad_mass + at + i, through, i < N)
+            tl.store(grad_start + b * N + i, through, (i < N) & (step == 0))
+        if bias is not None:
+            tl.store(grad_bias + b * steps + step, tl.sum(to_bias, 0))
+        tl.debug_barrier()
+
+
+def _launches(a: Inputs, path: Tensor) -> list[dict[str, object]]:
+    (B, N), steps, launches = a.start.shape, len(a.norms), []
+    shared = {"logits": a.logits, "bias": a.bias, "mask": a.mask, "edge_mask": a.edge_mask}
+    buffers = {"path": path, "scratch": path.new_empty(B, 2, N), "N": N, "steps": steps}
+    for begin in range(0, max(steps, 1), _STEPS_A_LAUNCH):
+        norms = a.norms[begin : begin + _STEPS_A_LAUNCH]
+        packed = sum(norm << 2 * place for place, norm in enumerate(norms))
+        launches.append({**shared, **buffers, "begin": begin, "end": begin + len(norms), "norms": packed})
+    return launches
+
+
+def forward(a: Inputs, out: Tensor, path: Tensor) -> None:
+    for arguments in _launches(a, path):
+        propagate_forward.on(a.start)(len(a.start), **arguments, start=a.start, out=out)
+
+
+def backward(
+    a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]
+) -> Gradients:
+    (path,), grad_mass = saved, torch.empty_like(saved[0])
+    found = {"start": torch.empty_like(a.start), "logits": torch.empty_like(a.logits)}
+    grad_bias = None if a.bias is None else path.new_empty(a.logits.shape[:2])
+    for arguments in reversed(_launches(a, path)):
+        propagate_backward.on(a.start)(
+            len(a.start), **arguments, grad_path=grads[0], grad_mass=grad_mass,
+            grad_start=found["start"], grad_logits=found["logits"], grad_bias=grad_bias,
+        )  # fmt: skip
+    return {**found, "bias": None if grad_bias is None else grad_bias.sum(0)}

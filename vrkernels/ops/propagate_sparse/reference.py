@@ -1,0 +1,35 @@
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+def _step(mass: Tensor, source: Tensor, target: Tensor, logits: Tensor, norm: str) -> Tensor:
+    zeros = torch.zeros_like(mass)
+    if norm == "softmax":
+        lowest = torch.full_like(mass, torch.finfo(mass.dtype).min)
+        top = lowest.scatter_reduce(0, source, logits.detach(), "amax")
+        weights = (logits - top.index_select(0, source)).exp()
+        total = zeros.scatter_add(0, source, weights)
+        mass = mass / total.masked_fill(total == 0, torch.inf)
+    else:
+        weights = logits.sigmoid()
+    sent = mass.index_select(0, source) * weights
+    if norm == "noisy_or":
+        return 1 - (zeros + 1).scatter_reduce(0, target, 1 - sent, "prod")
+    return zeros.scatter_add(0, target, sent)
+
+
+def propagate_sparse(
+    start: Tensor, edge_index: Tensor, logits: Tensor, *, norm: str | Sequence[str] = "softmax"
+) -> Tensor:
+    nodes, wide = start.shape[0], torch.promote_types(start.dtype, torch.float32)
+    mass, ends = start.to(wide), edge_index.long()
+    if start.device.type != "cpu":  # unchecked there: an edge out of range loops on a spare node
+        real = ((ends >= 0) & (ends < nodes)).all(0)
+        mass, ends = torch.cat([mass, mass.new_zeros(1)]), ends.masked_fill(~real, nodes)
+        logits = logits.masked_fill(~real, 0)
+    path = [mass]
+    for t, scores in enumerate(logits.to(wide).unbind()):
+        path.append(_step(path[-1], ends[0], ends[1], scores, norm if isinstance(norm, str) else norm[t]))
+    return torch.stack(path)[:, :nodes].to(start.dtype)

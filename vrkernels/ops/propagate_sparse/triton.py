@@ -1,0 +1,165 @@
+"""Edges are sorted once by source and once by target, so that a node sums its own, without atomics.
+
+A side's `ordering` lists the edges, and then where each node's begin.
+"""
+
+from collections.abc import Container
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from ..gpu.functions import INFINITY, LOWEST, product_down, product_of_others, program, read, sigmoid, softmax_scale, softmax_update, span
+from ..gpu.launch import Block, Const, Kernel, Length, Pointer
+from ..propagate import NORMS
+from ..registry import Gradients
+from . import Inputs, cpu
+
+
+@triton.jit
+def _segments(ordering: Pointer, nodes: Block, edges: Block, NODES: Const) -> tuple[Block, Block, Block]:
+    """This program's nodes, where their edges begin, and how many they have."""
+    node = span(program() * NODES, NODES)
+    begin = tl.load(ordering + edges + node, node < nodes, other=0)
+    return node, begin, tl.load(ordering + edges + node + 1, node < nodes, other=0) - begin
+
+
+@triton.jit
+def _edges(
+    ordering: Pointer, logits: Pointer, begin: Block, degree: Block, first: Block, EDGES: Const
+) -> tuple[Block, Block, Block]:
+    """A tile `[nodes, EDGES]`: which exist, their numbers, and their logits or -inf."""
+    place = span(first, EDGES)
+    real = place < degree[:, None]
+    edge = tl.load(ordering + begin[:, None] + place, real, other=0)
+    return real, edge, tl.where(real, read(logits + edge, real), -INFINITY)
+
+
+@Kernel
+def sparse_normalize(
+    by_source: Pointer, logits: Pointer, statistics: Pointer,
+    nodes: Length, edges: Length, step: Length, NODES: Const, EDGES: Const,
+) -> None:  # fmt: skip
+    node, begin, degree = _segments(by_source, nodes, edges, NODES)
+    logits += tl.cast(step, tl.int64) * edges
+    top, total = tl.full([NODES], LOWEST, tl.float32), tl.zeros([NODES], tl.float32)
+    for first in range(0, tl.max(degree, 0), EDGES):
+        _real, _edge, logit = _edges(by_source, logits, begin, degree, first, EDGES)
+        top, total = softmax_update(top, total, logit)
+    statistics += 2 * (tl.cast(step, tl.int64) * nodes + node)
+    tl.store(statistics, top, node < nodes)
+    tl.store(statistics + 1, softmax_scale(total), node < nodes)
+
+
+@Kernel
+def sparse_forward(
+    ordering: Pointer, edge_index: Pointer, logits: Pointer, path: Pointer, statistics: Pointer,
+    nodes: Length, edges: Length, step: Length, NORM: Const, NODES: Const, EDGES: Const,
+) -> None:  # fmt: skip
+    by_target, before = ordering + edges + nodes + 1, tl.cast(step, tl.int64) * nodes
+    node, begin, degree = _segments(by_target, nodes, edges, NODES)
+    logits += tl.cast(step, tl.int64) * edges
+    total = tl.full([NODES, EDGES], 1.0 if NORM == "noisy_or" else 0.0, tl.float32)
+    zeros = tl.zeros([NODES], tl.float32)
+    for first in range(0, tl.max(degree, 0), EDGES):
+        real, edge, logit = _edges(by_target, logits, begin, degree, first, EDGES)
+        source = before + tl.load(edge_index + edge, real, other=0)
+        if NORM == "softmax":
+            p = tl.exp(logit - read(statistics + 2 * source, real)) * read(statistics + 2 * source + 1, real)
+        else:
+            p = sigmoid(logit)
+        if NORM == "noisy_or":
+            factor = 1 - read(path + source, real) * p
+            total *= tl.where(factor == 0, 1.0, factor)
+            zeros += tl.sum((factor == 0).to(tl.float32), 1)
+        else:
+            total += read(path + source, real) * p
+    if NORM == "noisy_or":
+        product = product_down(tl.trans(total))
+        tl.store(statistics + 2 * (before + node), product, node < nodes)
+        tl.store(statistics + 2 * (before + node) + 1, zeros, node < nodes)
+        arrived = 1 - product * (zeros == 0).to(tl.float32)
+    else:
+        arrived = tl.sum(total, 1)
+    tl.store(path + before + nodes + node, arrived, node < nodes)
+
+
+@Kernel
+def sparse_backward(
+    by_source: Pointer, edge_index: Pointer, logits: Pointer, path: Pointer, statistics: Pointer,
+    grad_mass: Pointer, grad_logits: Pointer,
+    nodes: Length, edges: Length, step: Length, NORM: Const, NODES: Const, EDGES: Const,
+) -> None:  # fmt: skip
+    """Adds what comes back through this step to `grad_mass[step]`."""
+    node, begin, degree = _segments(by_source, nodes, edges, NODES)
+    before, offset = tl.cast(step, tl.int64) * nodes, tl.cast(step, tl.int64) * edges
+    targets, arriving, statistics = edge_index + edges, grad_mass + before + nodes, statistics + 2 * before
+    mass, through = read(path + before + node, node < nodes)[:, None], tl.zeros([NODES], tl.float32)
+    if NORM == "softmax":
+        top, scale = read(statistics + 2 * node, node < nodes)[:, None], read(statistics + 2 * node + 1, node < nodes)[:, None]
+        for first in range(0, tl.max(degree, 0), EDGES):
+            real, edge, logit = _edges(by_source, logits + offset, begin, degree, first, EDGES)
+            grad = read(arriving + tl.load(targets + edge, real, other=0), real)
+            through += tl.sum(tl.exp(logit - top) * scale * grad, 1)
+    for first in range(0, tl.max(degree, 0), EDGES):
+        real, edge, logit = _edges(by_source, logits + offset, begin, degree, first, EDGES)
+        target = tl.load(targets + edge, real, other=0).to(tl.int64)
+        grad = read(arriving + target, real)
+        if NORM == "softmax":
+            grad = mass * tl.exp(logit - top) * scale * (grad - through[:, None])
+        else:
+            p = sigmoid(logit)
+            grad *= p
+            if NORM == "noisy_or":
+                grad *= product_of_others(1 - mass * p, read(statistics + 2 * target, real), read(statistics + 2 * target + 1, real))
+            through += tl.sum(tl.where(real, grad, 0.0), 1)
+            grad *= mass * (1 - p)
+        tl.store(grad_logits + offset + edge, grad, real)
+    through += read(grad_mass + before + node, node < nodes)
+    tl.debug_barrier()  # threads may hold copies of one element
+    tl.store(grad_mass + before + node, through, node < nodes)
+
+
+def allocate(a: Inputs) -> list[Tensor]:
+    return cpu.allocate(a, ordering=a.logits.shape[1] + a.start.shape[0] + 1)
+
+
+def _sort(edge_index: Tensor, nodes: int, ordering: Tensor) -> None:
+    """An edge out of range sorts after every node's."""
+    real = ((edge_index >= 0) & (edge_index < nodes)).all(0)
+    keys, order = edge_index.masked_fill(~real, nodes).sort(stable=True)
+    bounds = torch.arange(nodes + 1, dtype=keys.dtype, device=keys.device).repeat(2, 1)
+    ordering[:, : order.shape[1]] = order
+    ordering[:, order.shape[1] :] = torch.searchsorted(keys, bounds)
+
+
+def forward(a: Inputs, out: Tensor, path: Tensor, statistics: Tensor, ordering: Tensor) -> None:
+    nodes, normalize, run = len(a.start), sparse_normalize.on(out), sparse_forward.on(out)
+    shared = {"logits": a.logits, "statistics": statistics, "nodes": nodes, "edges": a.logits.shape[1]}
+    _sort(a.edge_index, nodes, ordering)
+    path[0] = a.start
+    statistics.zero_()
+    for step, norm in enumerate(a.norms):
+        if NORMS[norm] == "softmax":
+            normalize(normalize.blocks(nodes, "NODES"), **shared, by_source=ordering, step=step)
+        run(
+            run.blocks(nodes, "NODES"), **shared, ordering=ordering, edge_index=a.edge_index,
+            path=path, step=step, NORM=NORMS[norm],
+        )  # fmt: skip
+    out.copy_(path)
+
+
+def backward(
+    a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]
+) -> Gradients:
+    (path, statistics, ordering), nodes, run = saved, len(a.start), sparse_backward.on(a.start)
+    grad_mass, grad_logits = grads[0].to(torch.float32, copy=True), torch.zeros_like(a.logits)
+    for step, norm in reversed(list(enumerate(a.norms))):
+        run(
+            run.blocks(nodes, "NODES"), by_source=ordering, edge_index=a.edge_index,
+            logits=a.logits, path=path, statistics=statistics, grad_mass=grad_mass,
+            grad_logits=grad_logits, nodes=nodes, edges=a.logits.shape[1], step=step,
+            NORM=NORMS[norm],
+        )  # fmt: skip
+    return {"start": grad_mass[0], "logits": grad_logits}

@@ -47,10 +47,15 @@ if SANITIZE:
         "-DVRK_POISON_SCRATCH",
     ]
 
-NVCC = shutil.which("nvcc") or shutil.which(f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin/nvcc")
+NVCC = shutil.which("nvcc") or shutil.which(
+    f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin/nvcc"
+)
 # Code for sm_80 also runs on sm_86 and sm_89, and later chips compile the PTX.
 NVCC_FLAGS = ["-O3", "-std=c++17", "-Icsrc", "-Xcompiler=-fPIC,-fvisibility=hidden"]
-NVCC_FLAGS += ["-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=[sm_90,compute_90]"]
+NVCC_FLAGS += [
+    "-gencode=arch=compute_80,code=sm_80",
+    "-gencode=arch=compute_90,code=[sm_90,compute_90]",
+]
 
 
 def in_parallel(work: Callable[[Any], str], jobs: Iterable[Any]) -> list[str]:

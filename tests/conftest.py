@@ -24,7 +24,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-from .support.backends import backend, fused_backend, gpu  # noqa: E402, F401
+from .support.backends import backend, fused_backend, gpu, native  # noqa: E402, F401
 
 
 @pytest.fixture(autouse=True)

@@ -69,7 +69,8 @@ template <class T>
 struct WarpStep {
   const WarpWalk<T>& w;
   const Index b, step;
-  const Index N = w.N, at = (b * (w.steps + 1) + step) * N, first_edge = (b * w.steps + step) * N * N;
+  const Index N = w.N, at = (b * (w.steps + 1) + step) * N,
+              first_edge = (b * w.steps + step) * N * N;
   const int norm = static_cast<int>(w.norms >> 2 * (step - w.begin) & 3);
   // For each source, the softmax's maximum and scale; or for each target, noisy-or's product of
   // non-zero factors and its number of zeros.
@@ -82,11 +83,14 @@ struct WarpStep {
     return real(i) && real(j) && (!w.edge_mask || w.edge_mask[(b * N + i) * N + j]);
   }
 
-  VRK_SHARED_METHOD float logit(Index i, Index j) const { return float(w.logits[first_edge + i * N + j]); }
+  VRK_SHARED_METHOD float logit(Index i, Index j) const {
+    return float(w.logits[first_edge + i * N + j]);
+  }
 
   VRK_SHARED_METHOD float weight(Index i, Index j) const {
     if (!allowed(i, j)) return 0;
-    return norm == kSoftmax ? expf(logit(i, j) - first[i]) * second[i] : 1 / (1 + expf(-logit(i, j)));
+    return norm == kSoftmax ? expf(logit(i, j) - first[i]) * second[i]
+                            : 1 / (1 + expf(-logit(i, j)));
   }
 
   VRK_SHARED_METHOD void normalize(Index i) const {
@@ -167,7 +171,8 @@ VRK_SHARED void warp_walk_backward(const WarpWalk<T>& w, Index b, Each each) {
   if (w.end == w.steps) {
     each([&](Index i) {
       const bool real = !w.mask || w.mask[b * w.N + i];
-      grad_mass(w.steps)[i] = real ? float(w.grad_path[(b * (w.steps + 1) + w.steps) * w.N + i]) : 0.f;
+      grad_mass(w.steps)[i] =
+          real ? float(w.grad_path[(b * (w.steps + 1) + w.steps) * w.N + i]) : 0.f;
     });
   }
   for (Index step = w.end - 1; step >= w.begin; --step) {

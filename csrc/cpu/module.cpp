@@ -5,23 +5,23 @@
 #include <cpuid.h>
 #endif
 
-#define VRK_KERNELS(X, isa)    \
-  X(isa, sample_subsets)       \
-  X(isa, subset_pool_forward)  \
-  X(isa, subset_pool_backward) \
-  X(isa, relation_forward)     \
-  X(isa, relation_backward)    \
-  X(isa, gcn_forward)          \
-  X(isa, gcn_backward)         \
-  X(isa, pair_scores_forward)  \
-  X(isa, pair_scores_backward) \
-  X(isa, attend_forward)       \
-  X(isa, attend_backward)      \
-  X(isa, propagate_forward)    \
-  X(isa, propagate_backward)   \
-  X(isa, warp_propagate_forward)   \
-  X(isa, warp_propagate_backward)   \
-  X(isa, sparse_forward)   \
+#define VRK_KERNELS(X, isa)       \
+  X(isa, sample_subsets)          \
+  X(isa, subset_pool_forward)     \
+  X(isa, subset_pool_backward)    \
+  X(isa, relation_forward)        \
+  X(isa, relation_backward)       \
+  X(isa, gcn_forward)             \
+  X(isa, gcn_backward)            \
+  X(isa, pair_scores_forward)     \
+  X(isa, pair_scores_backward)    \
+  X(isa, attend_forward)          \
+  X(isa, attend_backward)         \
+  X(isa, propagate_forward)       \
+  X(isa, propagate_backward)      \
+  X(isa, warp_propagate_forward)  \
+  X(isa, warp_propagate_backward) \
+  X(isa, sparse_forward)          \
   X(isa, sparse_backward)
 
 #define VRK_DECLARE(isa, name) \

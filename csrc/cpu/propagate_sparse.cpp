@@ -18,9 +18,14 @@ struct Pair {
 struct Edges {
   const Call& call;
   const Team team{call};
-  const Index nodes = call.dim("start", 0), steps = call.dim("logits", 0), count = call.dim("logits", 1);
+  const Index nodes = call.dim("start", 0), steps = call.dim("logits", 0),
+              count = call.dim("logits", 1);
   // Copies never outweigh the edges, so memory stays linear.
-  const Index runs = count < 32768 ? 1 : count >= 64 * nodes ? 16 : count >= 16 * nodes ? 4 : count >= nodes ? 2 : 1;
+  const Index runs = count < 32768         ? 1
+                     : count >= 64 * nodes ? 16
+                     : count >= 16 * nodes ? 4
+                     : count >= nodes      ? 2
+                                           : 1;
   const std::vector<Index>& norms = call.integers("norms");
   const std::int32_t *source = call.indices("edge_index", {2, count}), *target = source + count;
   const float* logits = call.floats("logits", {steps, count});
@@ -47,7 +52,8 @@ struct Edges {
   void for_blocks(Body body) const {
     team.for_each(runs, 8.0 * count / runs, [&](Index run) {
       const Index end = count * (run + 1) / runs;
-      for (Index e = count * run / runs; e < end; e += kBlock) body(run, e, std::min(kBlock, end - e));
+      for (Index e = count * run / runs; e < end; e += kBlock)
+        body(run, e, std::min(kBlock, end - e));
     });
   }
 
@@ -91,9 +97,11 @@ void softmax_step(const Edges& g, Index step, float* weights) {
   g.reduce(
       kLowest,
       [&](float* top, Index begin, Index n) {
-        for (Index e = begin; e < begin + n; ++e) top[g.source[e]] = std::max(top[g.source[e]], logits[e]);
+        for (Index e = begin; e < begin + n; ++e)
+          top[g.source[e]] = std::max(top[g.source[e]], logits[e]);
       },
-      [](float a, float b) { return std::max(a, b); }, [&](Index i, float top) { of_node[i].first = top; });
+      [](float a, float b) { return std::max(a, b); },
+      [&](Index i, float top) { of_node[i].first = top; });
   g.sum(
       [&](float* total, Index begin, Index n) {
         g.weigh(step, begin, n, weights + begin);
@@ -105,7 +113,8 @@ void softmax_step(const Edges& g, Index step, float* weights) {
       });
   g.sum(
       [&](float* total, Index begin, Index n) {
-        for (Index e = begin; e < begin + n; ++e) total[g.target[e]] += sent[g.source[e]] * weights[e];
+        for (Index e = begin; e < begin + n; ++e)
+          total[g.target[e]] += sent[g.source[e]] * weights[e];
       },
       [&](Index j, float total) { g.path[(step + 1) * g.nodes + j] = total; });
 }
@@ -116,7 +125,8 @@ void sigmoid_step(const Edges& g, Index step) {
       [&](float* total, Index begin, Index n) {
         float p[kBlock];
         g.weigh(step, begin, n, p);
-        for (Index e = 0; e < n; ++e) total[g.target[begin + e]] += mass[g.source[begin + e]] * p[e];
+        for (Index e = 0; e < n; ++e)
+          total[g.target[begin + e]] += mass[g.source[begin + e]] * p[e];
       },
       [&](Index j, float total) { g.path[(step + 1) * g.nodes + j] = total; });
 }
@@ -142,13 +152,15 @@ void noisy_or_step(const Edges& g, Index step) {
 }
 
 // Each of these writes the logits' gradients to `out`, and that of the mass to `through`.
-void softmax_backward(const Edges& g, Index step, const float* arriving, float* out, float* through) {
+void softmax_backward(const Edges& g, Index step, const float* arriving, float* out,
+                      float* through) {
   const float* mass = g.path + step * g.nodes;
   const Scratch<Pair> sent_and_through(g.nodes);  // together, for one cache miss an edge
   g.sum(
       [&](float* total, Index begin, Index n) {
         g.weigh(step, begin, n, out + begin);
-        for (Index e = begin; e < begin + n; ++e) total[g.source[e]] += out[e] * arriving[g.target[e]];
+        for (Index e = begin; e < begin + n; ++e)
+          total[g.source[e]] += out[e] * arriving[g.target[e]];
       },
       [&](Index i, float total) {
         const float scale = g.statistics[step * g.nodes + i].second;
@@ -163,7 +175,8 @@ void softmax_backward(const Edges& g, Index step, const float* arriving, float* 
   });
 }
 
-void sigmoid_backward(const Edges& g, Index step, const float* arriving, float* out, float* through) {
+void sigmoid_backward(const Edges& g, Index step, const float* arriving, float* out,
+                      float* through) {
   const float* mass = g.path + step * g.nodes;
   const Pair* products = g.norms[step] == kNoisyOr ? g.statistics + step * g.nodes : nullptr;
   g.sum(
@@ -173,7 +186,8 @@ void sigmoid_backward(const Edges& g, Index step, const float* arriving, float* 
           const Index i = g.source[e], j = g.target[e];
           const float p = out[e];
           float grad = arriving[j] * p;
-          if (products) grad *= product_of_others(1 - mass[i] * p, products[j].first, products[j].second);
+          if (products)
+            grad *= product_of_others(1 - mass[i] * p, products[j].first, products[j].second);
           total[i] += grad;
           out[e] = grad * mass[i] * (1 - p);
         }

@@ -21,7 +21,8 @@ __global__ void __launch_bounds__(kBlock) sample(const __grid_constant__ Draws a
   for (Index i = Index{blockIdx.x} * kBlock + threadIdx.x; i < rows; i += stride) {
     const int row = static_cast<int>(i % a.t), s = static_cast<int>(i / a.t % a.count);
     const Index group = i / a.t / a.count * a.S + a.first_size + s;
-    const SubsetDraw draw{*a.seed, std::uint64_t(group), a.n, a.sizes[s], count_subsets(a.n, a.sizes[s])};
+    const SubsetDraw draw{*a.seed, std::uint64_t(group), a.n, a.sizes[s],
+                          count_subsets(a.n, a.sizes[s])};
     std::int32_t* out = a.out + (group * a.t + row) * a.width;
     write_subset(draw, row, [&](int other) { return draw_digit(draw, other); }, out, int(a.width));
   }

@@ -57,7 +57,9 @@ class Heads(nn.Module):
             raise InputError("the query head needs an attribute that every node has once")
         self.condition = clauses.Condition(config, schema) if _LOGICAL & self.heads else None
         if self.condition is not None:
-            self.gates |= dict.fromkeys(("first clause", "second clause"), self.condition.predicates)
+            self.gates |= dict.fromkeys(
+                ("first clause", "second clause"), self.condition.predicates
+            )
         elif config.paths > 1:
             self.gates["set"] = list(sets.COMBINATIONS)
         self.gate = nn.Sequential(

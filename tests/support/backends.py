@@ -15,6 +15,7 @@ HAS_GPU = torch.cuda.is_available()
 
 @dataclass(frozen=True)
 class Backend:
+    label: str
     name: str
     device: str
 
@@ -51,7 +52,7 @@ def _activate(label, monkeypatch):
     if name == "cuda" and _native.cpu is None:
         pytest.skip(_native.cpu_problem)
     with vrkernels.use_backend(name), np.errstate(all="ignore"):  # for the interpreter's padding
-        yield Backend(name, device)
+        yield Backend(label, name, device)
 
 
 def _params(*labels):
@@ -71,6 +72,12 @@ def fused_backend(request, monkeypatch):
 @pytest.fixture(params=_params(*_REFERENCE, *_CPU, *_GPU))
 def backend(request, monkeypatch):
     yield from _activate(request.param, monkeypatch)
+
+
+@pytest.fixture
+def native(monkeypatch):
+    """The fastest CPU kernels."""
+    yield from _activate(f"cpu-{_native.instruction_set()}", monkeypatch)
 
 
 @pytest.fixture(params=_params("triton-gpu", "cuda-gpu"))

@@ -24,7 +24,9 @@ def any_subsets(n, *shape):
 
 def pool(B, n, features, tables, S, t, k, reduce):
     x = (torch.randn(B, n, *features) * 2).round().div(2).requires_grad_()  # so that maxima tie
-    return Case("subset_pool", {"x": x, "subsets": any_subsets(n, tables, S, t, k), "reduce": reduce})
+    return Case(
+        "subset_pool", {"x": x, "subsets": any_subsets(n, tables, S, t, k), "reduce": reduce}
+    )
 
 
 def gather(B, n, features, tables, t, k):
@@ -38,7 +40,9 @@ def relation(lead, cond_lead, subsets_lead, n, K, d, e, S, t, C, form, gated):
     for prefix in ("", "gate_")[: 1 + gated]:
         arguments[f"{prefix}weight"] = leaf(S, e, fan_in, scale=max(fan_in, 1) ** -0.5)
         arguments[f"{prefix}bias"] = leaf(S, e, scale=0.1)
-    return Case("conditional_relation", {**arguments, "subsets": any_subsets(n, *subsets_lead, S, t, n)})
+    return Case(
+        "conditional_relation", {**arguments, "subsets": any_subsets(n, *subsets_lead, S, t, n)}
+    )
 
 
 def gcn(B, N, d, r, layers, p=0.0, masked=False, tied=True):
@@ -54,7 +58,9 @@ def attention(B, N, S, h, d, masked=False, gated=True, weights=True):
 
 
 def path(B, N, h, norms, E=0, masked=False, sparse=False, activation="tanh"):
-    case = path_case(B, N, len(norms) + 1, h, E=E, sparse=sparse, norm=list(norms), activation=activation)
+    case = path_case(
+        B, N, len(norms) + 1, h, E=E, sparse=sparse, norm=list(norms), activation=activation
+    )
     if E:
         case.arguments["edges"].requires_grad_()
     return case.with_arguments(mask=holes(B, N) if masked else None)
@@ -70,7 +76,9 @@ def sparse_walk(nodes, edges, norms):
     arguments = {
         "start": torch.randn(nodes).softmax(0).requires_grad_(),
         "edge_index": torch.randint(max(nodes, 1), (2, edges)),
-        "logits": (torch.randn(len(norms), edges) - (edges / max(nodes, 1) > 20) * 4).requires_grad_(),
+        "logits": (
+            torch.randn(len(norms), edges) - (edges / max(nodes, 1) > 20) * 4
+        ).requires_grad_(),
     }
     return Case("propagate_sparse", {**arguments, "norm": list(norms)})
 
@@ -79,12 +87,24 @@ def sparse_walk(nodes, edges, norms):
 TYPICAL = {
     "subset_pool": lambda: pool(3, 5, (2, 9), 3, 2, 3, 4, "mean"),
     "subset_gather": lambda: gather(3, 5, (19,), 1, 4, 3),
-    "conditional_relation": lambda: relation_case(3, 2, 4, 2, 20, 2, gated=True, form="multiplicative", C=2, shared=True),
+    "conditional_relation": lambda: relation_case(
+        3, 2, 4, 2, 20, 2, gated=True, form="multiplicative", C=2, shared=True
+    ),
     "lowrank_gcn": lambda: gcn(3, 7, 20, 2, 2, 0.25, masked=True, tied=False),
     "additive_attention": lambda: attention(3, 5, 7, 20, 11, masked=True),
     "soft_path": lambda: path(3, 6, 20, NORMS, E=3, masked=True, sparse=True),
     "propagate": lambda: walk(3, 7, NORMS, masked=True, sparse=True),
     "propagate_sparse": lambda: sparse_walk(12, 50, NORMS),
+}
+# For tests that repeat a call many times.
+SMALL = {
+    **TYPICAL,
+    "subset_pool": lambda: pool(2, 3, (4,), 1, 2, 2, 2, "max"),
+    "subset_gather": lambda: gather(2, 3, (4,), 2, 2, 2),
+    "conditional_relation": lambda: relation_case(2, 1, 3, 1, 4, 1, gated=True),
+    "lowrank_gcn": lambda: gcn(2, 3, 4, 1, 1, 0.25, masked=True),
+    "additive_attention": lambda: attention(2, 2, 3, 4, 5, masked=True),
+    "soft_path": lambda: path(2, 2, 4, NORMS[:1], E=3, masked=True),
 }
 # Sizes past one tile of every kernel, and not a multiple of any.
 LARGE = {
@@ -104,8 +124,12 @@ EMPTY = {
     "pool-width": lambda: pool(2, 3, (4,), 1, 2, 2, 0, "max"),
     "pool-rows": lambda: pool(2, 3, (4,), 2, 0, 2, 2, "sum"),
     "relation-batch": lambda: relation((0,), (0,), (), 3, 2, 4, 5, 2, 2, 1, "additive", True),
-    "relation-clips": lambda: relation((2, 0), (2, 1), (0,), 3, 2, 4, 5, 2, 2, 1, "additive", False),
-    "relation-draws": lambda: relation((2,), (2,), (), 3, 2, 4, 5, 2, 0, 1, "multiplicative", False),
+    "relation-clips": lambda: relation(
+        (2, 0), (2, 1), (0,), 3, 2, 4, 5, 2, 2, 1, "additive", False
+    ),
+    "relation-draws": lambda: relation(
+        (2,), (2,), (), 3, 2, 4, 5, 2, 0, 1, "multiplicative", False
+    ),
     "relation-rows": lambda: relation((2,), (2,), (), 3, 0, 4, 5, 2, 2, 1, "additive", False),
     "gcn-batch": lambda: gcn(0, 3, 4, 1, 2, masked=True),
     "gcn-nodes": lambda: gcn(2, 0, 4, 1, 2),
@@ -153,12 +177,18 @@ _reduce, _activation = st.sampled_from(["mean", "sum", "max"]), st.sampled_from(
 _dropout = st.sampled_from([0.0, 0.15, 0.5, 1.0])
 # Each draws (builder, arguments).
 ARBITRARY = {
-    "subset_pool": _calls(_with_tables(pool), _few, _some, _features, _flag, _few, _few, _some, _reduce),
+    "subset_pool": _calls(
+        _with_tables(pool), _few, _some, _features, _flag, _few, _few, _some, _reduce
+    ),
     "subset_gather": _calls(_with_tables(gather), _few, _some, _features, _flag, _few, _some),
     "conditional_relation": _relations(),
     "lowrank_gcn": _calls(gcn, _few, _some, _wide, _few, _few, _dropout, _flag, _flag),
-    "additive_attention": _calls(attention, _few, _some, st.integers(1, 19), _wide, _wide, *[_flag] * 3),
-    "soft_path": _calls(path, _few, _some, _wide, _norms, st.integers(0, 5), _flag, _flag, _activation),
+    "additive_attention": _calls(
+        attention, _few, _some, st.integers(1, 19), _wide, _wide, *[_flag] * 3
+    ),
+    "soft_path": _calls(
+        path, _few, _some, _wide, _norms, st.integers(0, 5), _flag, _flag, _activation
+    ),
     "propagate": _calls(walk, _few, _wide, _norms, _flag, _flag),
     "propagate_sparse": _calls(sparse_walk, _wide, st.integers(0, 300), _norms),
 }

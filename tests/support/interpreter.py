@@ -11,12 +11,32 @@ import numpy as np
 import torch
 
 
+def _patch_once_a_launch():
+    """The interpreter patches the language anew on each device call, which takes most of its time."""
+    from triton.runtime import interpreter
+
+    patch, launch, patched = interpreter._patch_lang, interpreter.GridExecutor.__call__, set()
+
+    def patch_once(function):
+        if function.__module__ not in patched:
+            patched.add(function.__module__)
+            return patch(function)
+
+    def launch_afresh(*arguments, **keywords):
+        patched.clear()
+        return launch(*arguments, **keywords)
+
+    interpreter._patch_lang, interpreter.GridExecutor.__call__ = patch_once, launch_afresh
+
+
 def enable():
     if importlib.util.find_spec("triton") is None:
         return
     os.environ["TRITON_INTERPRET"] = "1"
     import triton.language as tl
     from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+
+    _patch_once_a_launch()
 
     def widened(handle):
         if handle.dtype.scalar != tl.bfloat16:

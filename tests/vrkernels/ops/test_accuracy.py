@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from tests.support import cases, definitions
 from tests.support.checks import DTYPES, assert_accurate, poisoned, scaled, strided
+from vrkernels.bench.cases import relation_case
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -19,7 +20,16 @@ def test_each_dtype(backend, operator, dtype):
 @pytest.mark.parametrize("factor", [0.1, 100])
 @pytest.mark.parametrize("operator", cases.TYPICAL)
 def test_small_and_large_inputs(backend, operator, factor, dtype):
-    assert_accurate(scaled(cases.TYPICAL[operator](), factor), backend, dtype)
+    calls = [cases.TYPICAL[operator]()]
+    if operator == "conditional_relation" and dtype != torch.float32:
+        # A gate on g * cond sees 10,000 times the usual, where 16-bit rounding decides which few
+        # gates are unsaturated: PyTorch's own error then exceeds the gradient, and bounds nothing.
+        calls = [
+            relation_case(3, 2, 4, 2, 20, 2, gated=True),
+            relation_case(3, 2, 4, 2, 20, 2, form="multiplicative"),
+        ]
+    for case in calls:
+        assert_accurate(scaled(case, factor), backend, dtype)
 
 
 @pytest.mark.parametrize("dtype", DTYPES[:2], ids=str)
@@ -62,5 +72,7 @@ def test_noisy_or_with_certain_edges(backend, operator):
 
 def test_the_definitions_philox_gives_the_published_answer():
     """From Random123's known-answer tests."""
-    found = definitions.philox(0x299F31D0_A4093822, (0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344))
+    found = definitions.philox(
+        0x299F31D0_A4093822, (0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344)
+    )
     assert found == (0xD16CFE09, 0x94FDCCEB, 0x5001E420, 0x24126EA1)

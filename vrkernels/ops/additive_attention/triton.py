@@ -7,8 +7,18 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..gpu.functions import INFINITY, LOWEST, kept, multiply, program, read, softmax_scale, softmax_update, span
-from ..gpu.launch import Block, Const, Kernel, Length, Pointer
+from ..gpu.functions import (
+    INFINITY,
+    LOWEST,
+    kept,
+    multiply,
+    program,
+    read,
+    softmax_scale,
+    softmax_update,
+    span,
+)
+from ..gpu.launch import Block, Kernel, Length, Pointer, constexpr
 from ..pairwise.triton import score, score_backward
 from ..registry import Gradients
 from . import Inputs
@@ -26,7 +36,7 @@ def _gate(gate: Pointer, at: Block, real: Block) -> Block:
 def attend_forward(
     scores: Pointer, value: Pointer, gate: Pointer, mask: Pointer,
     out: Pointer, weights: Pointer, shares: Pointer, N: Length, S: Length,
-    d: Const, PARTS: Const, ROWS: Const, KEYS: Const, COLUMNS: Const, PRECISION: Const,
+    d: constexpr, PARTS: constexpr, ROWS: constexpr, KEYS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
 ) -> None:  # fmt: skip
     tile, part = program() // PARTS, program() % PARTS
     b, row = tile // tl.cdiv(N, ROWS), span(tile % tl.cdiv(N, ROWS) * ROWS, ROWS)
@@ -41,12 +51,16 @@ def attend_forward(
         key = span(first, KEYS)
         real = kept(mask, b, key, S)
         live, writes = (row < N)[:, None] & real, (row < N)[:, None] & (key < S) & (part == 0)
-        share = tl.exp(read(scores + rows + key, live) - top[:, None]) * softmax_scale(mass)[:, None]
+        share = (
+            tl.exp(read(scores + rows + key, live) - top[:, None]) * softmax_scale(mass)[:, None]
+        )
         share = tl.where(live, share, 0.0)
         gated = (share * _gate(gate, b * S + key, real)).to(value.dtype.element_ty)
         tl.store(shares + rows + key, share, writes)
         tl.store(weights + rows + key, gated, writes)
-        values = tl.load(value + (b * S + key)[:, None] * d + column, real[:, None] & (column < d), other=0.0)
+        values = tl.load(
+            value + (b * S + key)[:, None] * d + column, real[:, None] & (column < d), other=0.0
+        )
         total = tl.dot(gated, values, total, input_precision=PRECISION)
     tl.store(out + (b * N + row)[:, None] * d + column, total, (row < N)[:, None] & (column < d))
 
@@ -56,14 +70,25 @@ def _to_scores(
     shares: Pointer, value: Pointer, gate: Pointer, mask: Pointer, grad_out: Pointer,
     grad_weights: Pointer, grad_scores: Pointer, grad_gate: Pointer,
     b: Block, tile: Block, N: Block, S: Block,
-    d: Const, ROWS: Const, KEYS: Const, COLUMNS: Const, PRECISION: Const,
+    d: constexpr, ROWS: constexpr, KEYS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
 ) -> None:  # fmt: skip
     row, mean = span(tile * ROWS, ROWS), tl.zeros([ROWS], tl.float32)
     for first in range(0, S, KEYS):
         key, grad = span(first, KEYS), tl.zeros([ROWS, KEYS], tl.float32)
         real = kept(mask, b, key, S)
         at, live = (b * N + row)[:, None] * S + key, (row < N)[:, None] & real
-        grad = multiply(grad, grad_out + (b * N + row) * d, row < N, 1, value + (b * S + key) * d, real, 1, d, COLUMNS, PRECISION)
+        grad = multiply(
+            grad,
+            grad_out + (b * N + row) * d,
+            row < N,
+            1,
+            value + (b * S + key) * d,
+            real,
+            1,
+            d,
+            COLUMNS,
+            PRECISION,
+        )
         if grad_weights is not None:
             grad += read(grad_weights + at, live)
         grad = tl.where(live, grad * read(shares + at, live), 0.0)
@@ -85,7 +110,7 @@ def attend_backward(
     shares: Pointer, value: Pointer, gate: Pointer, mask: Pointer, grad_out: Pointer,
     grad_weights: Pointer, grad_scores: Pointer, grad_value: Pointer, grad_gate: Pointer,
     N: Length, S: Length,
-    d: Const, PARTS: Const, ROWS: Const, KEYS: Const, COLUMNS: Const, PRECISION: Const,
+    d: constexpr, PARTS: constexpr, ROWS: constexpr, KEYS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
 ) -> None:  # fmt: skip
     """A sample's jobs are its tiles of queries, and then its tiles of values."""
     tiles = tl.cdiv(N, ROWS)
@@ -97,15 +122,26 @@ def attend_backward(
             b, job, N, S, d, ROWS, KEYS, COLUMNS, PRECISION,
         )  # fmt: skip
     else:
-        key, column = span((job - tiles) // PARTS * KEYS, KEYS), span((job - tiles) % PARTS * COLUMNS, COLUMNS)
+        key, column = (
+            span((job - tiles) // PARTS * KEYS, KEYS),
+            span((job - tiles) % PARTS * COLUMNS, COLUMNS),
+        )
         real, total = kept(mask, b, key, S), tl.zeros([KEYS, COLUMNS], tl.float32)
         for first in range(0, N, ROWS):
             row = span(first, ROWS)
             share = read(shares + (b * N + row) * S + key[:, None], real[:, None] & (row < N))
-            grad = tl.load(grad_out + (b * N + row)[:, None] * d + column, (row < N)[:, None] & (column < d), other=0.0)
+            grad = tl.load(
+                grad_out + (b * N + row)[:, None] * d + column,
+                (row < N)[:, None] & (column < d),
+                other=0.0,
+            )
             total = tl.dot(share.to(grad.dtype), grad, total, input_precision=PRECISION)
         total = tl.where(real[:, None], total * _gate(gate, b * S + key, real)[:, None], 0.0)
-        tl.store(grad_value + (b * S + key)[:, None] * d + column, total, (key < S)[:, None] & (column < d))
+        tl.store(
+            grad_value + (b * S + key)[:, None] * d + column,
+            total,
+            (key < S)[:, None] & (column < d),
+        )
 
 
 def forward(a: Inputs, out: Tensor, weights: Tensor, shares: Tensor) -> None:

@@ -13,7 +13,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ..gpu.functions import elu, elu_slope, multiply, program, read, sigmoid, span
-from ..gpu.launch import Block, Const, Kernel, Length, Pointer
+from ..gpu.launch import Block, Kernel, Length, Pointer, constexpr
 from ..registry import Gradients
 from . import Inputs
 
@@ -21,7 +21,7 @@ from . import Inputs
 @triton.jit
 def _join(
     objects: Pointer, members: Pointer, cond: Pointer, joined: Pointer, real: Block,
-    n: Block, K: Block, width: Block, d: Const, C: Const, FAN_IN: Const, COLUMNS: Const,
+    n: Block, K: Block, width: Block, d: constexpr, C: constexpr, FAN_IN: constexpr, COLUMNS: constexpr,
 ) -> Block:  # fmt: skip
     """Writes one draw's `[g; g * cond; cond]`, and returns each row's number of members."""
     size = tl.zeros(real.shape, tl.float32)
@@ -49,10 +49,12 @@ def _join(
 @triton.jit
 def _affine(
     joined: Pointer, real: Block, weight: Pointer, bias: Pointer, unit: Block, is_unit: Block,
-    FAN_IN: Const, DEPTH: Const, PRECISION: Const,
+    FAN_IN: constexpr, DEPTH: constexpr, PRECISION: constexpr,
 ) -> Block:  # fmt: skip
     total = tl.zeros([real.shape[0], unit.shape[0]], tl.float32)
-    total = multiply(total, joined, real, 1, weight + unit * FAN_IN, is_unit, 1, FAN_IN, DEPTH, PRECISION)
+    total = multiply(
+        total, joined, real, 1, weight + unit * FAN_IN, is_unit, 1, FAN_IN, DEPTH, PRECISION
+    )
     return total + read(bias + unit, is_unit)
 
 
@@ -72,8 +74,8 @@ def relation_forward(
     out: Pointer, joined: Pointer, linear: Pointer, sizes: Pointer,
     rows: Length, n: Length, K: Length, S: Length, t: Length, width: Length,
     conds: Length, cond_repeat: Length, tables: Length, subsets_repeat: Length,
-    d: Const, e: Const, C: Const, FAN_IN: Const, HEADS: Const,
-    ROWS: Const, COLUMNS: Const, DEPTH: Const, PRECISION: Const,
+    d: constexpr, e: constexpr, C: constexpr, FAN_IN: constexpr, HEADS: constexpr,
+    ROWS: constexpr, COLUMNS: constexpr, DEPTH: constexpr, PRECISION: constexpr,
 ) -> None:  # fmt: skip
     s, row = program() // tl.cdiv(rows, ROWS), span(program() % tl.cdiv(rows, ROWS) * ROWS, ROWS)
     real, b, k = row < rows, row // K, row % K
@@ -99,7 +101,17 @@ def relation_forward(
             tl.store(saved, h, inside)
             h = elu(h)
             if HEADS == 2:
-                gate = _affine(operand, real, gate_weight, gate_bias, unit, column < e, FAN_IN, DEPTH, PRECISION)
+                gate = _affine(
+                    operand,
+                    real,
+                    gate_weight,
+                    gate_bias,
+                    unit,
+                    column < e,
+                    FAN_IN,
+                    DEPTH,
+                    PRECISION,
+                )
                 tl.store(saved + e, gate, inside)
                 h *= sigmoid(gate)
             total += tl.where(read(sizes + at, real)[:, None] > 0, h, 0.0)
@@ -110,8 +122,8 @@ def relation_forward(
 def relation_backward(
     weight: Pointer, gate_weight: Pointer, linear: Pointer, sizes: Pointer, grad_out: Pointer,
     grad_linear: Pointer, grad_joined: Pointer, grad_bias: Pointer,
-    rows: Length, K: Length, S: Length, t: Length, e: Const, FAN_IN: Const, HEADS: Const,
-    ROWS: Const, COLUMNS: Const, DEPTH: Const, PRECISION: Const,
+    rows: Length, K: Length, S: Length, t: Length, e: constexpr, FAN_IN: constexpr, HEADS: constexpr,
+    ROWS: constexpr, COLUMNS: constexpr, DEPTH: constexpr, PRECISION: constexpr,
 ) -> None:  # fmt: skip
     """A program takes a tile of one draw's rows, back through the activations and the weight."""
     group, tile = program() // tl.cdiv(rows, ROWS), program() % tl.cdiv(rows, ROWS)
@@ -142,7 +154,9 @@ def relation_backward(
         total = tl.zeros([ROWS, COLUMNS], tl.float32)
         total = multiply(total, left, real, 1, weight + right, exists, FAN_IN, e, DEPTH, PRECISION)
         if HEADS == 2:
-            total = multiply(total, left + e, real, 1, gate_weight + right, exists, FAN_IN, e, DEPTH, PRECISION)
+            total = multiply(
+                total, left + e, real, 1, gate_weight + right, exists, FAN_IN, e, DEPTH, PRECISION
+            )
         tl.store(grad_joined + at[:, None] * FAN_IN + column, total, real[:, None] & exists)
 
 
@@ -152,12 +166,15 @@ def relation_spread(
     grad_x: Pointer, grad_cond: Pointer,
     rows: Length, n: Length, K: Length, draws: Length, width: Length,
     conds: Length, cond_repeat: Length, tables: Length, subsets_repeat: Length,
-    d: Const, C: Const, FAN_IN: Const,
-    OBJECTS: Const, DRAWS: Const, COLUMNS: Const, PRECISION: Const,
+    d: constexpr, C: constexpr, FAN_IN: constexpr,
+    OBJECTS: constexpr, DRAWS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
 ) -> None:  # fmt: skip
     """Sums one row's gradients over all draws. For objects, that is a product with the draws'
     membership matrix, which needs no atomics."""
-    row, column = program() // tl.cdiv(d, COLUMNS), span(program() % tl.cdiv(d, COLUMNS) * COLUMNS, COLUMNS)
+    row, column = (
+        program() // tl.cdiv(d, COLUMNS),
+        span(program() % tl.cdiv(d, COLUMNS) * COLUMNS, COLUMNS),
+    )
     b, multiplicative = row // K, (1 + C) * d < FAN_IN
     cond += b // cond_repeat % conds * (C * d) + column
     subsets += b // subsets_repeat % tables * draws * width
@@ -166,11 +183,16 @@ def relation_spread(
         for first in range(0, draws, DRAWS):
             draw = span(first, DRAWS)
             size = read(sizes + draw * rows + row, draw < draws)
-            at, live = (draw * rows + row)[:, None] * FAN_IN + column, (size > 0)[:, None] & (column < d)
+            at, live = (
+                (draw * rows + row)[:, None] * FAN_IN + column,
+                (size > 0)[:, None] & (column < d),
+            )
             grad = read(grad_joined + at, live)
             if multiplicative:
                 for c in range(C):
-                    grad += read(grad_joined + at + (1 + c) * d, live) * read(cond + c * d, column < d)
+                    grad += read(grad_joined + at + (1 + c) * d, live) * read(
+                        cond + c * d, column < d
+                    )
             times = tl.zeros([OBJECTS, DRAWS], tl.float32)
             for place in range(width):
                 member = tl.load(subsets + draw * width + place, draw < draws, other=-1)
@@ -184,7 +206,10 @@ def relation_spread(
         to_cond = tl.zeros([DRAWS, COLUMNS], tl.float32)
         for first in range(0, draws, DRAWS):
             draw = span(first, DRAWS)
-            at, live = (draw * rows + row)[:, None] * FAN_IN + column, (draw < draws)[:, None] & (column < d)
+            at, live = (
+                (draw * rows + row)[:, None] * FAN_IN + column,
+                (draw < draws)[:, None] & (column < d),
+            )
             to_cond += read(grad_joined + at + FAN_IN - (C - c) * d, live)
             if multiplicative:
                 to_cond += read(grad_joined + at + (1 + c) * d, live) * read(joined + at, live)

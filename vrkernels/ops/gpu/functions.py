@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .launch import Block, Const, Pointer
+from .launch import Block, Pointer, constexpr
 
 _HAS_ASSEMBLY = tl.constexpr(not triton.knobs.runtime.interpret)
 LOWEST = tl.constexpr(-3.4028234663852886e38)
@@ -17,7 +17,7 @@ def program() -> Block:
 
 
 @triton.jit
-def span(first: Block, SIZE: Const) -> Block:
+def span(first: Block, SIZE: constexpr) -> Block:
     return tl.arange(0, SIZE).to(tl.int64) + first
 
 
@@ -41,7 +41,7 @@ def sigmoid(x: Block) -> Block:
 
 
 @triton.jit
-def tanh(x: Block, APPROXIMATE: Const) -> Block:
+def tanh(x: Block, APPROXIMATE: constexpr) -> Block:
     """`APPROXIMATE` is one instruction, good to 2^-11: enough for 16-bit results."""
     if APPROXIMATE and _HAS_ASSEMBLY:
         y = tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
@@ -94,9 +94,9 @@ def product_of_others(factor: Block, nonzero_product: Block, zeros: Block) -> Bl
 
 @triton.jit
 def multiply(
-    total: Block, left: Pointer, left_real: Block, left_step: Const,
-    right: Pointer, right_real: Block, right_step: Const,
-    depth: Block, DEPTH: Const, PRECISION: Const,
+    total: Block, left: Pointer, left_real: Block, left_step: constexpr,
+    right: Pointer, right_real: Block, right_step: constexpr,
+    depth: Block, DEPTH: constexpr, PRECISION: constexpr,
 ) -> Block:  # fmt: skip
     """`total + left @ right`, given where each row of `left` and each column of `right` begins,
     whether it is real, and the step between its `depth` elements."""

@@ -15,12 +15,13 @@ TILES_FILE = Path(__file__).with_name("tiles.json")
 # kernel -> "default", "32", "16" or such as "sm_90/16" -> settings. Later keys override earlier.
 TILES: dict[str, dict[str, dict[str, int]]] = json.loads(TILES_FILE.read_bytes())["kernels"]
 KERNELS: dict[str, "Kernel"] = {}
+_MOST_REGISTERS = 255  # left to itself, the assembler spills a few values to use fewer
 
-# Parameter kinds. A `Length` may change without recompiling; widths and tiles are `Const`.
+# Parameter kinds. A `Length` may change without recompiling; widths and tiles are `constexpr`.
 Pointer: Any = tl.tensor
 Block: Any = tl.tensor
 Length: Any = tl.int32
-Const: Any = tl.constexpr
+constexpr: Any = tl.constexpr  # the interpreter knows it by this very name
 
 
 @functools.cache
@@ -45,6 +46,7 @@ class Kernel:
         rows, bits = TILES[self.name], str(8 * like.element_size())
         keys = "default", bits, f"{architecture(like.device)}/{bits}"
         settings: dict[str, Any] = {k: v for key in keys for k, v in rows.get(key, {}).items()}
+        settings.setdefault("maxnreg", _MOST_REGISTERS)
         if self.multiplies:
             tf32 = bits == "32" and torch.backends.cuda.matmul.fp32_precision == "tf32"
             settings["PRECISION"] = "tf32" if tf32 else "ieee"

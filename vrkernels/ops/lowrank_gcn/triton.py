@@ -10,7 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ..gpu.functions import elu, elu_slope, kept, multiply, program, read, span
-from ..gpu.launch import Block, Const, Kernel, Length, Pointer
+from ..gpu.launch import Block, Kernel, Length, Pointer, constexpr
 from ..registry import Gradients
 from . import Inputs
 
@@ -19,7 +19,12 @@ _RANKS = tl.constexpr(16)  # the smallest tile of a product
 
 @triton.jit
 def _dropout(
-    seed: Pointer, layer: Block, node: Block, first_column: Block, threshold: Block, COLUMNS: Const
+    seed: Pointer,
+    layer: Block,
+    node: Block,
+    first_column: Block,
+    threshold: Block,
+    COLUMNS: constexpr,
 ) -> Block:
     """Which elements survive, as in `reference.seeded_dropout`."""
     zero = tl.zeros([node.shape[0], COLUMNS // 8], tl.int64)
@@ -38,15 +43,28 @@ def _dropout(
 @triton.jit
 def _summarize(
     factor: Pointer, nodes: Pointer, weight: Pointer, summary: Pointer, mixed: Pointer, N: Block,
-    r: Const, d: Const, TRANSPOSED: Const, COLUMNS: Const, DEPTH: Const, PRECISION: Const,
+    r: constexpr, d: constexpr, TRANSPOSED: constexpr, COLUMNS: constexpr, DEPTH: constexpr, PRECISION: constexpr,
 ) -> None:  # fmt: skip
     """`summary = factorᵀ nodes`, then `mixed = summary weight`, or with `weightᵀ`."""
     for first_rank in range(0, r, _RANKS):
         rank = span(first_rank, _RANKS)
         for first in range(0, d, COLUMNS):
             column, total = span(first, COLUMNS), tl.zeros([_RANKS, COLUMNS], tl.float32)
-            total = multiply(total, factor + rank, rank < r, r, nodes + column, column < d, d, N, DEPTH, PRECISION)
-            tl.store(summary + rank[:, None] * d + column, total, (rank < r)[:, None] & (column < d))
+            total = multiply(
+                total,
+                factor + rank,
+                rank < r,
+                r,
+                nodes + column,
+                column < d,
+                d,
+                N,
+                DEPTH,
+                PRECISION,
+            )
+            tl.store(
+                summary + rank[:, None] * d + column, total, (rank < r)[:, None] & (column < d)
+            )
         tl.debug_barrier()
         for first in range(0, d, COLUMNS):
             column, total = span(first, COLUMNS), tl.zeros([_RANKS, COLUMNS], tl.float32)
@@ -62,21 +80,23 @@ def _summarize(
 @triton.jit
 def _expand(
     factor: Pointer, mixed: Pointer, node: Block, real: Block, column: Block,
-    r: Const, d: Const, PRECISION: Const,
+    r: constexpr, d: constexpr, PRECISION: constexpr,
 ) -> Block:  # fmt: skip
     """A tile of `factor mixed`."""
     if r == 1:
         total = read(factor + node, real)[:, None] * read(mixed + column, column < d)
     else:
         total = tl.zeros([node.shape[0], column.shape[0]], tl.float32)
-        total = multiply(total, factor + node * r, real, 1, mixed + column, column < d, d, r, _RANKS, PRECISION)
+        total = multiply(
+            total, factor + node * r, real, 1, mixed + column, column < d, d, r, _RANKS, PRECISION
+        )
     return total
 
 
 @triton.jit
 def _copy_real(
     source: Pointer, target: Pointer, mask: Pointer, b: Block, N: Block,
-    width: Const, ROWS: Const, COLUMNS: Const,
+    width: constexpr, ROWS: constexpr, COLUMNS: constexpr,
 ) -> None:  # fmt: skip
     """Padding becomes zeros here, once, and stays so."""
     for first_node in range(0, N, ROWS):
@@ -84,7 +104,9 @@ def _copy_real(
         for first in range(0, width, COLUMNS):
             column = span(first, COLUMNS)
             at, inside = node[:, None] * width + column, (node < N)[:, None] & (column < width)
-            tl.store(target + at, read(source + at, inside & kept(mask, b, node, N)[:, None]), inside)
+            tl.store(
+                target + at, read(source + at, inside & kept(mask, b, node, N)[:, None]), inside
+            )
 
 
 @Kernel
@@ -92,8 +114,8 @@ def gcn_forward(
     x: Pointer, factor: Pointer, w1: Pointer, b1: Pointer, w2: Pointer, mask: Pointer,
     seed: Pointer, out: Pointer, states: Pointer, summaries: Pointer, real_factor: Pointer,
     hidden: Pointer, B: Length, N: Length, layers: Length, weights: Length, slots: Length,
-    threshold: Length, scale: tl.float32, r: Const, d: Const,
-    ROWS: Const, COLUMNS: Const, DEPTH: Const, PRECISION: Const,
+    threshold: Length, scale: tl.float32, r: constexpr, d: constexpr,
+    ROWS: constexpr, COLUMNS: constexpr, DEPTH: constexpr, PRECISION: constexpr,
 ) -> None:  # fmt: skip
     """`states` and `summaries` are rings of `slots + 1` and `slots` layers."""
     b = program()
@@ -107,7 +129,9 @@ def gcn_forward(
         after = states + ((layer + 1) % (slots + 1) * B + b) * N * d
         summary = summaries + (layer % slots * B + b) * (r * d)
         mixed, own = summaries + ((slots + layer % slots) * B + b) * (r * d), layer % weights * d
-        _summarize(u, before, w1 + own * d, summary, mixed, N, r, d, True, COLUMNS, DEPTH, PRECISION)
+        _summarize(
+            u, before, w1 + own * d, summary, mixed, N, r, d, True, COLUMNS, DEPTH, PRECISION
+        )
         for first_node in range(0, N, ROWS):
             node = span(first_node, ROWS)
             real = kept(mask, b, node, N)
@@ -116,12 +140,25 @@ def gcn_forward(
                 h = _expand(u, mixed, node, real, column, r, d, PRECISION)
                 h = elu(h + read(b1 + own + column, column < d))
                 if seed is not None:
-                    h *= tl.where(_dropout(seed, layer, b * N + node, first, threshold, COLUMNS), scale, 0.0)
+                    h *= tl.where(
+                        _dropout(seed, layer, b * N + node, first, threshold, COLUMNS), scale, 0.0
+                    )
                 tl.store(hidden + node[:, None] * d + column, h, real[:, None] & (column < d))
             tl.debug_barrier()
             for first in range(0, d, COLUMNS):
                 column, y = span(first, COLUMNS), tl.zeros([ROWS, COLUMNS], tl.float32)
-                y = multiply(y, hidden + node * d, real, 1, w2 + (own + column) * d, column < d, 1, d, DEPTH, PRECISION)
+                y = multiply(
+                    y,
+                    hidden + node * d,
+                    real,
+                    1,
+                    w2 + (own + column) * d,
+                    column < d,
+                    1,
+                    d,
+                    DEPTH,
+                    PRECISION,
+                )
                 at, inside = node[:, None] * d + column, (node < N)[:, None] & (column < d)
                 y = tl.where(real[:, None], elu(y + read(before + at, inside)), 0.0)
                 tl.store(after + at, y, inside)
@@ -141,7 +178,7 @@ def gcn_backward(
     hidden: Pointer, grad_sums: Pointer, grad_mixed: Pointer, grad_summary: Pointer,
     grad_x: Pointer, grad_factor: Pointer, grad_b1: Pointer,
     B: Length, N: Length, layers: Length, weights: Length, threshold: Length, scale: tl.float32,
-    r: Const, d: Const, ROWS: Const, COLUMNS: Const, DEPTH: Const, PRECISION: Const,
+    r: constexpr, d: constexpr, ROWS: constexpr, COLUMNS: constexpr, DEPTH: constexpr, PRECISION: constexpr,
 ) -> None:  # fmt: skip
     """Leaves each layer's operands for the two products that give the weights' gradients."""
     b = program()
@@ -168,8 +205,21 @@ def gcn_backward(
             for first_node in range(0, N, ROWS):
                 node, grad = span(first_node, ROWS), tl.zeros([ROWS, COLUMNS], tl.float32)
                 real = kept(mask, b, node, N)
-                grad = multiply(grad, grad_sum + node * d, real, 1, w2 + own * d + column, column < d, d, d, DEPTH, PRECISION)
-                linear = _expand(u, mixed, node, real, column, r, d, PRECISION) + read(b1 + own + column, column < d)
+                grad = multiply(
+                    grad,
+                    grad_sum + node * d,
+                    real,
+                    1,
+                    w2 + own * d + column,
+                    column < d,
+                    d,
+                    d,
+                    DEPTH,
+                    PRECISION,
+                )
+                linear = _expand(u, mixed, node, real, column, r, d, PRECISION) + read(
+                    b1 + own + column, column < d
+                )
                 h, grad, live = elu(linear), grad * elu_slope(linear), real[:, None]
                 if seed is not None:
                     live = live & _dropout(seed, layer, b * N + node, first, threshold, COLUMNS)
@@ -191,10 +241,37 @@ def gcn_backward(
             real = kept(mask, b, node, N)
             for first_rank in range(0, r, _RANKS):
                 rank, to_factor = span(first_rank, _RANKS), tl.zeros([ROWS, _RANKS], tl.float32)
-                to_factor = multiply(to_factor, grad_hidden + node * d, real, 1, mixed + rank * d, rank < r, 1, d, DEPTH, PRECISION)
-                to_factor = multiply(to_factor, before + node * d, real, 1, grad_summary + rank * d, rank < r, 1, d, DEPTH, PRECISION)
-                place, exists = grad_factor + node[:, None] * r + rank, (node < N)[:, None] & (rank < r)
-                to_factor = tl.where(real[:, None], to_factor + read(place, exists & (index > 0)), 0.0)
+                to_factor = multiply(
+                    to_factor,
+                    grad_hidden + node * d,
+                    real,
+                    1,
+                    mixed + rank * d,
+                    rank < r,
+                    1,
+                    d,
+                    DEPTH,
+                    PRECISION,
+                )
+                to_factor = multiply(
+                    to_factor,
+                    before + node * d,
+                    real,
+                    1,
+                    grad_summary + rank * d,
+                    rank < r,
+                    1,
+                    d,
+                    DEPTH,
+                    PRECISION,
+                )
+                place, exists = (
+                    grad_factor + node[:, None] * r + rank,
+                    (node < N)[:, None] & (rank < r),
+                )
+                to_factor = tl.where(
+                    real[:, None], to_factor + read(place, exists & (index > 0)), 0.0
+                )
                 tl.debug_barrier()  # threads may hold copies of one element
                 tl.store(place, to_factor, exists)
             tl.debug_barrier()
@@ -253,5 +330,7 @@ def backward(
     for name, grad, operand in (("w1", grad_mixed, saved[1][0]), ("w2", grad_sums, hidden)):
         if name in needed:
             shape = weights, uses * grad.shape[2], d
-            found[name] = torch.bmm(grad.view(shape).mT, operand.view(shape), out=new(weights, d, d))
+            found[name] = torch.bmm(
+                grad.view(shape).mT, operand.view(shape), out=new(weights, d, d)
+            )
     return {**found, "b1": grad_b1.view(weights, uses, d).sum(1)}

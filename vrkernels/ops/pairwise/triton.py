@@ -10,7 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ..gpu.functions import kept, multiply, program, read, span, tanh
-from ..gpu.launch import Block, Const, Kernel, Length, Pointer
+from ..gpu.launch import Block, Kernel, Length, Pointer, constexpr
 from ..registry import Gradients
 from . import Pairs
 
@@ -19,7 +19,7 @@ _EDGES = tl.constexpr(_EDGE_BLOCK)
 
 
 @triton.jit
-def _activate(x: Block, RELU: Const, APPROXIMATE: Const) -> tuple[Block, Block]:
+def _activate(x: Block, RELU: constexpr, APPROXIMATE: constexpr) -> tuple[Block, Block]:
     """The activation and its slope."""
     if RELU:
         y, slope = tl.where(x < 0, 0.0, x), tl.where(x > 0, 1.0, 0.0)
@@ -32,11 +32,13 @@ def _activate(x: Block, RELU: Const, APPROXIMATE: Const) -> tuple[Block, Block]:
 @triton.jit
 def _add_edges(
     hidden: Block, edges: Pointer, edge_weight: Pointer, pair: Block, allowed: Block,
-    t: Block, column: Block, h: Const, E: Const, PRECISION: Const,
+    t: Block, column: Block, h: constexpr, E: constexpr, PRECISION: constexpr,
 ) -> Block:  # fmt: skip
     if edges is not None:
         units = edge_weight + (t * h + column) * E
-        hidden = multiply(hidden, edges + pair * E, allowed, 1, units, column < h, 1, E, _EDGES, PRECISION)
+        hidden = multiply(
+            hidden, edges + pair * E, allowed, 1, units, column < h, 1, E, _EDGES, PRECISION
+        )
     return hidden
 
 
@@ -54,11 +56,14 @@ def _flat_pairs(
 def pair_scores(
     source: Pointer, target: Pointer, weight: Pointer, source_mask: Pointer, target_mask: Pointer,
     edges: Pointer, edge_weight: Pointer, edge_mask: Pointer, scores: Pointer,
-    T: Length, N: Length, S: Length, h: Const, E: Const, RELU: Const, APPROXIMATE: Const,
-    PAIRS: Const, COLUMNS: Const, PRECISION: Const,
+    T: Length, N: Length, S: Length, h: constexpr, E: constexpr, RELU: constexpr, APPROXIMATE: constexpr,
+    PAIRS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
 ) -> None:  # fmt: skip
     pairs = tl.cast(N, tl.int64) * S
-    step, pair = program() // tl.cdiv(pairs, PAIRS), span(program() % tl.cdiv(pairs, PAIRS) * PAIRS, PAIRS)
+    step, pair = (
+        program() // tl.cdiv(pairs, PAIRS),
+        span(program() % tl.cdiv(pairs, PAIRS) * PAIRS, PAIRS),
+    )
     b, t, total = step // T, step % T, tl.zeros([PAIRS, COLUMNS], tl.float32)
     i, j, allowed = _flat_pairs(source_mask, target_mask, edge_mask, b, pair, N, S)
     for first in range(0, h, COLUMNS):
@@ -66,7 +71,9 @@ def pair_scores(
         inside = allowed[:, None] & (column < h)
         hidden = read(source + (step * N + i)[:, None] * h + column, inside)
         hidden += read(target + (step * S + j)[:, None] * h + column, inside)
-        hidden = _add_edges(hidden, edges, edge_weight, b * pairs + pair, allowed, t, column, h, E, PRECISION)
+        hidden = _add_edges(
+            hidden, edges, edge_weight, b * pairs + pair, allowed, t, column, h, E, PRECISION
+        )
         y, _ = _activate(hidden, RELU, APPROXIMATE)
         total += y * read(weight + t * h + column, column < h)
     tl.store(scores + step * pairs + pair, tl.sum(total, 1), pair < pairs)
@@ -77,8 +84,8 @@ def _sweep(
     own: Pointer, other: Pointer, own_mask: Pointer, other_mask: Pointer,
     edges: Pointer, edge_weight: Pointer, edge_mask: Pointer, grad_scores: Pointer,
     step: Block, row: Block, column: Block, feature: Block, T: Block, rows: Block, others: Block,
-    h: Const, E: Const, IS_SOURCE: Const, RELU: Const, APPROXIMATE: Const,
-    UNROLL: Const, PRECISION: Const,
+    h: constexpr, E: constexpr, IS_SOURCE: constexpr, RELU: constexpr, APPROXIMATE: constexpr,
+    UNROLL: constexpr, PRECISION: constexpr,
 ) -> tuple[Block, Block, Block]:  # fmt: skip
     """Holds a tile of one side while the other side's nodes go by. Returns the sums of
     `grad * slope`, of `grad * activation`, and of the first times each edge `feature`."""
@@ -93,7 +100,9 @@ def _sweep(
         other_real = kept(other_mask, b, node, others)
         allowed = real & other_real & kept(edge_mask, b, pair, pairs)
         hidden = held + read(other + (step * others + node) * h + column, other_real & (column < h))
-        hidden = _add_edges(hidden, edges, edge_weight, b * pairs + pair, allowed, step % T, column, h, E, PRECISION)
+        hidden = _add_edges(
+            hidden, edges, edge_weight, b * pairs + pair, allowed, step % T, column, h, E, PRECISION
+        )
         y, slope = _activate(hidden, RELU, APPROXIMATE)
         grad = read(grad_scores + step * pairs + pair, allowed)[:, None]
         to_own += grad * slope
@@ -112,23 +121,33 @@ def pair_scores_backward(
     source: Pointer, target: Pointer, weight: Pointer, source_mask: Pointer, target_mask: Pointer,
     edges: Pointer, edge_weight: Pointer, edge_mask: Pointer, grad_scores: Pointer,
     grad_source: Pointer, grad_target: Pointer, grad_weight: Pointer, grad_edge_weight: Pointer,
-    T: Length, N: Length, S: Length, h: Const, E: Const, RELU: Const, APPROXIMATE: Const,
-    PARTS: Const, ROWS: Const, COLUMNS: Const, UNROLL: Const, PRECISION: Const,
+    T: Length, N: Length, S: Length, h: constexpr, E: constexpr, RELU: constexpr, APPROXIMATE: constexpr,
+    PARTS: constexpr, ROWS: constexpr, COLUMNS: constexpr, UNROLL: constexpr, PRECISION: constexpr,
 ) -> None:  # fmt: skip
     """A step's jobs are its source tiles, once for each of `PARTS` blocks of edge features, and
     then its target tiles."""
-    job, column = program() // tl.cdiv(h, COLUMNS), span(program() % tl.cdiv(h, COLUMNS) * COLUMNS, COLUMNS)
+    job, column = (
+        program() // tl.cdiv(h, COLUMNS),
+        span(program() % tl.cdiv(h, COLUMNS) * COLUMNS, COLUMNS),
+    )
     tiles = tl.cdiv(N, ROWS)
     jobs = tiles * PARTS + tl.cdiv(S, ROWS)
     step, job = job // jobs, job % jobs
-    w, feature = read(weight + step % T * h + column, column < h), span(job % PARTS * _EDGES, _EDGES)
+    w, feature = (
+        read(weight + step % T * h + column, column < h),
+        span(job % PARTS * _EDGES, _EDGES),
+    )
     if job < tiles * PARTS:
         row, leads = span(job // PARTS * ROWS, ROWS), (column < h) & (job % PARTS == 0)
         to_source, to_weight, to_edge_weight = _sweep(
             source, target, source_mask, target_mask, edges, edge_weight, edge_mask, grad_scores,
             step, row, column, feature, T, N, S, h, E, True, RELU, APPROXIMATE, UNROLL, PRECISION,
         )  # fmt: skip
-        tl.store(grad_source + (step * N + row)[:, None] * h + column, to_source * w, (row < N)[:, None] & leads)
+        tl.store(
+            grad_source + (step * N + row)[:, None] * h + column,
+            to_source * w,
+            (row < N)[:, None] & leads,
+        )
         partial = (step * tiles + job // PARTS) * h + column
         tl.store(grad_weight + partial, to_weight, leads)
         if edges is not None:
@@ -140,7 +159,11 @@ def pair_scores_backward(
             target, source, target_mask, source_mask, edges, edge_weight, edge_mask, grad_scores,
             step, row, column, feature, T, S, N, h, E, False, RELU, APPROXIMATE, UNROLL, PRECISION,
         )  # fmt: skip
-        tl.store(grad_target + (step * S + row)[:, None] * h + column, to_target * w, (row < S)[:, None] & (column < h))
+        tl.store(
+            grad_target + (step * S + row)[:, None] * h + column,
+            to_target * w,
+            (row < S)[:, None] & (column < h),
+        )
 
 
 @Kernel
@@ -148,10 +171,13 @@ def pair_edges_backward(
     source: Pointer, target: Pointer, weight: Pointer, source_mask: Pointer, target_mask: Pointer,
     edges: Pointer, edge_weight: Pointer, edge_mask: Pointer, grad_scores: Pointer,
     grad_edges: Pointer, T: Length, N: Length, S: Length,
-    h: Const, E: Const, RELU: Const, APPROXIMATE: Const,
-    PAIRS: Const, COLUMNS: Const, PRECISION: Const,
+    h: constexpr, E: constexpr, RELU: constexpr, APPROXIMATE: constexpr,
+    PAIRS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
 ) -> None:  # fmt: skip
-    tile, feature = program() // tl.cdiv(E, _EDGES), span(program() % tl.cdiv(E, _EDGES) * _EDGES, _EDGES)
+    tile, feature = (
+        program() // tl.cdiv(E, _EDGES),
+        span(program() % tl.cdiv(E, _EDGES) * _EDGES, _EDGES),
+    )
     pairs, total = tl.cast(N, tl.int64) * S, tl.zeros([PAIRS, _EDGES], tl.float32)
     b, pair = tile // tl.cdiv(pairs, PAIRS), span(tile % tl.cdiv(pairs, PAIRS) * PAIRS, PAIRS)
     i, j, allowed = _flat_pairs(source_mask, target_mask, edge_mask, b, pair, N, S)
@@ -163,12 +189,16 @@ def pair_edges_backward(
             inside = allowed[:, None] & (column < h)
             hidden = read(source + (step * N + i)[:, None] * h + column, inside)
             hidden += read(target + (step * S + j)[:, None] * h + column, inside)
-            hidden = _add_edges(hidden, edges, edge_weight, b * pairs + pair, allowed, t, column, h, E, PRECISION)
+            hidden = _add_edges(
+                hidden, edges, edge_weight, b * pairs + pair, allowed, t, column, h, E, PRECISION
+            )
             _, slope = _activate(hidden, RELU, APPROXIMATE)
             sloped = grad * slope * read(weight + t * h + column, column < h)
             units = edge_weight + (t * h + column)[:, None] * E + feature
             projection = tl.load(units, (column < h)[:, None] & (feature < E), other=0.0)
-            total = tl.dot(sloped.to(projection.dtype), projection, total, input_precision=PRECISION)
+            total = tl.dot(
+                sloped.to(projection.dtype), projection, total, input_precision=PRECISION
+            )
     out = grad_edges + (b * pairs + pair)[:, None] * E + feature
     tl.store(out, tl.where(allowed[:, None], total, 0.0), (pair < pairs)[:, None] & (feature < E))
 

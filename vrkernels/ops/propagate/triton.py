@@ -8,9 +8,19 @@ import triton.language as tl
 from torch import Tensor
 
 from ..gpu.functions import (
-    INFINITY, LOWEST, kept, product_down, product_of_others, program, read, sigmoid, softmax_scale, softmax_update, span,
+    INFINITY,
+    LOWEST,
+    kept,
+    product_down,
+    product_of_others,
+    program,
+    read,
+    sigmoid,
+    softmax_scale,
+    softmax_update,
+    span,
 )
-from ..gpu.launch import Block, Const, Kernel, Length, Pointer
+from ..gpu.launch import Block, Kernel, Length, Pointer, constexpr
 from ..registry import Gradients
 from . import NORMS, Inputs
 from .cpu import allocate
@@ -45,7 +55,7 @@ def _shift(bias: Pointer, step: Block, norm: Block) -> Block:
 @triton.jit
 def _normalizers(
     logits: Pointer, shift: Block, mask: Pointer, edge_mask: Pointer,
-    b: Block, i: Block, N: Block, COLUMNS: Const,
+    b: Block, i: Block, N: Block, COLUMNS: constexpr,
 ) -> tuple[Block, Block]:  # fmt: skip
     top, total = tl.full(i.shape, LOWEST, tl.float32), tl.zeros(i.shape, tl.float32)
     for first in range(0, N, COLUMNS):
@@ -57,7 +67,7 @@ def _normalizers(
 @triton.jit
 def _noisy_products(
     logits: Pointer, shift: Block, mask: Pointer, edge_mask: Pointer, mass: Pointer,
-    b: Block, j: Block, N: Block, ROWS: Const,
+    b: Block, j: Block, N: Block, ROWS: constexpr,
 ) -> tuple[Block, Block]:  # fmt: skip
     """For each target, the product of its non-zero `1 - m p`, and the number of the others."""
     product, zeros = tl.full([ROWS, j.shape[0]], 1.0, tl.float32), tl.zeros(j.shape, tl.float32)
@@ -75,7 +85,7 @@ def propagate_forward(
     start: Pointer, logits: Pointer, bias: Pointer, mask: Pointer, edge_mask: Pointer,
     out: Pointer, path: Pointer, scratch: Pointer,
     N: Length, steps: Length, begin: Length, end: Length, norms: Length,
-    ROWS: Const, COLUMNS: Const,
+    ROWS: constexpr, COLUMNS: constexpr,
 ) -> None:  # fmt: skip
     b = program()
     tops, scales = scratch + 2 * b * N, scratch + (2 * b + 1) * N
@@ -98,7 +108,9 @@ def propagate_forward(
         for first_target in range(0, N, COLUMNS):
             j = span(first_target, COLUMNS)
             if norm == NOISY_OR:
-                product, zeros = _noisy_products(scores, shift, mask, edge_mask, path + at, b, j, N, ROWS)
+                product, zeros = _noisy_products(
+                    scores, shift, mask, edge_mask, path + at, b, j, N, ROWS
+                )
                 arrived = 1 - product * (zeros == 0).to(tl.float32)
             else:
                 sent = tl.zeros([ROWS, COLUMNS], tl.float32)
@@ -106,7 +118,10 @@ def propagate_forward(
                     i = span(first, ROWS)
                     tile, _allowed = _logits(scores, shift, mask, edge_mask, b, i, j, N)
                     if norm == SOFTMAX:
-                        p = tl.exp(tile - read(tops + i, i < N)[:, None]) * read(scales + i, i < N)[:, None]
+                        p = (
+                            tl.exp(tile - read(tops + i, i < N)[:, None])
+                            * read(scales + i, i < N)[:, None]
+                        )
                     else:
                         p = sigmoid(tile)
                     sent += read(path + at + i, i < N)[:, None] * p
@@ -120,7 +135,7 @@ def propagate_forward(
 @triton.jit
 def _softmax_rows_backward(
     logits: Pointer, shift: Block, mask: Pointer, edge_mask: Pointer, arriving: Pointer,
-    grad_logits: Pointer, mass: Block, b: Block, i: Block, N: Block, COLUMNS: Const,
+    grad_logits: Pointer, mass: Block, b: Block, i: Block, N: Block, COLUMNS: constexpr,
 ) -> Block:  # fmt: skip
     """Writes those rows' gradients, and returns that of their mass."""
     top, scale = _normalizers(logits, shift, mask, edge_mask, b, i, N, COLUMNS)
@@ -144,7 +159,7 @@ def propagate_backward(
     grad_path: Pointer, grad_mass: Pointer, scratch: Pointer,
     grad_start: Pointer, grad_logits: Pointer, grad_bias: Pointer,
     N: Length, steps: Length, begin: Length, end: Length, norms: Length,
-    ROWS: Const, COLUMNS: Const,
+    ROWS: constexpr, COLUMNS: constexpr,
 ) -> None:  # fmt: skip
     """`grad_mass` is `grad_path` plus what comes back from later steps."""
     b = program()
@@ -163,7 +178,9 @@ def propagate_backward(
         if norm == NOISY_OR:
             for first in range(0, N, COLUMNS):
                 j = span(first, COLUMNS)
-                product, zeros = _noisy_products(scores, shift, mask, edge_mask, path + at, b, j, N, ROWS)
+                product, zeros = _noisy_products(
+                    scores, shift, mask, edge_mask, path + at, b, j, N, ROWS
+                )
                 tl.store(products + j, product, j < N)
                 tl.store(zero_counts + j, zeros, j < N)
         tl.debug_barrier()
@@ -182,10 +199,16 @@ def propagate_backward(
                     p = sigmoid(tile)
                     grad = read(arriving + j, j < N) * p
                     if norm == NOISY_OR:
-                        grad *= product_of_others(1 - mass[:, None] * p, read(products + j, j < N), read(zero_counts + j, j < N))
+                        grad *= product_of_others(
+                            1 - mass[:, None] * p,
+                            read(products + j, j < N),
+                            read(zero_counts + j, j < N),
+                        )
                     through += tl.sum(tl.where(allowed, grad, 0.0), 1)
                     grad = tl.where(allowed, grad * mass[:, None] * (1 - p), 0.0)
-                    tl.store(grad_logits + offset + i[:, None] * N + j, grad, (i < N)[:, None] & (j < N))
+                    tl.store(
+                        grad_logits + offset + i[:, None] * N + j, grad, (i < N)[:, None] & (j < N)
+                    )
                     to_bias += tl.sum(grad, 1)
             real = kept(mask, b, i, N)
             through = tl.where(real, through + read(grad_path + at + i, real), 0.0)
@@ -203,7 +226,9 @@ def _launches(a: Inputs, path: Tensor) -> list[dict[str, object]]:
     for begin in range(0, max(steps, 1), _STEPS_A_LAUNCH):
         norms = a.norms[begin : begin + _STEPS_A_LAUNCH]
         packed = sum(norm << 2 * place for place, norm in enumerate(norms))
-        launches.append({**shared, **buffers, "begin": begin, "end": begin + len(norms), "norms": packed})
+        launches.append(
+            {**shared, **buffers, "begin": begin, "end": begin + len(norms), "norms": packed}
+        )
     return launches
 
 

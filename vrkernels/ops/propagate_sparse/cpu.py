@@ -26,5 +26,12 @@ def backward(
 ) -> Gradients:
     found = {"start": torch.empty_like(a.start), "logits": torch.empty_like(a.logits)}
     buffers = {f"grad_{name}": grad for name, grad in found.items()}
-    run_cpu("sparse_backward", **a._asdict(), **buffers, path=saved[0], statistics=saved[1], grad_path=grads[0])
+    run_cpu(
+        "sparse_backward",
+        **a._asdict(),
+        **buffers,
+        path=saved[0],
+        statistics=saved[1],
+        grad_path=grads[0],
+    )
     return found

@@ -10,15 +10,28 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..gpu.functions import INFINITY, LOWEST, product_down, product_of_others, program, read, sigmoid, softmax_scale, softmax_update, span
-from ..gpu.launch import Block, Const, Kernel, Length, Pointer
+from ..gpu.functions import (
+    INFINITY,
+    LOWEST,
+    product_down,
+    product_of_others,
+    program,
+    read,
+    sigmoid,
+    softmax_scale,
+    softmax_update,
+    span,
+)
+from ..gpu.launch import Block, Kernel, Length, Pointer, constexpr
 from ..propagate import NORMS
 from ..registry import Gradients
 from . import Inputs, cpu
 
 
 @triton.jit
-def _segments(ordering: Pointer, nodes: Block, edges: Block, NODES: Const) -> tuple[Block, Block, Block]:
+def _segments(
+    ordering: Pointer, nodes: Block, edges: Block, NODES: constexpr
+) -> tuple[Block, Block, Block]:
     """This program's nodes, where their edges begin, and how many they have."""
     node = span(program() * NODES, NODES)
     begin = tl.load(ordering + edges + node, node < nodes, other=0)
@@ -27,7 +40,7 @@ def _segments(ordering: Pointer, nodes: Block, edges: Block, NODES: Const) -> tu
 
 @triton.jit
 def _edges(
-    ordering: Pointer, logits: Pointer, begin: Block, degree: Block, first: Block, EDGES: Const
+    ordering: Pointer, logits: Pointer, begin: Block, degree: Block, first: Block, EDGES: constexpr
 ) -> tuple[Block, Block, Block]:
     """A tile `[nodes, EDGES]`: which exist, their numbers, and their logits or -inf."""
     place = span(first, EDGES)
@@ -39,7 +52,7 @@ def _edges(
 @Kernel
 def sparse_normalize(
     by_source: Pointer, logits: Pointer, statistics: Pointer,
-    nodes: Length, edges: Length, step: Length, NODES: Const, EDGES: Const,
+    nodes: Length, edges: Length, step: Length, NODES: constexpr, EDGES: constexpr,
 ) -> None:  # fmt: skip
     node, begin, degree = _segments(by_source, nodes, edges, NODES)
     logits += tl.cast(step, tl.int64) * edges
@@ -55,7 +68,7 @@ def sparse_normalize(
 @Kernel
 def sparse_forward(
     ordering: Pointer, edge_index: Pointer, logits: Pointer, path: Pointer, statistics: Pointer,
-    nodes: Length, edges: Length, step: Length, NORM: Const, NODES: Const, EDGES: Const,
+    nodes: Length, edges: Length, step: Length, NORM: constexpr, NODES: constexpr, EDGES: constexpr,
 ) -> None:  # fmt: skip
     by_target, before = ordering + edges + nodes + 1, tl.cast(step, tl.int64) * nodes
     node, begin, degree = _segments(by_target, nodes, edges, NODES)
@@ -66,7 +79,9 @@ def sparse_forward(
         real, edge, logit = _edges(by_target, logits, begin, degree, first, EDGES)
         source = before + tl.load(edge_index + edge, real, other=0)
         if NORM == "softmax":
-            p = tl.exp(logit - read(statistics + 2 * source, real)) * read(statistics + 2 * source + 1, real)
+            p = tl.exp(logit - read(statistics + 2 * source, real)) * read(
+                statistics + 2 * source + 1, real
+            )
         else:
             p = sigmoid(logit)
         if NORM == "noisy_or":
@@ -89,15 +104,22 @@ def sparse_forward(
 def sparse_backward(
     by_source: Pointer, edge_index: Pointer, logits: Pointer, path: Pointer, statistics: Pointer,
     grad_mass: Pointer, grad_logits: Pointer,
-    nodes: Length, edges: Length, step: Length, NORM: Const, NODES: Const, EDGES: Const,
+    nodes: Length, edges: Length, step: Length, NORM: constexpr, NODES: constexpr, EDGES: constexpr,
 ) -> None:  # fmt: skip
     """Adds what comes back through this step to `grad_mass[step]`."""
     node, begin, degree = _segments(by_source, nodes, edges, NODES)
     before, offset = tl.cast(step, tl.int64) * nodes, tl.cast(step, tl.int64) * edges
-    targets, arriving, statistics = edge_index + edges, grad_mass + before + nodes, statistics + 2 * before
+    targets, arriving, statistics = (
+        edge_index + edges,
+        grad_mass + before + nodes,
+        statistics + 2 * before,
+    )
     mass, through = read(path + before + node, node < nodes)[:, None], tl.zeros([NODES], tl.float32)
     if NORM == "softmax":
-        top, scale = read(statistics + 2 * node, node < nodes)[:, None], read(statistics + 2 * node + 1, node < nodes)[:, None]
+        top, scale = (
+            read(statistics + 2 * node, node < nodes)[:, None],
+            read(statistics + 2 * node + 1, node < nodes)[:, None],
+        )
         for first in range(0, tl.max(degree, 0), EDGES):
             real, edge, logit = _edges(by_source, logits + offset, begin, degree, first, EDGES)
             grad = read(arriving + tl.load(targets + edge, real, other=0), real)
@@ -112,7 +134,11 @@ def sparse_backward(
             p = sigmoid(logit)
             grad *= p
             if NORM == "noisy_or":
-                grad *= product_of_others(1 - mass * p, read(statistics + 2 * target, real), read(statistics + 2 * target + 1, real))
+                grad *= product_of_others(
+                    1 - mass * p,
+                    read(statistics + 2 * target, real),
+                    read(statistics + 2 * target + 1, real),
+                )
             through += tl.sum(tl.where(real, grad, 0.0), 1)
             grad *= mass * (1 - p)
         tl.store(grad_logits + offset + edge, grad, real)
@@ -136,7 +162,12 @@ def _sort(edge_index: Tensor, nodes: int, ordering: Tensor) -> None:
 
 def forward(a: Inputs, out: Tensor, path: Tensor, statistics: Tensor, ordering: Tensor) -> None:
     nodes, normalize, run = len(a.start), sparse_normalize.on(out), sparse_forward.on(out)
-    shared = {"logits": a.logits, "statistics": statistics, "nodes": nodes, "edges": a.logits.shape[1]}
+    shared = {
+        "logits": a.logits,
+        "statistics": statistics,
+        "nodes": nodes,
+        "edges": a.logits.shape[1],
+    }
     _sort(a.edge_index, nodes, ordering)
     path[0] = a.start
     statistics.zero_()

@@ -5,7 +5,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ..gpu.functions import program, span
-from ..gpu.launch import Block, Const, Kernel, Length, Pointer
+from ..gpu.launch import Block, Kernel, Length, Pointer, constexpr
 from .reference import MAX_RANKED, size_table
 
 _MAX_RANKED = tl.constexpr(MAX_RANKED)
@@ -37,7 +37,7 @@ def _digit(seed: Block, row: Block, group: Block, count: Block) -> Block:
 @Kernel
 def sample_rows(
     seed: Pointer, table: Pointer, out: Pointer, n: Length, S: Length, t: Length, width: Length,
-    ROWS: Const,
+    ROWS: constexpr,
 ) -> None:  # fmt: skip
     group, first = program() // tl.cdiv(t, ROWS), program() % tl.cdiv(t, ROWS) * ROWS
     key, row = tl.load(seed), span(first, ROWS)
@@ -69,4 +69,13 @@ def sample_rows(
 def sample(seed: Tensor, n: int, sizes: list[int], out: Tensor) -> None:
     (batch, S, t, width), run = out.shape, sample_rows.on(out)
     table = size_table(n, tuple(sizes), out.device)
-    run(batch * S * run.blocks(t, "ROWS"), seed=seed, table=table, out=out, n=n, S=S, t=t, width=width)
+    run(
+        batch * S * run.blocks(t, "ROWS"),
+        seed=seed,
+        table=table,
+        out=out,
+        n=n,
+        S=S,
+        t=t,
+        width=width,
+    )

@@ -7,7 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ..gpu.functions import INFINITY, program, read, span
-from ..gpu.launch import Const, Kernel, Length, Pointer
+from ..gpu.launch import Kernel, Length, Pointer, constexpr
 from ..registry import Gradients
 from . import REDUCTIONS, Inputs
 from .cpu import allocate
@@ -19,10 +19,13 @@ __all__ = ["allocate", "backward", "forward"]
 def pool_forward(
     x: Pointer, subsets: Pointer, out: Pointer, ties: Pointer,
     n: Length, rows: Length, width: Length, tables: Length,
-    F: Const, REDUCE: Const, ROWS: Const, COLUMNS: Const,
+    F: constexpr, REDUCE: constexpr, ROWS: constexpr, COLUMNS: constexpr,
 ) -> None:  # fmt: skip
     """With `ties`, it also counts the members that reach the maximum."""
-    tile, column = program() // tl.cdiv(F, COLUMNS), span(program() % tl.cdiv(F, COLUMNS) * COLUMNS, COLUMNS)
+    tile, column = (
+        program() // tl.cdiv(F, COLUMNS),
+        span(program() % tl.cdiv(F, COLUMNS) * COLUMNS, COLUMNS),
+    )
     b, row = tile // tl.cdiv(rows, ROWS), span(tile % tl.cdiv(rows, ROWS) * ROWS, ROWS)
     total = tl.full([ROWS, COLUMNS], -INFINITY if REDUCE == "max" else 0.0, tl.float32)
     tied, size = tl.zeros([ROWS, COLUMNS], tl.float32), tl.zeros([ROWS], tl.float32)
@@ -49,9 +52,12 @@ def pool_forward(
 def pool_backward(
     x: Pointer, subsets: Pointer, top: Pointer, ties: Pointer, grad_out: Pointer, grad_x: Pointer,
     n: Length, rows: Length, width: Length, tables: Length,
-    F: Const, REDUCE: Const, ROWS: Const, COLUMNS: Const, MEMBERS: Const,
+    F: constexpr, REDUCE: constexpr, ROWS: constexpr, COLUMNS: constexpr, MEMBERS: constexpr,
 ) -> None:  # fmt: skip
-    item, column = program() // tl.cdiv(F, COLUMNS), span(program() % tl.cdiv(F, COLUMNS) * COLUMNS, COLUMNS)
+    item, column = (
+        program() // tl.cdiv(F, COLUMNS),
+        span(program() % tl.cdiv(F, COLUMNS) * COLUMNS, COLUMNS),
+    )
     b, total = item // n, tl.zeros([ROWS, COLUMNS], tl.float32)
     for first in range(0, rows, ROWS):
         row = span(first, ROWS)
@@ -81,7 +87,9 @@ def _arguments(a: Inputs) -> dict[str, object]:
 
 def forward(a: Inputs, out: Tensor, ties: Tensor | None = None) -> None:
     (B, rows, F), run = out.shape, pool_forward.on(a.x)
-    run(B * run.blocks(rows, "ROWS") * run.blocks(F, "COLUMNS"), **_arguments(a), out=out, ties=ties)
+    run(
+        B * run.blocks(rows, "ROWS") * run.blocks(F, "COLUMNS"), **_arguments(a), out=out, ties=ties
+    )
 
 
 def backward(

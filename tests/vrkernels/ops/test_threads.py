@@ -1,0 +1,75 @@
+"""The native kernels under several OpenMP threads, Python threads and forked workers."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+import vrkernels
+from tests.support import cases
+from tests.support.checks import assert_same_bits, on_reference, run
+from vrkernels.bench.accuracy import error_shares
+
+# Enough work for every kernel to use its threads.
+BUSY = {
+    "pool": lambda: cases.pool(9, 12, (700,), 1, 6, 4, 8, "max"),
+    "relation": lambda: cases.relation(
+        (9, 4), (9, 1), (4,), 8, 2, 96, 80, 4, 2, 1, "additive", True
+    ),
+    "gcn": lambda: cases.gcn(9, 30, 130, 2, 3, 0.2, masked=True),
+    "attention": lambda: cases.attention(9, 30, 21, 130, 70, masked=True),
+    "one-attention": lambda: cases.attention(1, 200, 100, 130, 70),
+    "path": lambda: cases.path(9, 30, 70, cases.NORMS, E=3, masked=True),
+    "walk": lambda: cases.walk(9, 90, cases.NORMS, masked=True),
+    "sparse": lambda: cases.sparse_walk(20000, 150000, cases.NORMS),
+}
+
+
+@contextmanager
+def threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("count", [2, 5])
+@pytest.mark.parametrize("name", BUSY)
+def test_threads_are_right_and_repeat_exactly(native, name, count):
+    case = BUSY[name]()
+    truth = on_reference(case.to(dtype=torch.float64))
+    with threads(count):
+        found = run(case)
+        assert_same_bits(run(case), found)
+    assert max(error_shares(found, on_reference(case), truth).values()) <= 1
+
+
+def test_python_threads_do_not_disturb_each_other(native):
+    calls = [build() for build in cases.TYPICAL.values()] * 4
+
+    def work(case):
+        with vrkernels.use_backend("cpu"):
+            return run(case)
+
+    with ThreadPoolExecutor(4) as pool:
+        for case, found in zip(calls, pool.map(work, calls), strict=True):
+            assert_same_bits(found, run(case))
+
+
+def test_forked_loader_workers_run_kernels(native):
+    arguments = BUSY["attention"]().map_tensors(torch.clone).arguments
+
+    @torch.no_grad()
+    def attend(_):
+        return vrkernels.additive_attention(**arguments)[0]
+
+    with threads(2):
+        expected = attend(None)  # the parent's thread pool now exists
+        loader = DataLoader(
+            range(2), num_workers=1, collate_fn=attend, timeout=60, multiprocessing_context="fork"
+        )
+        torch.testing.assert_close(list(loader), [expected] * 2)

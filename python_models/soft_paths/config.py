@@ -29,6 +29,9 @@ class SoftPathConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     heads: tuple[Head, ...] = ("query", "exist", "count", "compare")
     slot_penalty: Weight = 0.05
     gate_penalty: Weight = 0.1
+    # The share of training after which same-attribute edges appear. With them from the start, a
+    # model may learn to compare two objects by one hop, which fails once both have relations.
+    likeness_from: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.0
 
 
 _OPEN_WORLD = {"word_dim": 64, "guide_dim": 64, "direction_dim": 64, "hidden": 64, "length": 3}

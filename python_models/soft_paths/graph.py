@@ -41,9 +41,9 @@ class GraphBuilder:
             nodes[:, -1, -1] = 1
         return nodes, mask
 
-    def __call__(self, batch: GraphBatch) -> Graph:
+    def __call__(self, batch: GraphBatch, likeness: bool = True) -> Graph:
         values = batch.nodes
-        others = 1 - torch.eye(values.shape[1], device=values.device)
+        others = (1 - torch.eye(values.shape[1], device=values.device)) * likeness
         flags = [(values[..., c] @ values[..., c].mT * others)[..., None] for c in self.attributes]
         if self.compass:
             offset = batch.positions[:, None] - batch.positions[:, :, None]

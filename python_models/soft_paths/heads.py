@@ -48,13 +48,16 @@ class Heads(nn.Module):
             membership[row, schema.columns(name)] = 1
         self.register_buffer("attribute_values", membership, persistent=False)
 
-        self.queries = [f"query {name}" for name in attributes]
-        self.matches = [f"same {name}" for name in attributes]
-        variants = {"query": self.queries, "compare": ["equal", "fewer", "more", *self.matches]}
+        variants = {"compare": ["equal", "fewer", "more"]}
+        variants["compare"] += ["same"] if attributes else []
+        variants["query"] = ["query"] if attributes else []
         # The choices of each gate, by name.
         self.gates = {"head": [v for head in config.heads for v in variants.get(head, [head])]}
         if not self.gates["head"]:
             raise InputError("the query head needs an attribute that every node has once")
+        if attributes and {"query", "compare"} & self.heads:
+            # One gate for both heads, so that comparisons profit from what queries have taught.
+            self.gates["attribute"] = list(attributes)
         self.condition = clauses.Condition(config, schema) if _LOGICAL & self.heads else None
         if self.condition is not None:
             self.gates |= dict.fromkeys(
@@ -72,18 +75,12 @@ class Heads(nn.Module):
         self.choice = Choice(config, values) if "choice" in self.heads else None
 
     def forward(
-        self, batch: GraphBatch, guidance: Guidance, ends: Tensor, only: str | None = None
+        self, batch: GraphBatch, guidance: Guidance, ends: Tensor
     ) -> tuple[Prediction, dict[str, Tensor], Tensor]:
-        """From destinations `[B, paths, N]`: the prediction, the gates, and the gates' penalty.
-
-        With `only`, the gate must choose among that head's variants.
-        """
+        """From destinations `[B, paths, N]`: the prediction, the gates, and the gates' penalty."""
         logits = self.gate(guidance.question).float().split([*map(len, self.gates.values())], -1)
         log_gates = {k: v.log_softmax(-1) for k, v in zip(self.gates, logits, strict=True)}
         penalty = -torch.stack([part.mean() for part in log_gates.values()]).sum()
-        if only is not None:
-            closed = [0 if name.split()[0] == only else -torch.inf for name in self.gates["head"]]
-            log_gates["head"] = (log_gates["head"] + ends.new_tensor(closed)).log_softmax(-1)
         gates = {name: part.exp() for name, part in log_gates.items()}
         with torch.autocast(ends.device.type, enabled=False):  # probabilities need float32
             return self._answer(batch, guidance, ends.float().clamp(0, 1), gates), gates, penalty
@@ -136,8 +133,8 @@ class Heads(nn.Module):
             found, weights = ends[:, :2], F.pad(weights, (0, 1))
         values = sets.mean_values(found, batch.nodes)
         words, truths = ends.new_zeros(len(ends), len(self.words.names)), dict[str, Tensor]()
-        if "query" in self.heads and self.queries:
-            asked = torch.stack([share[name] for name in self.queries], 1) @ self.attribute_values
+        if "query" in share:
+            asked = share["query"][:, None] * gates["attribute"] @ self.attribute_values
             words = words + self.words.place("values", (weights @ values)[:, 0] * asked)
         if not _COUNTING & self.heads:
             return words, truths
@@ -149,7 +146,8 @@ class Heads(nn.Module):
             count = sets.capped(count, self.words.largest_count)
             words = words + self.words.place("counts", count * share["count"][:, None])
         if "compare" in self.heads:
-            agreement = (values[:, 0] * values[:, -1]) @ self.attribute_values.T
             truths |= sets.compare_counts(counts[:, 0], counts[:, -1])
-            truths |= zip(self.matches, agreement.unbind(1), strict=True)
+        if "same" in share:
+            agreement = (values[:, 0] * values[:, -1]) @ self.attribute_values.T
+            truths["same"] = (agreement * gates["attribute"]).sum(1)
         return words, truths

@@ -42,12 +42,13 @@ class SoftPathModel(nn.Module):
         self.heads = Heads(config, schema)
         self.answers = self.heads.words.names
 
-    def forward(self, batch: GraphBatch, only_head: str | None = None) -> Output:
+    def forward(self, batch: GraphBatch, likeness: bool = True) -> Output:
+        """Without `likeness`, no edge says that its ends share an attribute."""
         if self.config.reasoning != "paths":
             return Output(self.baseline(batch), batch.nodes.new_zeros(()), None)
         guidance = self.guide(batch.words)
-        paths = self.traveler(self.builder(batch), guidance.directions)
-        prediction, gates, gate_penalty = self.heads(batch, guidance, paths[:, :, -1], only_head)
+        paths = self.traveler(self.builder(batch, likeness), guidance.directions)
+        prediction, gates, gate_penalty = self.heads(batch, guidance, paths[:, :, -1])
         penalty = (
             self.config.slot_penalty * guidance.penalty + self.config.gate_penalty * gate_penalty
         )

@@ -21,7 +21,7 @@ def _is_right(guess: Targets, truth: Targets) -> np.ndarray:
 
 
 @torch.no_grad()
-def mark(model: SoftPathModel, batcher: Batcher, only_head: str | None = None) -> np.ndarray:
+def mark(model: SoftPathModel, batcher: Batcher) -> np.ndarray:
     """Whether the model answers each question rightly."""
     data, device, was_training = batcher.data, next(model.parameters()).device, model.training
     order, right = np.lexsort((data.length, -data.nodes)), np.zeros(len(data), bool)
@@ -29,7 +29,7 @@ def mark(model: SoftPathModel, batcher: Batcher, only_head: str | None = None) -
     while len(order):
         size = np.clip(_PAIRS_A_BATCH // (int(data.nodes[order[0]]) + 1) ** 2, 1, 512)
         index, order = order[:size], order[size:]
-        guess, _ = model(batcher(index).to(device), only_head).prediction.best()
+        guess, _ = model(batcher(index).to(device)).prediction.best()
         right[index] = _is_right(guess.to("cpu"), batcher.targets(index))
     model.train(was_training)
     return right

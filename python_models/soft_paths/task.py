@@ -1,5 +1,6 @@
 """Soft paths as the training loop and the commands see them."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from ..errors import InputError
 from ..training.order import BatchOrder
 from ..training.run import Run, RunConfig
 from ..training.settings import Settings, with_overrides
-from .config import PRESETS, SoftPathConfig
+from .config import PRESETS, Head, SoftPathConfig
 from .model import SoftPathModel
 from .scoring import majority_answers, mark, mark_majority, summarize
 
@@ -50,8 +51,17 @@ class Trained:
         trained.model.eval()
         return trained
 
-    def evaluate(self, data: GraphQuestions, only_head: str | None = None) -> dict[str, Any]:
-        right = mark(self.model, Batcher(data, self.saved.schema), only_head)
+    def with_head(self, head: Head) -> "Trained":
+        """The same guide and traveler, before a head that they were not trained with."""
+        other = copy.copy(self)
+        config = msgspec.structs.replace(self.saved.config, heads=(head,))
+        other.model = SoftPathModel(config, self.saved.schema).eval()
+        other.model.guide, other.model.traveler = self.model.guide, self.model.traveler
+        other.model.heads.adopt_gates(self.model.heads)
+        return other
+
+    def evaluate(self, data: GraphQuestions) -> dict[str, Any]:
+        right = mark(self.model, Batcher(data, self.saved.schema))
         guessed = summarize(self.dataset, data, mark_majority(data, self.saved.majority))
         return {**summarize(self.dataset, data, right), "count": len(data), "majority": guessed}
 
@@ -71,7 +81,7 @@ class Training:
 
     def loss(self, model: nn.Module, index: np.ndarray, progress: float) -> Tensor:
         device = next(model.parameters()).device
-        out = model(self.batcher(index).to(device))
+        out = model(self.batcher(index).to(device), progress >= self.model.config.likeness_from)
         likelihood = out.prediction.likelihood(self.batcher.targets(index).to(device))
         return (
             -(likelihood + 1e-6).log().mean() + max(0, 1 - progress / _PENALTY_ENDS) * out.penalty

@@ -100,10 +100,12 @@ def multiply(
 ) -> Block:  # fmt: skip
     """`total + left @ right`, given where each row of `left` and each column of `right` begins,
     whether it is real, and the step between its `depth` elements."""
+    k = tl.arange(0, DEPTH)  # 32 bits, unlike the tile's start: that spares many registers
     for first in range(0, depth, DEPTH):
-        k = span(first, DEPTH)
-        a_inside, b_inside = left_real[:, None] & (k < depth), (k < depth)[:, None] & right_real
-        a = tl.load(left[:, None] + k * left_step, a_inside, other=0.0)
-        b = tl.load(right + k[:, None] * right_step, b_inside, other=0.0)
+        within, start = k < depth - first, tl.cast(first, tl.int64)
+        a_at = (left + start * left_step)[:, None] + k * left_step
+        b_at = (right + start * right_step) + k[:, None] * right_step
+        a = tl.load(a_at, left_real[:, None] & within, other=0.0)
+        b = tl.load(b_at, within[:, None] & right_real, other=0.0)
         total = tl.dot(a, b, total, input_precision=PRECISION)
     return total

@@ -1,0 +1,86 @@
+"""Run one of the soft-path paper's studies, and plot it. Run it again to resume."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..data import datasets
+from ..errors import InputError
+from ..plotting import saved_figure
+from ..soft_paths.task import Trained
+from ..training.run import Run
+from .train import add_settings_argument, parse_settings, train
+
+FORMAT_VERSION = 1
+_TRANSFER_HEADS = {"query attribute": "query", "exist": "exist", "count": "count"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("study", choices=["path-length", "transfer"], help="the paper's Fig. 3, or its Fig. 4")
+    add("--out", type=Path, required=True, metavar="DIR", help="for the runs, JSON and plot")
+    add("--data", type=Path, metavar="DIR", help="default: the small generated task")
+    add("--lengths", type=int, nargs="+", default=[1, 2, 3, 4, 5], metavar="T")
+    add_settings_argument(parser)
+
+
+def _trained(options: argparse.Namespace, name: str, **changes: Any) -> Trained:
+    train(options.data, options.out / name, parse_settings(options.set) | changes, resume=True)
+    return Trained.load(Run(options.out / name))
+
+
+def path_length(options: argparse.Namespace, plot: Path) -> dict[str, dict[str, float]]:
+    """Accuracy on each kind of question, for each number of nodes on a path."""
+    data, lengths, table = datasets.load(options.data, "val"), sorted(set(options.lengths)), {}
+    for length in lengths:
+        scores = _trained(options, f"length-{length}", length=length).evaluate(data)
+        table[f"T = {length}"] = {**scores["groups"], "overall": scores["accuracy"]}
+    with saved_figure(plot, 6.4, 3.6) as figure:
+        axes = figure.subplots()
+        for group in table[f"T = {lengths[0]}"]:
+            style: Any = {"color": "black", "linewidth": 2.5} if group == "overall" else {}
+            accuracies = [100 * row[group] for row in table.values()]
+            axes.plot(lengths, accuracies, marker="o", label=group, **style)
+        axes.set(xlabel="path length T", ylabel="accuracy on val (%)", xticks=lengths)
+        axes.legend()
+    return table
+
+
+def transfer(options: argparse.Namespace, plot: Path) -> dict[str, dict[str, float]]:
+    """Trains on one kind of question, then answers the others by switching the head."""
+    if datasets.recognize(options.data) not in ("clevr", datasets.BUILT_IN):
+        raise InputError("the transfer study needs CLEVR or the built-in task")
+    tests = {group: datasets.load(options.data, "val", [group]) for group in _TRANSFER_HEADS}
+    table, majority = {}, {}
+    for source, head in _TRANSFER_HEADS.items():
+        trained = _trained(options, f"from-{head}", groups=(source,), heads=(head,))
+        scores = {
+            group: trained.with_head(_TRANSFER_HEADS[group]).evaluate(data)
+            for group, data in tests.items()
+        }
+        table[f"trained on {head}"] = {group: found["accuracy"] for group, found in scores.items()}
+        majority[source] = scores[source]["majority"]["accuracy"]
+    table["majority"] = majority
+    with saved_figure(plot, 6.4, 3.6) as figure:
+        axes, places = figure.subplots(), np.arange(len(tests))
+        for offset, (name, row) in enumerate(table.items()):
+            heights, color = [100 * row[g] for g in tests], "silver" if row is majority else None
+            bars = axes.bar(places + 0.2 * offset - 0.3, heights, 0.19, label=name, color=color)
+            axes.bar_label(bars, fmt="%.0f", fontsize=8)
+        axes.set_xticks(places, [f"tested on {head}" for head in _TRANSFER_HEADS.values()])
+        axes.set(ylabel="accuracy on val (%)", ylim=(0, 108))
+        figure.legend(loc="outside upper center", ncols=4, fontsize=8, frameon=False)
+    return table
+
+
+def run(options: argparse.Namespace) -> None:
+    plot = options.out / f"{options.study}.png"
+    table = (path_length if options.study == "path-length" else transfer)(options, plot)
+    report = {"format_version": FORMAT_VERSION, "settings": options.set, "accuracy": table}
+    plot.with_suffix(".json").write_text(json.dumps(report, indent=1) + "\n")
+    for name, row in table.items():
+        print(f"{name:18}" + "  ".join(f"{group} {value:.1%}" for group, value in row.items()))
+    print(f"Drew {plot}.")

@@ -28,7 +28,7 @@ AVX2 = ["-mavx2", "-mfma"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
 # Lanes and flags, in link order. The linker keeps the first copy of an inline library function,
 # which must be the one that every CPU can run.
-INSTRUCTION_SETS = {"baseline": (4, [])}
+INSTRUCTION_SETS: dict[str, tuple[int, list[str]]] = {"baseline": (4, [])}
 if X86:
     # The sanitizer build runs the 16-lane kernels as AVX2 code, so any machine can test them.
     INSTRUCTION_SETS |= {"avx2": (8, AVX2), "avx512": (16, AVX2 if SANITIZE else AVX512)}
@@ -38,24 +38,12 @@ FLAGS += ["-Wno-uninitialized"]  # GCC 12 warns about its own AVX-512 headers
 FLAGS += ["-DVRK_X86"] if X86 else []
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if SANITIZE else []
 if SANITIZE:
-    FLAGS += [
-        *SANITIZERS,
-        "-O1",
-        "-g1",
-        "-fno-wrapv",
-        "-DVRK_EMULATE_AVX512",
-        "-DVRK_POISON_SCRATCH",
-    ]
+    FLAGS += [*SANITIZERS, "-O1", "-g1", "-fno-wrapv", "-DVRK_EMULATE_AVX512", "-DVRK_POISON_SCRATCH"]
 
-NVCC = shutil.which("nvcc") or shutil.which(
-    f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin/nvcc"
-)
+NVCC = shutil.which("nvcc") or shutil.which(f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin/nvcc")
 # Code for sm_80 also runs on sm_86 and sm_89, and later chips compile the PTX.
 NVCC_FLAGS = ["-O3", "-std=c++17", "-Icsrc", "-Xcompiler=-fPIC,-fvisibility=hidden"]
-NVCC_FLAGS += [
-    "-gencode=arch=compute_80,code=sm_80",
-    "-gencode=arch=compute_90,code=[sm_90,compute_90]",
-]
+NVCC_FLAGS += ["-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=[sm_90,compute_90]"]
 
 
 def in_parallel(work: Callable[[Any], str], jobs: Iterable[Any]) -> list[str]:

@@ -50,9 +50,7 @@ def plan(out: Path, rehearse: bool) -> list[tuple[float, list[Stage]]]:
     few_examples = {"VRKERNELS_EXAMPLES": "3"}  # each new width compiles new kernels
     compiled = "--dtype", "bfloat16", "--compiled"
     warm_ups = [
-        _bench(
-            out / "warm-up", cases, rehearse, *compiled, "--rounds", "1", "--cases", f"{cases}-*"
-        )
+        _bench(out / "warm-up", cases, rehearse, *compiled, "--rounds", "1", "--cases", f"{cases}-*")
         for cases in (("path",) if rehearse else ("crn", "gcn", "binding", "path"))
     ]
     # Without PyTorch's pooled allocator, the sanitizer sees each tensor's own bounds.

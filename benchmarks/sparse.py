@@ -37,13 +37,12 @@ def build(layout: str, edges: int) -> Case:
     target = source // 100 * 100 + target % 100 if layout == "batched" else target
     edge_index = torch.stack([source, target.clamp(max=nodes - 1)])
     start = torch.rand(nodes).requires_grad_()
-    return Case(
-        "propagate_sparse", {"start": start, "edge_index": edge_index, "logits": leaf(STEPS, edges)}
-    )
+    return Case("propagate_sparse", {"start": start, "edge_index": edge_index, "logits": leaf(STEPS, edges)})
 
 
 def compare(case: Case, device: torch.device, rounds: int) -> dict[str, Any]:
-    operators = {"ours": vrkernels.propagate_sparse, "eager": forms.eager(case.operator)}
+    operators: dict[str, forms.Operator] = {"ours": vrkernels.propagate_sparse}
+    operators["eager"] = forms.eager(case.operator)
     if importlib.util.find_spec("torch_scatter"):
         operators["torch-scatter"] = with_torch_scatter
     found = {name: accuracy.results(operator, case) for name, operator in operators.items()}

@@ -108,10 +108,7 @@ def main() -> None:
     else:
         parser.error("this needs a GPU, or TRITON_INTERPRET=1 to rehearse")
 
-    key, users = (
-        f"{launch.architecture(device)}/{8 * dtype.itemsize}",
-        dict[str, list[cases.Case]](),
-    )
+    key, users = (f"{launch.architecture(device)}/{8 * dtype.itemsize}", dict[str, list[cases.Case]]())
     with vrkernels.use_backend("triton"):
         for case in (call.to(device, dtype) for call in calls):
             for name in sorted({made[0].kernel.name for made in _launches(case)}):

@@ -14,9 +14,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("info", help="list the backends, and why one is missing")
-    bench.add_arguments(
-        commands.add_parser("bench", help="check and time the kernels beside PyTorch")
-    )
+    bench.add_arguments(commands.add_parser("bench", help="check and time the kernels beside PyTorch"))
     options = parser.parse_args(arguments)
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the memory profiler would log into the table
     try:

@@ -2,20 +2,23 @@
 
 import argparse
 import json
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..data import datasets
+from ..data.graphs import GraphQuestions
 from ..errors import InputError
 from ..plotting import saved_figure
+from ..soft_paths.config import Head
 from ..soft_paths.task import Trained
 from ..training.run import Run
 from .train import add_settings_argument, parse_settings, train
 
 FORMAT_VERSION = 1
-_TRANSFER_HEADS = {"query attribute": "query", "exist": "exist", "count": "count"}
+_TRANSFER_HEADS: dict[str, Head] = {"query attribute": "query", "exist": "exist", "count": "count"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,20 +52,35 @@ def path_length(options: argparse.Namespace, plot: Path) -> dict[str, dict[str, 
     return table
 
 
+def _transfer_tests(folder: Path | None, group: str) -> list[GraphQuestions]:
+    """Queries come apart by the attribute asked, a choice that counting never teaches."""
+    examples = list(datasets.read_examples(folder, "val"))
+    values = {value for scene, _ in examples for node in scene.nodes for value in node.values}
+    attribute_of: dict[object, str] = {v.partition("=")[2]: v.partition("=")[0] for v in values}
+    parts = defaultdict(list)
+    for scene, questions in examples:
+        for question in questions:
+            if question.group == group:
+                parts[attribute_of.get(question.answer)].append((scene, [question]))
+    if not parts:
+        raise InputError(f"the split 'val' has no {group} questions; their programs give the kind")
+    return [GraphQuestions(part) for part in parts.values()]
+
+
 def transfer(options: argparse.Namespace, plot: Path) -> dict[str, dict[str, float]]:
     """Trains on one kind of question, then answers the others by switching the head."""
     if datasets.recognize(options.data) not in ("clevr", datasets.BUILT_IN):
         raise InputError("the transfer study needs CLEVR or the built-in task")
-    tests = {group: datasets.load(options.data, "val", [group]) for group in _TRANSFER_HEADS}
+    tests = {group: _transfer_tests(options.data, group) for group in _TRANSFER_HEADS}
     table, majority = {}, {}
     for source, head in _TRANSFER_HEADS.items():
-        trained = _trained(options, f"from-{head}", groups=(source,), heads=(head,))
-        scores = {
-            group: trained.with_head(_TRANSFER_HEADS[group]).evaluate(data)
-            for group, data in tests.items()
-        }
-        table[f"trained on {head}"] = {group: found["accuracy"] for group, found in scores.items()}
-        majority[source] = scores[source]["majority"]["accuracy"]
+        trained, row = _trained(options, f"from-{head}", groups=(source,), heads=(head,)), {}
+        for group, parts in tests.items():
+            scores = [trained.with_head(_TRANSFER_HEADS[group], part).evaluate(part) for part in parts]
+            counts = [len(part) for part in parts]
+            row[group] = float(np.average([s["accuracy"] for s in scores], weights=counts))
+            majority[group] = float(np.average([s["majority"]["accuracy"] for s in scores], weights=counts))
+        table[f"trained on {head}"] = row
     table["majority"] = majority
     with saved_figure(plot, 6.4, 3.6) as figure:
         axes, places = figure.subplots(), np.arange(len(tests))

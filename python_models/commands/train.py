@@ -34,12 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--data", type=Path, metavar="DIR", help="default: a small generated task")
     add("--max-steps", type=int, metavar="N", help="default: the dataset's preset")
     add("--max-minutes", type=float, metavar="M", help="shorten the schedule to end by then")
-    add(
-        "--checkpoint-every",
-        type=int,
-        metavar="N",
-        help="steps between checkpoints and validations",
-    )
+    add("--checkpoint-every", type=int, metavar="N", help="steps between checkpoints and validations")
     add("--seed", type=int, metavar="N")
     add("--resume", action="store_true", help="continue RUN from its checkpoint, or start it")
     add_settings_argument(parser)
@@ -47,12 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_settings_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--set",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="NAME=VALUE",
-        help="change any setting",
+        "--set", action="extend", nargs="+", default=[], metavar="NAME=VALUE", help="change any setting"
     )
 
 
@@ -66,9 +56,7 @@ def parse_settings(pairs: list[str]) -> dict[str, Any]:
 def _resumed_config(run: Run, dataset: str, overrides: dict[str, Any]) -> RunConfig:
     config = run.read_config()
     if config.dataset != dataset:
-        raise InputError(
-            f"{run.folder} was started on {config.dataset}, not {dataset}; check --data"
-        )
+        raise InputError(f"{run.folder} was started on {config.dataset}, not {dataset}; check --data")
     before = task.Trained(config).saved.config, config.settings
     after = with_overrides(overrides, *before)
     for old, new in zip(before, after, strict=True):
@@ -81,11 +69,7 @@ def _resumed_config(run: Run, dataset: str, overrides: dict[str, Any]) -> RunCon
 
 
 def train(
-    folder: Path | None,
-    out: Path,
-    overrides: dict[str, Any],
-    resume: bool = False,
-    command: str = "",
+    folder: Path | None, out: Path, overrides: dict[str, Any], resume: bool = False, command: str = ""
 ) -> dict[str, Any]:
     """Returns the last validation's metrics."""
     began, run = time.monotonic(), Run(out)
@@ -93,9 +77,7 @@ def train(
     dataset, model_config, settings = task.plan(folder, overrides)
     config = _resumed_config(run, dataset, overrides) if resume and run.config.exists() else None
     if config is None and any(path.exists() for path in (run.config, run.weights, run.checkpoint)):
-        raise InputError(
-            f"{out} already holds a run; continue it with --resume, or choose another --out"
-        )
+        raise InputError(f"{out} already holds a run; continue it with --resume, or choose another --out")
     if config is not None:
         settings = config.settings
         if run.weights.exists() and not run.checkpoint.exists():
@@ -127,8 +109,7 @@ def run(options: argparse.Namespace) -> None:
     overrides = parse_settings(options.set) | {k: v for k, v in flags.items() if v is not None}
     command = shlex.join(["vrzoo", *options.arguments])
     if metrics := train(options.data, options.out, overrides, options.resume, command):
-        print(
-            f"Trained {metrics['step']:,} steps in {metrics['seconds']:.0f} s. Saved {Run(options.out).weights}."
-        )
+        took = f"{metrics['step']:,} steps in {metrics['seconds']:.0f} s"
+        print(f"Trained {took}. Saved {Run(options.out).weights}.")
         if "accuracy" in metrics:
             print_scores("val", metrics)

@@ -66,7 +66,7 @@ def to_scene(record: Annotation, name: str, lettered: bool = False) -> Scene:
         "space": record.meaningful_spaces,
         "image": record.image_consts,
     }
-    nodes, number = [], {}
+    nodes, number = list[Node](), {}
     for kind, elements in kinds.items():
         for key, element in elements.items():
             words = tokenize(element.replacement_text if lettered else element.value)
@@ -99,10 +99,7 @@ def read_questions(path: Path) -> Iterator[tuple[bool, Question]]:
                 f"{path}: {text!r} has {len(options)} options, and no option {record.correct_answer}"
             )
         group = "lettered" if record.abc_label else "worded"
-        yield (
-            record.abc_label,
-            Question(text, options[record.correct_answer], group, options=options),
-        )
+        yield (record.abc_label, Question(text, options[record.correct_answer], group, options=options))
 
 
 def _split_of(image: str, test_images: set[str] | None) -> str:

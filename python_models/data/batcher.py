@@ -62,9 +62,7 @@ class Batcher:
         return [value for value, i in self.data.values.items() if self.value[i] < 0]
 
     def targets(self, index: np.ndarray) -> Targets:
-        return Targets(
-            torch.from_numpy(self.answer[index]), torch.from_numpy(self.data.point[index])
-        )
+        return Targets(torch.from_numpy(self.answer[index]), torch.from_numpy(self.data.point[index]))
 
     def __call__(self, index: np.ndarray) -> GraphBatch:
         data, B = self.data, len(index)
@@ -95,12 +93,7 @@ class Batcher:
         return GraphBatch(*map(torch.from_numpy, arrays))
 
     def _multi_hot(
-        self,
-        shape: tuple[int, ...],
-        row: np.ndarray,
-        place: np.ndarray,
-        ids: np.ndarray,
-        owner: np.ndarray,
+        self, shape: tuple[int, ...], row: np.ndarray, place: np.ndarray, ids: np.ndarray, owner: np.ndarray
     ) -> np.ndarray:
         out, column = np.zeros((*shape, self.width), np.float32), self.value[ids]
         owner = owner[column >= 0]

@@ -64,12 +64,8 @@ def _relationships(record: SceneRecord, name: str) -> dict[str, list[list[int]]]
         raise InputError(f"{name} needs `relationships`, or `directions` and each `3d_coords`")
     found = {}
     for relation in record.directions.keys() - {"above", "below"}:
-        along = [
-            sum(x * d for x, d in zip(p, record.directions[relation], strict=True)) for p in places
-        ]
-        found[relation] = [
-            [j for j, b in enumerate(along) if b - a > _RELATION_MARGIN] for a in along
-        ]
+        along = [sum(x * d for x, d in zip(p, record.directions[relation], strict=True)) for p in places]
+        found[relation] = [[j for j, b in enumerate(along) if b - a > _RELATION_MARGIN] for a in along]
     return dict(sorted(found.items()))
 
 
@@ -80,18 +76,12 @@ def to_scene(record: SceneRecord, name: str) -> Scene:
     nodes = []
     for index, thing in enumerate(record.objects):
         # Without pixel coordinates, objects stand in a row; only drawings use the position.
-        x, y, _ = thing.pixel_coords or (
-            (index + 0.5) * IMAGE_SIZE[0] / count,
-            IMAGE_SIZE[1] / 2,
-            0,
-        )
+        x, y, _ = thing.pixel_coords or ((index + 0.5) * IMAGE_SIZE[0] / count, IMAGE_SIZE[1] / 2, 0)
         nodes.append(Node([f"{a}={normalize(getattr(thing, a))}" for a in _ATTRIBUTES], (x, y)))
     relations = []
     for relation, lists in _relationships(record, name).items():
         if len(lists) != count or any(not 0 <= j < count for row in lists for j in row):
-            raise InputError(
-                f"{name}: the relationship {relation!r} does not fit its {count} objects"
-            )
+            raise InputError(f"{name}: the relationship {relation!r} does not fit its {count} objects")
         label = normalize(relation)
         relations += [(i, j, label) for i, row in enumerate(lists) for j in row]
     return Scene(name, nodes, relations)
@@ -110,9 +100,7 @@ def _question_type(program: list[_Step]) -> str:
 
 def read_questions(path: Path) -> Iterator[tuple[int, Question]]:
     """Each question, with the `image_index` of its scene."""
-    for record in decode_each(
-        read_json(path, _Questions).questions, _Question, f"{path}: question"
-    ):
+    for record in decode_each(read_json(path, _Questions).questions, _Question, f"{path}: question"):
         answer = record.answer
         if isinstance(answer, bool):  # as the official generator writes it
             answer = "yes" if answer else "no"
@@ -136,6 +124,4 @@ def read(folder: Path, split: str) -> Iterator[Example]:
             name = f"{scenes_path}: scene {record.image_index}"
             yield to_scene(record, name), asked.pop(record.image_index)
     if asked:
-        raise InputError(
-            f"{questions_path} asks about image {min(asked)}, which {scenes_path} lacks"
-        )
+        raise InputError(f"{questions_path} asks about image {min(asked)}, which {scenes_path} lacks")

@@ -48,9 +48,7 @@ def to_scene(record: Record, name: str) -> Scene:
     # Sorted by place too: the file lists the objects that matter before the distractors.
     nodes.sort(key=lambda node: (node.frame, node.position))
     if nodes and nodes[-1].frame >= record.epochs:
-        raise InputError(
-            f"{name}: an object is in frame {nodes[-1].frame}, of {record.epochs} frames"
-        )
+        raise InputError(f"{name}: an object is in frame {nodes[-1].frame}, of {record.epochs} frames")
     return Scene(name, nodes)
 
 

@@ -29,9 +29,7 @@ def recognize(folder: Path | None) -> str:
 
 
 def read_examples(folder: Path | None, split: str) -> Iterator[Example]:
-    return (
-        shapes.generate(split) if folder is None else READERS[recognize(folder)].read(folder, split)
-    )
+    return shapes.generate(split) if folder is None else READERS[recognize(folder)].read(folder, split)
 
 
 def load(folder: Path | None, split: str, groups: Collection[str] = ()) -> GraphQuestions:
@@ -40,14 +38,11 @@ def load(folder: Path | None, split: str, groups: Collection[str] = ()) -> Graph
         read_examples(folder, split), f"reading {split}", unit=" scenes", leave=False, disable=None
     )
     data = GraphQuestions(
-        (scene, [q for q in questions if not groups or q.group in groups])
-        for scene, questions in examples
+        (scene, [q for q in questions if not groups or q.group in groups]) for scene, questions in examples
     )
     where = f"the split {split!r} of {folder or 'the built-in task'}"
     if not len(data):
-        raise MissingSplit(
-            f"{where} has no questions" + (f" in {', '.join(groups)}" if groups else "")
-        )
+        raise MissingSplit(f"{where} has no questions" + (f" in {', '.join(groups)}" if groups else ""))
     if missing := int((data.answer == data.NO_ANSWER).sum()):
         raise InputError(f"{missing:,} of the {len(data):,} questions in {where} have no answer")
     return data

@@ -56,9 +56,7 @@ def find_files(folder: Path, name: str) -> list[Path]:
     pattern, found = re.compile(rf"({name})(\.gz)?", re.IGNORECASE), {}
     for root, folders, files in os.walk(folder, followlinks=True):
         deeper = len(Path(root).relative_to(folder).parts) < _SEARCH_DEPTH
-        folders[:] = [
-            f for f in folders if deeper and f != "images" and not f.startswith((".", "__"))
-        ]
+        folders[:] = [f for f in folders if deeper and f != "images" and not f.startswith((".", "__"))]
         for file in sorted(files, reverse=True):  # an unpacked copy comes last, and wins
             if not file.startswith(".") and (match := pattern.fullmatch(file)):
                 found[root, match[1].lower()] = Path(root, file)

@@ -54,17 +54,12 @@ def to_scene(record: SceneRecord, name: str) -> Scene:
     """A relation becomes two edges, so that a path can follow it either way."""
     number, nodes, relations = {key: i for i, key in enumerate(record.objects)}, [], []
     for key, thing in record.objects.items():
-        values = [
-            f"name={normalize(thing.name)}",
-            *(f"is={normalize(a)}" for a in thing.attributes),
-        ]
+        values = [f"name={normalize(thing.name)}", *(f"is={normalize(a)}" for a in thing.attributes)]
         nodes.append(Node(values, (thing.x + thing.w / 2, thing.y + thing.h / 2)))
         listed = thing.relations
         for relation in listed.values() if isinstance(listed, dict) else listed:
             if str(relation.object) not in number:
-                raise InputError(
-                    f"{name}: object {key} relates to {relation.object}, which is missing"
-                )
+                raise InputError(f"{name}: object {key} relates to {relation.object}, which is missing")
             i, j, label = number[key], number[str(relation.object)], normalize(relation.name)
             relations += [(i, j, label), (j, i, f"{label} (reversed)")]
     setting = [f"is={normalize(value)}" for value in (record.location, record.weather) if value]
@@ -98,9 +93,7 @@ def read(folder: Path, split: str) -> Iterator[Example]:
     graphs, asked = read_keyed(graphs_path), defaultdict(list)
     for image, question in read_questions(questions_path, balanced_only=True):
         if image not in graphs:
-            raise InputError(
-                f"{questions_path} asks about image {image}, which {graphs_path} lacks"
-            )
+            raise InputError(f"{questions_path} asks about image {image}, which {graphs_path} lacks")
         asked[image].append(question)
     for image, questions in asked.items():
         name = f"{graphs_path}: image {image}"

@@ -94,13 +94,9 @@ class GraphQuestions:
                     self._add_text(scene, previous := question.text)
                 nodes = bisect.bisect_right(node_frames, question.frame)
                 table.extend((len(self.relations) - 1, first_node, nodes, question.frame))
-                table.extend(
-                    (len(self.texts) - 1, self._answer(question), self.groups[question.group])
-                )
+                table.extend((len(self.texts) - 1, self._answer(question), self.groups[question.group]))
                 table.extend((len(self.option_words), len(question.options)))
-                points.extend(
-                    question.answer if isinstance(question.answer, tuple) else (math.nan,) * 2
-                )
+                points.extend(question.answer if isinstance(question.answer, tuple) else (math.nan,) * 2)
                 for option in question.options:
                     self.option_words.append([self.values[f"word={w}"] for w in tokenize(option)])
 
@@ -117,9 +113,7 @@ class GraphQuestions:
 
     def _add_scene(self, scene: Scene) -> None:
         if len(scene.nodes) > MAX_NODES:
-            raise InputError(
-                f"{scene.name} has {len(scene.nodes):,} objects; the limit is {MAX_NODES:,}"
-            )
+            raise InputError(f"{scene.name} has {len(scene.nodes):,} objects; the limit is {MAX_NODES:,}")
         number = self.values.__getitem__
         for node in scene.nodes:
             self.node_values.append(map(number, node.values))

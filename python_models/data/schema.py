@@ -41,9 +41,7 @@ class Schema(msgspec.Struct, frozen=True):
         exclusive = []
         for name in attributes:
             belongs = np.array([value.startswith(f"{name}=") for value in data.values])
-            if np.array_equal(
-                owner[belongs[data.node_values.items]], np.arange(len(data.node_values))
-            ):
+            if np.array_equal(owner[belongs[data.node_values.items]], np.arange(len(data.node_values))):
                 exclusive.append(name)
 
         counts = np.bincount(data.relations.items[2::3], minlength=len(data.relation_names))

@@ -23,9 +23,7 @@ _QUESTIONS_A_SCENE = 8
 Thing = dict[str, str]
 
 
-def _describe(
-    rng: Random, thing: Thing, hidden: str = "", plural: bool = False
-) -> tuple[str, Thing]:
+def _describe(rng: Random, thing: Thing, hidden: str = "", plural: bool = False) -> tuple[str, Thing]:
     told = {a: value for a, value in thing.items() if a != hidden and rng.random() < 0.55}
     words = [told[a] for a in ("size", "color") if a in told]
     return " ".join([*words, told.get("shape", "thing") + "s" * plural]), told
@@ -52,9 +50,7 @@ def _ask(rng: Random, things: list[Thing], scene: Scene) -> Question | None:
         found = _matching(things, among, told)
         if len(found) != 1:
             return None
-        return Question(
-            f"What {attribute} is the {phrase}{place}?", things[found[0]][attribute], kind
-        )
+        return Question(f"What {attribute} is the {phrase}{place}?", things[found[0]][attribute], kind)
     sought = rng.choice(things) if rng.random() < 0.4 else _thing(rng)
     phrase, told = _describe(rng, sought, plural=kind == "count")
     count = len(_matching(things, among, told))
@@ -75,9 +71,7 @@ def generate(split: str) -> Iterator[Example]:
         things = [_thing(rng) for _ in range(rng.randint(3, 7))]
         xs, ys = (rng.sample(range(30, end, 40), len(things)) for end in (480, 320))
         places = list(zip(xs, ys, strict=True))
-        nodes = [
-            Node([f"{a}={v}" for a, v in t.items()], p) for t, p in zip(things, places, strict=True)
-        ]
+        nodes = [Node([f"{a}={v}" for a, v in t.items()], p) for t, p in zip(things, places, strict=True)]
         relations = [
             (i, j, name)
             for name, (_, axis, side) in _RELATIONS.items()

@@ -21,9 +21,7 @@ class Prediction(NamedTuple):
     def likelihood(self, targets: Targets) -> Tensor:
         """Of the right word, or of the places nearest to the right point."""
         known = targets.answer >= 0
-        chance = (
-            F.pad(self.words, (0, 1)).gather(1, targets.answer.clamp(min=0)[:, None])[:, 0] * known
-        )
+        chance = F.pad(self.words, (0, 1)).gather(1, targets.answer.clamp(min=0)[:, None])[:, 0] * known
         if not self.places.shape[1]:
             return chance
         distance = (self.points - targets.point[:, None]).norm(dim=-1)  # NaN for a word
@@ -59,9 +57,7 @@ class AnswerWords(nn.Module):
         values = [value.partition("=")[2] for value in schema.values]
         for kind, words in (("truths", truths), ("counts", counted), ("values", values)):
             # A word that is never an answer goes to an extra column, which is dropped.
-            columns = torch.tensor(
-                [number.get(word, len(number)) for word in words], dtype=torch.long
-            )
+            columns = torch.tensor([number.get(word, len(number)) for word in words], dtype=torch.long)
             self.register_buffer(kind, columns, persistent=False)
 
     def place(self, kind: str, chances: Tensor) -> Tensor:

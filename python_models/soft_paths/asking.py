@@ -79,9 +79,7 @@ def _route(name: str, journey: Journey, path: int, words: list[str], nodes: int)
 
 
 @torch.no_grad()
-def ask(
-    model: SoftPathModel, scene: Scene, question: Question, allow_unknown: bool = False
-) -> Answer:
+def ask(model: SoftPathModel, scene: Scene, question: Question, allow_unknown: bool = False) -> Answer:
     if ("choice" in model.config.heads) != bool(question.options):
         needs = "takes no" if question.options else "chooses among"
         raise InputError(f"this model {needs} --options")

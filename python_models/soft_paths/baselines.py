@@ -17,24 +17,15 @@ _GRID = 7  # the question-only model points on COG's official grid
 class Baseline(nn.Module):
     def __init__(self, config: SoftPathConfig, schema: Schema) -> None:
         super().__init__()
-        self.builder, self.reader = (
-            GraphBuilder(config, schema),
-            QuestionEncoder(config, len(schema.words)),
-        )
+        self.builder, self.reader = (GraphBuilder(config, schema), QuestionEncoder(config, len(schema.words)))
         self.question = nn.Linear(2 * config.guide_dim, _HIDDEN)
         sees_nodes, chooses = config.reasoning == "nodes", "choice" in config.heads
         self.node = nn.Linear(self.builder.node_dim, _HIDDEN) if sees_nodes else None
-        self.joint = (
-            nn.Sequential(nn.Linear(_HIDDEN, _HIDDEN), nn.ReLU()) if sees_nodes else nn.Identity()
-        )
+        self.joint = nn.Sequential(nn.Linear(_HIDDEN, _HIDDEN), nn.ReLU()) if sees_nodes else nn.Identity()
         outputs = _HIDDEN if chooses else len(schema.answers)
-        self.mlp = nn.Sequential(
-            nn.Linear(_HIDDEN, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, outputs)
-        )
+        self.mlp = nn.Sequential(nn.Linear(_HIDDEN, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, outputs))
         self.option = nn.Linear(len(schema.values), _HIDDEN, bias=False) if chooses else None
-        self.place = (
-            nn.Linear(_HIDDEN, 1 if sees_nodes else _GRID**2) if "point" in config.heads else None
-        )
+        self.place = nn.Linear(_HIDDEN, 1 if sees_nodes else _GRID**2) if "point" in config.heads else None
 
     def forward(self, batch: GraphBatch) -> Prediction:
         summary = self.question(self.reader(batch.words)[1])

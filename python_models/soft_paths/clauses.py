@@ -7,6 +7,7 @@ from ..data.schema import Schema
 from .config import SoftPathConfig
 
 PATHS = 4  # two for each clause
+NAMED_VALUE = "has the named value"
 
 
 class Condition(nn.Module):
@@ -19,7 +20,7 @@ class Condition(nn.Module):
     def __init__(self, config: SoftPathConfig, schema: Schema) -> None:
         super().__init__()
         same = [f"same {name}" for name in schema.exclusive]
-        self.predicates = ["always", "exists", *same, "has the named value"]
+        self.predicates = ["always", "exists", *same, NAMED_VALUE]
         self.named_value = nn.Linear(config.direction_dim, len(schema.values))
 
     def forward(

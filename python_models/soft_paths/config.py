@@ -16,6 +16,8 @@ class SoftPathConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     guide: Literal["lstm", "conv"] = "lstm"
     # Each word chooses a step (`slots`), or the whole question is projected as in the paper.
     directions: Literal["slots", "question"] = "slots"
+    # Paths also share a word's choice of step, so what one learns of word order helps the rest.
+    shared_slots: bool = False
     word_dim: Width = 32
     guide_dim: Width = 48  # each way
     direction_dim: Width = 32
@@ -38,8 +40,8 @@ _OPEN_WORLD = {"word_dim": 64, "guide_dim": 64, "direction_dim": 64, "hidden": 6
 
 # For each dataset: changes to the model's settings, and to the training's.
 PRESETS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
-    "shapes": ({"paths": 1, "length": 2, "heads": ("query", "exist", "count")}, {"steps": 4000}),
-    "clevr": ({}, {"steps": 10000, "curriculum_steps": 470}),
+    "shapes": ({"paths": 1, "length": 2, "heads": ("query", "exist", "count")}, {"steps": 2500}),
+    "clevr": ({"gate_penalty": 0.2, "likeness_from": 0.2}, {"steps": 9000, "curriculum_steps": 1000}),
     "cog": (
         {
             "paths": 6,
@@ -48,6 +50,7 @@ PRESETS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
             "hidden": 64,
             "destinations": "softmax",
             "compass": True,
+            "shared_slots": True,
             "heads": ("query", "verify", "point"),
         },
         {"steps": 20000, "curriculum_steps": 1500},

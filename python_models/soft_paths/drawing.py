@@ -35,8 +35,8 @@ def _draw_node(axes: Axes, node: Node, age: int, crowded: bool) -> None:
     label = [text for name, text in values if name in ("name", "word")]
     label += [shape] * (shape not in _MARKERS) + [f"t−{age}"] * (age > 0)
     if not crowded:
-        offset = {"xytext": (0, -17), "textcoords": "offset points"}
-        axes.annotate(" ".join(label).strip(), node.position, ha="center", fontsize=7, **offset)
+        text = " ".join(label).strip()
+        axes.annotate(text, node.position, (0, -17), textcoords="offset points", ha="center", fontsize=7)
 
 
 def _draw_scene(axes: Axes, scene: Scene, frame: int, image: np.ndarray | None) -> None:
@@ -63,7 +63,7 @@ def _draw_step(axes: Axes, nodes: Sequence[Node], route: Route, step: int) -> No
         axes.plot(*nodes[j].position, "o", color=_HIGHLIGHT, alpha=0.2 + 0.8 * mass[j], **ring)
     if step and len(mass) and (before := route.mass[step - 1]).max() > 0.5:
         source = int(before.argmax())
-        for j in np.argsort(-mass)[:_MOST_ARROWS]:
+        for j in np.argsort(-mass)[:_MOST_ARROWS].tolist():
             if j != source and mass[j] > 0.2:
                 arrow = {"arrowstyle": "-|>", "color": _HIGHLIGHT, "shrinkA": 8, "shrinkB": 14}
                 arrow |= {"linewidth": 2 * mass[j], "alpha": mass[j]}
@@ -72,9 +72,7 @@ def _draw_step(axes: Axes, nodes: Sequence[Node], route: Route, step: int) -> No
     axes.set_title(f"step {step + 1}" + f": {words}" * bool(words), fontsize=9)
 
 
-def _fill(
-    figure: Figure, scene: Scene, frame: int, routes: list[Route], image: np.ndarray | None
-) -> None:
+def _fill(figure: Figure, scene: Scene, frame: int, routes: list[Route], image: np.ndarray | None) -> None:
     grid = figure.subplots(len(routes), len(routes[0].mass), squeeze=False)
     for route, row in zip(routes, grid, strict=True):
         row[0].set_ylabel(route.name)

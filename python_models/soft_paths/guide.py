@@ -91,7 +91,8 @@ class Guide(nn.Module):
         self.meanings = known_word_embedding(words, config.direction_dim, 0.5)
         self.from_word = nn.Linear(width, _SLOT_HIDDEN)
         self.from_question = nn.Linear(width, _SLOT_HIDDEN, bias=False)
-        self.to_slots = nn.Linear(_SLOT_HIDDEN, config.paths * (config.length + 1))
+        self.shared_slots = config.shared_slots
+        self.to_slots = nn.Linear(_SLOT_HIDDEN, (config.paths + self.shared_slots) * (config.length + 1))
 
     def forward(self, words: Tensor) -> Guidance:
         (states, question), (paths, length) = self.reader(words), self.shape
@@ -100,7 +101,8 @@ class Guide(nn.Module):
             return Guidance(question, directions, None, question.new_zeros(()))
         hidden = (self.from_word(states) + self.from_question(question)[:, None]).relu()
         # With words on the last axis, the softmax over a handful of slots is vectorised.
-        log_slots = self.to_slots(hidden).mT.unflatten(1, (paths, length + 1)).log_softmax(2)
+        logits = self.to_slots(hidden).mT.unflatten(1, (-1, length + 1))
+        log_slots = (logits[:, 1:] + logits[:, :1] if self.shared_slots else logits).log_softmax(2)
         slots, real = log_slots.exp(), words > 0
         directions = (slots.flatten(1, 2) @ self.meanings(words)).unflatten(1, (paths, length + 1))
         penalty = -((log_slots.mean((1, 2)) * real).sum(1) / real.sum(1)).mean()

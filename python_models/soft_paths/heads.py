@@ -60,9 +60,7 @@ class Heads(nn.Module):
             self.gates["attribute"] = list(attributes)
         self.condition = clauses.Condition(config, schema) if _LOGICAL & self.heads else None
         if self.condition is not None:
-            self.gates |= dict.fromkeys(
-                ("first clause", "second clause"), self.condition.predicates
-            )
+            self.gates |= dict.fromkeys(("first clause", "second clause"), self.condition.predicates)
         elif config.paths > 1:
             self.gates["set"] = list(sets.COMBINATIONS)
         self.gate = nn.Sequential(
@@ -73,6 +71,20 @@ class Heads(nn.Module):
         learned = "learned" in self.heads
         self.learned = Readout(config, values, len(self.words.names)) if learned else None
         self.choice = Choice(config, values) if "choice" in self.heads else None
+
+    @torch.no_grad()
+    def adopt_gates(self, other: "Heads") -> None:
+        """Takes over each of `other`'s gates that has the same choices."""
+        self.gate[0].load_state_dict(other.gate[0].state_dict())
+        ours, theirs = self._gate_weights(), other._gate_weights()
+        for name, choices in self.gates.items():
+            if other.gates.get(name) == choices:
+                for own, given in zip(ours[name], theirs[name], strict=True):
+                    own.copy_(given)
+
+    def _gate_weights(self) -> dict[str, tuple[Tensor, ...]]:
+        parts = [p.split([*map(len, self.gates.values())]) for p in self.gate[-1].parameters()]
+        return dict(zip(self.gates, zip(*parts, strict=True), strict=True))
 
     def forward(
         self, batch: GraphBatch, guidance: Guidance, ends: Tensor

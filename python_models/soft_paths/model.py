@@ -49,9 +49,7 @@ class SoftPathModel(nn.Module):
         guidance = self.guide(batch.words)
         paths = self.traveler(self.builder(batch, likeness), guidance.directions)
         prediction, gates, gate_penalty = self.heads(batch, guidance, paths[:, :, -1])
-        penalty = (
-            self.config.slot_penalty * guidance.penalty + self.config.gate_penalty * gate_penalty
-        )
+        penalty = self.config.slot_penalty * guidance.penalty + self.config.gate_penalty * gate_penalty
         return Output(prediction, penalty, Journey(paths, guidance.slots, gates))
 
     def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:

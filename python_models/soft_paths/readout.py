@@ -18,9 +18,7 @@ class Readout(nn.Module):
         width = 2 * config.guide_dim
         self.embed = nn.Linear(values, width, bias=False)
         self.mlp = nn.Sequential(
-            nn.Linear(config.paths * (width + 1) + width, _HIDDEN),
-            nn.ReLU(),
-            nn.Linear(_HIDDEN, outputs),
+            nn.Linear(config.paths * (width + 1) + width, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, outputs)
         )
 
     def forward(self, batch: GraphBatch, question: Tensor, ends: Tensor) -> Tensor:

@@ -54,9 +54,7 @@ def mark_majority(data: GraphQuestions, majority: dict[str, str]) -> np.ndarray:
 
 def summarize(dataset: str, data: GraphQuestions, right: np.ndarray) -> dict[str, Any]:
     """COG averages within each task, then over tasks; the others over questions."""
-    by_group = {
-        name: float(right[data.group == n].mean()) for name, n in sorted(data.groups.items())
-    }
+    by_group = {name: float(right[data.group == n].mean()) for name, n in sorted(data.groups.items())}
     if dataset != "cog":
         return {"accuracy": float(right.mean()), "groups": by_group}
     members = defaultdict(list)

@@ -51,13 +51,16 @@ class Trained:
         trained.model.eval()
         return trained
 
-    def with_head(self, head: Head) -> "Trained":
-        """The same guide and traveler, before a head that they were not trained with."""
+    def with_head(self, head: Head, data: GraphQuestions) -> "Trained":
+        """The same guide and traveler before another head, which chooses among `data`'s answers."""
         other = copy.copy(self)
         config = msgspec.structs.replace(self.saved.config, heads=(head,))
-        other.model = SoftPathModel(config, self.saved.schema).eval()
+        schema = msgspec.structs.replace(self.saved.schema, answers=sorted(data.answers))
+        other.saved = Saved(config, schema, majority_answers(data))
+        other.model = SoftPathModel(config, schema).eval()
         other.model.guide, other.model.traveler = self.model.guide, self.model.traveler
         other.model.heads.adopt_gates(self.model.heads)
+        other.model.to(next(self.model.parameters()).device)
         return other
 
     def evaluate(self, data: GraphQuestions) -> dict[str, Any]:
@@ -69,9 +72,7 @@ class Trained:
 class Training:
     """Implements `training.loop.Task`."""
 
-    def __init__(
-        self, config: RunConfig, data: GraphQuestions, validation: GraphQuestions | None
-    ) -> None:
+    def __init__(self, config: RunConfig, data: GraphQuestions, validation: GraphQuestions | None) -> None:
         torch.manual_seed(config.settings.seed)
         self.trained, self.validation = Trained(config), validation
         self.model = self.trained.model
@@ -83,9 +84,7 @@ class Training:
         device = next(model.parameters()).device
         out = model(self.batcher(index).to(device), progress >= self.model.config.likeness_from)
         likelihood = out.prediction.likelihood(self.batcher.targets(index).to(device))
-        return (
-            -(likelihood + 1e-6).log().mean() + max(0, 1 - progress / _PENALTY_ENDS) * out.penalty
-        )
+        return -(likelihood + 1e-6).log().mean() + max(0, 1 - progress / _PENALTY_ENDS) * out.penalty
 
     def validate(self) -> dict[str, Any]:
         return {} if self.validation is None else self.trained.evaluate(self.validation)

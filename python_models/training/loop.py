@@ -96,9 +96,7 @@ class Trainer:
                 state["seconds"],
                 state["history"],
             )
-            torch.set_rng_state(
-                state["random"][self.accelerator.process_index % len(state["random"])]
-            )
+            torch.set_rng_state(state["random"][self.accelerator.process_index % len(state["random"])])
 
     def fit(self, began: float) -> dict[str, Any]:
         """Train to the end, and return the last metrics. `began` is when the clock started."""
@@ -134,9 +132,7 @@ class Trainer:
 
     def _agree(self, stop: bool) -> tuple[float, bool]:
         """Clocks and signals differ between processes, so all follow the first."""
-        return tuple(
-            broadcast_object_list([progress_at(self.settings, self.step, self.seconds), stop])
-        )
+        return tuple(broadcast_object_list([progress_at(self.settings, self.step, self.seconds), stop]))
 
     def _update(self, progress: float) -> None:
         accelerator, index = self.accelerator, self.task.order[self.step]
@@ -165,10 +161,7 @@ class Trainer:
             self.losses = []
         random = gather_object([torch.get_rng_state()])
         if self.accelerator.is_main_process:
-            weights = {
-                "model": self.task.model.state_dict(),
-                "optimizer": self.optimizer.state_dict(),
-            }
+            weights = {"model": self.task.model.state_dict(), "optimizer": self.optimizer.state_dict()}
             self.run.save_checkpoint({**row, **weights, "history": self.history, "random": random})
             self.run.write_metrics(self.history)
         return self.history[-1] if self.history else row

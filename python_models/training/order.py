@@ -29,9 +29,7 @@ class BatchOrder:
                 self.sorted_lengths[int(q * len(self.lengths))] for q in _CURRICULUM_QUANTILES
             )
             cap = int(shortest + (longest - shortest) * step / curriculum)
-            allowed = np.searchsorted(
-                self.sorted_lengths, self.sorted_lengths.dtype.type(cap), side="right"
-            )
+            allowed = np.searchsorted(self.sorted_lengths, self.sorted_lengths.dtype.type(cap), side="right")
             return self.by_length[
                 np.random.default_rng([seed, 0, step]).integers(allowed, size=self.batch_size)
             ]
@@ -41,9 +39,7 @@ class BatchOrder:
         return self.batches[place]
 
     def _shuffle(self, rng: np.random.Generator) -> np.ndarray:
-        order = rng.permutation(len(self.lengths))[
-            : len(self.lengths) // self.batch_size * self.batch_size
-        ]
+        order = rng.permutation(len(self.lengths))[: len(self.lengths) // self.batch_size * self.batch_size]
         bucket = np.arange(len(order)) // (_BATCHES_A_BUCKET * self.batch_size)
         # Only short against long: exact lengths would sort the questions by their kind.
         long = self.lengths[order] > np.quantile(self.lengths, 0.75)

@@ -34,9 +34,7 @@ class _Versioned(msgspec.Struct):
 
 def _check_version(path: Path, version: Any) -> None:
     if version != FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {version}; this vrkernels reads {FORMAT_VERSION}"
-        )
+        raise InputError(f"{path} has format version {version}; this vrkernels reads {FORMAT_VERSION}")
 
 
 def _write_atomically(path: Path, data: bytes) -> None:
@@ -49,9 +47,7 @@ def _write_atomically(path: Path, data: bytes) -> None:
         partial.replace(path)
     except OSError as error:
         partial.unlink(missing_ok=True)
-        raise InputError(
-            f"cannot write {path}: {error.strerror}; what was saved before is intact"
-        ) from error
+        raise InputError(f"cannot write {path}: {error.strerror}; what was saved before is intact") from error
 
 
 class Run:
@@ -71,15 +67,11 @@ class Run:
             return run
         if name in shipped:
             return cls(SHIPPED / name)
-        raise InputError(
-            f"{name} is neither a run's folder nor a shipped model ({', '.join(shipped)})"
-        )
+        raise InputError(f"{name} is neither a run's folder nor a shipped model ({', '.join(shipped)})")
 
     def write_config(self, config: RunConfig) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        _write_atomically(
-            self.config, msgspec.json.format(msgspec.json.encode(config), indent=1) + b"\n"
-        )
+        _write_atomically(self.config, msgspec.json.format(msgspec.json.encode(config), indent=1) + b"\n")
 
     def read_config(self) -> RunConfig:
         _check_version(self.config, read_json(self.config, _Versioned).format_version)
@@ -111,9 +103,7 @@ class Run:
             state = torch.load(self.checkpoint, map_location="cpu", weights_only=True)
         except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
             raise InputError(f"{self.checkpoint} is damaged, or not a checkpoint") from error
-        _check_version(
-            self.checkpoint, state.get("format_version") if isinstance(state, dict) else None
-        )
+        _check_version(self.checkpoint, state.get("format_version") if isinstance(state, dict) else None)
         return state
 
     def write_metrics(self, history: list[dict[str, Any]]) -> None:

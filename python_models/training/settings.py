@@ -28,9 +28,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     groups: tuple[str, ...] = ()  # train on these kinds of question only
 
 
-def with_overrides(
-    overrides: dict[str, Any], model: Config, settings: Settings
-) -> tuple[Config, Settings]:
+def with_overrides(overrides: dict[str, Any], model: Config, settings: Settings) -> tuple[Config, Settings]:
     """Values may be text, as from the command line, where a list is separated by commas."""
     fields = [msgspec.structs.asdict(model), msgspec.structs.asdict(settings)]
     for name, value in overrides.items():

@@ -24,9 +24,7 @@ def any_subsets(n, *shape):
 
 def pool(B, n, features, tables, S, t, k, reduce):
     x = (torch.randn(B, n, *features) * 2).round().div(2).requires_grad_()  # so that maxima tie
-    return Case(
-        "subset_pool", {"x": x, "subsets": any_subsets(n, tables, S, t, k), "reduce": reduce}
-    )
+    return Case("subset_pool", {"x": x, "subsets": any_subsets(n, tables, S, t, k), "reduce": reduce})
 
 
 def gather(B, n, features, tables, t, k):
@@ -40,9 +38,7 @@ def relation(lead, cond_lead, subsets_lead, n, K, d, e, S, t, C, form, gated):
     for prefix in ("", "gate_")[: 1 + gated]:
         arguments[f"{prefix}weight"] = leaf(S, e, fan_in, scale=max(fan_in, 1) ** -0.5)
         arguments[f"{prefix}bias"] = leaf(S, e, scale=0.1)
-    return Case(
-        "conditional_relation", {**arguments, "subsets": any_subsets(n, *subsets_lead, S, t, n)}
-    )
+    return Case("conditional_relation", {**arguments, "subsets": any_subsets(n, *subsets_lead, S, t, n)})
 
 
 def gcn(B, N, d, r, layers, p=0.0, masked=False, tied=True):
@@ -58,9 +54,7 @@ def attention(B, N, S, h, d, masked=False, gated=True, weights=True):
 
 
 def path(B, N, h, norms, E=0, masked=False, sparse=False, activation="tanh"):
-    case = path_case(
-        B, N, len(norms) + 1, h, E=E, sparse=sparse, norm=list(norms), activation=activation
-    )
+    case = path_case(B, N, len(norms) + 1, h, E=E, sparse=sparse, norm=list(norms), activation=activation)
     if E:
         case.arguments["edges"].requires_grad_()
     return case.with_arguments(mask=holes(B, N) if masked else None)
@@ -76,9 +70,7 @@ def sparse_walk(nodes, edges, norms):
     arguments = {
         "start": torch.randn(nodes).softmax(0).requires_grad_(),
         "edge_index": torch.randint(max(nodes, 1), (2, edges)),
-        "logits": (
-            torch.randn(len(norms), edges) - (edges / max(nodes, 1) > 20) * 4
-        ).requires_grad_(),
+        "logits": (torch.randn(len(norms), edges) - (edges / max(nodes, 1) > 20) * 4).requires_grad_(),
     }
     return Case("propagate_sparse", {**arguments, "norm": list(norms)})
 
@@ -124,12 +116,8 @@ EMPTY = {
     "pool-width": lambda: pool(2, 3, (4,), 1, 2, 2, 0, "max"),
     "pool-rows": lambda: pool(2, 3, (4,), 2, 0, 2, 2, "sum"),
     "relation-batch": lambda: relation((0,), (0,), (), 3, 2, 4, 5, 2, 2, 1, "additive", True),
-    "relation-clips": lambda: relation(
-        (2, 0), (2, 1), (0,), 3, 2, 4, 5, 2, 2, 1, "additive", False
-    ),
-    "relation-draws": lambda: relation(
-        (2,), (2,), (), 3, 2, 4, 5, 2, 0, 1, "multiplicative", False
-    ),
+    "relation-clips": lambda: relation((2, 0), (2, 1), (0,), 3, 2, 4, 5, 2, 2, 1, "additive", False),
+    "relation-draws": lambda: relation((2,), (2,), (), 3, 2, 4, 5, 2, 0, 1, "multiplicative", False),
     "relation-rows": lambda: relation((2,), (2,), (), 3, 0, 4, 5, 2, 2, 1, "additive", False),
     "gcn-batch": lambda: gcn(0, 3, 4, 1, 2, masked=True),
     "gcn-nodes": lambda: gcn(2, 0, 4, 1, 2),
@@ -177,18 +165,12 @@ _reduce, _activation = st.sampled_from(["mean", "sum", "max"]), st.sampled_from(
 _dropout = st.sampled_from([0.0, 0.15, 0.5, 1.0])
 # Each draws (builder, arguments).
 ARBITRARY = {
-    "subset_pool": _calls(
-        _with_tables(pool), _few, _some, _features, _flag, _few, _few, _some, _reduce
-    ),
+    "subset_pool": _calls(_with_tables(pool), _few, _some, _features, _flag, _few, _few, _some, _reduce),
     "subset_gather": _calls(_with_tables(gather), _few, _some, _features, _flag, _few, _some),
     "conditional_relation": _relations(),
     "lowrank_gcn": _calls(gcn, _few, _some, _wide, _few, _few, _dropout, _flag, _flag),
-    "additive_attention": _calls(
-        attention, _few, _some, st.integers(1, 19), _wide, _wide, *[_flag] * 3
-    ),
-    "soft_path": _calls(
-        path, _few, _some, _wide, _norms, st.integers(0, 5), _flag, _flag, _activation
-    ),
+    "additive_attention": _calls(attention, _few, _some, st.integers(1, 19), _wide, _wide, *[_flag] * 3),
+    "soft_path": _calls(path, _few, _some, _wide, _norms, st.integers(0, 5), _flag, _flag, _activation),
     "propagate": _calls(walk, _few, _wide, _norms, _flag, _flag),
     "propagate_sparse": _calls(sparse_walk, _wide, st.integers(0, 300), _norms),
 }

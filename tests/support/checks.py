@@ -42,9 +42,7 @@ def scaled(case, factor):
     """The data, but not the weights, times `factor`."""
     data = {"x", "cond", "query", "key", "value", "source", "target", "edges", "logits"}
     changed = {k: v for k, v in case.leaves.items() if k in data}
-    return case.with_arguments(
-        **{k: (v.detach() * factor).requires_grad_() for k, v in changed.items()}
-    )
+    return case.with_arguments(**{k: (v.detach() * factor).requires_grad_() for k, v in changed.items()})
 
 
 def strided(case):

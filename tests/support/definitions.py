@@ -87,10 +87,7 @@ def lowrank_gcn(x, factor, w1, b1, w2, *, layers, dropout_p=0.0, mask=None, seed
 
 def additive_attention(query, key, weight, value, *, gate=None, mask=None, return_weights=False):
     (B, N, _), (_, S, d) = query.shape, value.shape
-    out, weights = (
-        query.new_zeros(B, N, d) + query[:0].sum(),
-        query.new_zeros(B, N, S) + query[:0].sum(),
-    )
+    out, weights = (query.new_zeros(B, N, d) + query[:0].sum(), query.new_zeros(B, N, S) + query[:0].sum())
     for b in range(B):
         real = _real(mask, b, S)
         share = (torch.tanh(query[b, :, None] + key[b, real]) @ weight).softmax(-1)
@@ -121,9 +118,7 @@ def _walk(start, logits_of, steps, mask, edge_mask, norm):
         real = torch.ones(N, dtype=torch.bool) if mask is None else mask[b]
         allowed = real[:, None] & real & (True if edge_mask is None else edge_mask[b])
         ends = allowed.nonzero().T
-        out[b] = propagate_sparse(
-            start[b].masked_fill(~real, 0), ends, logits_of(b, *ends), norm=norm
-        )
+        out[b] = propagate_sparse(start[b].masked_fill(~real, 0), ends, logits_of(b, *ends), norm=norm)
     return out
 
 

@@ -7,14 +7,7 @@ import torch
 from tests.support.records import Record
 from vrkernels import compat
 
-RECORDS = [
-    "crn-vectors",
-    "crn-gated-matrices",
-    "crn-limited",
-    "crn-two-objects",
-    "trn",
-    "log-units",
-]
+RECORDS = ["crn-vectors", "crn-gated-matrices", "crn-limited", "crn-two-objects", "trn", "log-units"]
 
 
 @pytest.mark.parametrize("name", RECORDS)

@@ -46,13 +46,8 @@ LOG_OPTIONS = [
 def test_log_unit_ignores_padding_and_trains_every_weight(options):
     unit = nn.LOGUnit(8, 3, layers=2, **options).eval()
     words, question, objects = log_inputs()
-    padded_words, padded_objects = (
-        F.pad(t, (0, 0, 0, 2), value=torch.nan) for t in (words, objects)
-    )
-    masks = {
-        "word_mask": ~padded_words[..., 0].isnan(),
-        "object_mask": ~padded_objects[..., 0].isnan(),
-    }
+    padded_words, padded_objects = (F.pad(t, (0, 0, 0, 2), value=torch.nan) for t in (words, objects))
+    masks = {"word_mask": ~padded_words[..., 0].isnan(), "object_mask": ~padded_objects[..., 0].isnan()}
     out = unit(padded_words, question, padded_objects, **masks)
     with vrkernels.use_backend("reference"):
         torch.testing.assert_close(out.memory, unit(words, question, objects).memory)
@@ -110,10 +105,7 @@ def test_modules_trace_as_one_graph_in_training():
     ("build", "name"),
     [
         (lambda: nn.ConditionalRelation(8, 4, form="dual"), "form"),
-        (
-            lambda: nn.ConditionalRelation(8, 4)(torch.ones(5, 1, 8), torch.ones(1, 8)),
-            "num_objects",
-        ),
+        (lambda: nn.ConditionalRelation(8, 4)(torch.ones(5, 1, 8), torch.ones(1, 8)), "num_objects"),
         (lambda: nn.LOGUnit(8, form="released", heads=3), "heads"),
         (lambda: nn.LOGUnit(8)(*log_inputs(dim=6)), "words"),
         (lambda: nn.LowRankGCN(8, 2, dropout=2), "dropout"),

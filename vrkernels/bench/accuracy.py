@@ -16,9 +16,7 @@ def results(operator: Operator, case: Case) -> Results:
     returned = operator(**case.arguments)
     outputs = returned if isinstance(returned, tuple) else (returned,)
     generator = torch.Generator().manual_seed(0)
-    cotangents = [
-        (torch.randint(-64, 65, out.shape, generator=generator) / 32).to(out) for out in outputs
-    ]
+    cotangents = [(torch.randint(-64, 65, out.shape, generator=generator) / 32).to(out) for out in outputs]
     leaves = case.leaves
     grads = torch.autograd.grad(outputs, list(leaves.values()), cotangents, materialize_grads=True)
     found = {f"output {i}": out.detach() for i, out in enumerate(outputs)}

@@ -27,14 +27,10 @@ class Case:
 
     def map_tensors(self, change: Callable[[Tensor], Tensor]) -> "Case":
         tensors = {k: v for k, v in self.arguments.items() if isinstance(v, Tensor)}
-        changed = {
-            k: change(v.detach()).requires_grad_(v.requires_grad) for k, v in tensors.items()
-        }
+        changed = {k: change(v.detach()).requires_grad_(v.requires_grad) for k, v in tensors.items()}
         return self.with_arguments(**changed)
 
-    def to(
-        self, device: torch.device | str | None = None, dtype: torch.dtype | None = None
-    ) -> "Case":
+    def to(self, device: torch.device | str | None = None, dtype: torch.dtype | None = None) -> "Case":
         return self.map_tensors(lambda t: t.to(device, dtype if t.is_floating_point() else None))
 
 

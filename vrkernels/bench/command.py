@@ -19,13 +19,7 @@ FORMAT_VERSION = 1
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "--cases",
-        nargs="+",
-        default=["*"],
-        metavar="NAME",
-        help=f"names or patterns: {', '.join(CASES)}",
-    )
+    add("--cases", nargs="+", default=["*"], metavar="NAME", help=f"names or patterns: {', '.join(CASES)}")
     add("--compiled", action="store_true", help="add torch.compile (takes minutes)")
     add("--tuned", action="store_true", help="add PyTorch with hand-tuned CPU tricks")
     add("--device", help="default: the GPU if there is one")
@@ -55,9 +49,7 @@ def _header(forms: list[str], on_gpu: bool) -> str:
     width, names = 9 * len(forms), "".join(f"{name:>9}" for name in forms)
     groups = "".join(f" |{title:^{width}}" for title in ("forward, ms", "training, ms", "peak MB"))
     extra = " launches  host µs" if on_gpu else ""
-    return (
-        f"{'':25}{groups} |\n{'case':15}{'backend':10}{f' |{names}' * 3} | speed-up roofline{extra}"
-    )
+    return f"{'':25}{groups} |\n{'case':15}{'backend':10}{f' |{names}' * 3} | speed-up roofline{extra}"
 
 
 def _line(name: str, row: dict[str, Any]) -> str:
@@ -74,11 +66,7 @@ def _line(name: str, row: dict[str, Any]) -> str:
 
 
 def run(options: argparse.Namespace) -> int:
-    names, device, dtype = (
-        _select(options.cases),
-        _device(options.device),
-        getattr(torch, options.dtype),
-    )
+    names, device, dtype = (_select(options.cases), _device(options.device), getattr(torch, options.dtype))
     for flag in ("rounds", "threads"):
         if getattr(options, flag) is not None and getattr(options, flag) < 1:
             raise ValueError(f"--{flag} must be at least 1")
@@ -99,9 +87,7 @@ def run(options: argparse.Namespace) -> int:
     }
     on_gpu = device.type == "cuda"
     hardware = (
-        torch.cuda.get_device_name(device)
-        if on_gpu
-        else f"{machine['cpu']}, {machine['threads']} threads"
+        torch.cuda.get_device_name(device) if on_gpu else f"{machine['cpu']}, {machine['threads']} threads"
     )
     print(
         f"{hardware}, {options.dtype}, torch {torch.__version__}, best product {roofline.gflops:,.0f} GFLOP/s"

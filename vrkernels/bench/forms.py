@@ -45,9 +45,7 @@ def _pair_scores(
     scale = 2 if is_tanh else 1  # tanh(x) = 2 sigmoid(2x) - 1
     chunk, parts = max(1, 2**20 // (a.shape[1] * b[0].numel())), []
     edge_chunks = () if edges is None else edges.split(chunk)
-    for i, (u, v) in enumerate(
-        zip((scale * a).split(chunk), (scale * b).split(chunk), strict=True)
-    ):
+    for i, (u, v) in enumerate(zip((scale * a).split(chunk), (scale * b).split(chunk), strict=True)):
         hidden = u[:, :, None] + v[:, None]
         if edge_weight is not None:
             hidden += F.linear(edge_chunks[i], scale * edge_weight)

@@ -28,17 +28,11 @@ def wall_time(step: Step, device: torch.device, calls: int = 1) -> tuple[float, 
     return (time.perf_counter() - begin) / calls, (issued - begin) / calls
 
 
-def interleaved(
-    steps: dict[str, Step], device: torch.device, rounds: int
-) -> dict[str, dict[str, float]]:
+def interleaved(steps: dict[str, Step], device: torch.device, rounds: int) -> dict[str, dict[str, float]]:
     """Times the steps in turn, so that a busy moment costs them all alike."""
     # Quick steps repeat within a round, to rise above the cost of the clock and of synchronising.
-    calls = {
-        k: max(1, min(50, int(0.005 / wall_time(step, device)[0]))) for k, step in steps.items()
-    }
-    samples = [
-        {k: wall_time(step, device, calls[k]) for k, step in steps.items()} for _ in range(rounds)
-    ]
+    calls = {k: max(1, min(50, int(0.005 / wall_time(step, device)[0]))) for k, step in steps.items()}
+    samples = [{k: wall_time(step, device, calls[k]) for k, step in steps.items()} for _ in range(rounds)]
     timings = {}
     for name in steps:
         total, host = zip(*(sample[name] for sample in samples), strict=True)

@@ -30,9 +30,7 @@ class Roofline:
                 products = {"blas": products["blas"], "float32": lambda: onednn_linear(*wide)}
         times = interleaved({**products, "copy": lambda: copy.copy_(source)}, device, rounds=9)
         best = min(times[name]["min_ms"] for name in products)
-        return cls(
-            2 * rows * width**2 / best / 1e6, 2 * source.nbytes / times["copy"]["min_ms"] / 1e6
-        )
+        return cls(2 * rows * width**2 / best / 1e6, 2 * source.nbytes / times["copy"]["min_ms"] / 1e6)
 
     def floor_ms(self, case: Case) -> float:
         """The products, or reading each input twice and writing its gradient: whichever is longer.

@@ -48,9 +48,7 @@ class CRN(nn.Module):
             if layers.start:
                 self.unused[f"{kind}weight"] = unused(xavier(1, d, 2 * d))
                 self.unused[f"{kind}bias"] = unused(torch.zeros(1, d))
-                layout |= stacked_layout(
-                    f"{name}.0", f"unused.{kind}weight", f"unused.{kind}bias", 0
-                )
+                layout |= stacked_layout(f"{name}.0", f"unused.{kind}weight", f"unused.{kind}bias", 0)
             for s, layer in enumerate(layers):
                 ours = f"relation.{kind}weight", f"relation.{kind}bias"
                 layout |= stacked_layout(f"{name}.{layer}", *ours, s)
@@ -67,13 +65,9 @@ class CRN(nn.Module):
             return []
         x = torch.stack(list(object_list), 1)
         if x.dim() not in (3, 4):
-            raise ValueError(
-                f"object_list must hold [B, d] or [B, K, d], not {list(x[:, 0].shape)}"
-            )
+            raise ValueError(f"object_list must hold [B, d] or [B, K, d], not {list(x[:, 0].shape)}")
         if cond_feat.dim() != 2 and (cond_feat.dim() != 3 or cond_feat.shape[1] != 1):
             raise ValueError(f"cond_feat must be [B, d] or [B, 1, d], not {list(cond_feat.shape)}")
         cond = cond_feat if cond_feat.dim() == 3 else cond_feat[:, None]
-        out = (
-            self.relation(x, cond) if x.dim() == 4 else self.relation(x[:, :, None], cond)[:, :, 0]
-        )
+        out = self.relation(x, cond) if x.dim() == 4 else self.relation(x[:, :, None], cond)[:, :, 0]
         return list(out.unbind(1))

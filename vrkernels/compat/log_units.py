@@ -30,12 +30,8 @@ _TENSORS = {
     "control.attn_head_1.weight": Part("unit.control.heads", (0, slice(0, 1))),
     "control.attn_head_2.weight": Part("unit.control.heads", (0, slice(1, 2))),
     "adj_matrix.rank_1_outer.weight": Part(f"{_CELL}.factor.weight"),
-    f"{_WORDS}.words_embedding_proj_alpha.weight": Part(
-        f"{_CELL}.binding.attention.key_proj.weight"
-    ),
-    f"{_WORDS}.current_obj_feat_proj_alpha.weight": Part(
-        f"{_CELL}.binding.attention.query_proj.weight"
-    ),
+    f"{_WORDS}.words_embedding_proj_alpha.weight": Part(f"{_CELL}.binding.attention.key_proj.weight"),
+    f"{_WORDS}.current_obj_feat_proj_alpha.weight": Part(f"{_CELL}.binding.attention.query_proj.weight"),
     f"{_WORDS}.attn_weight.weight": Part(f"{_CELL}.binding.attention.weight"),
     "rep_refinement.attn.weight": Part(f"{_CELL}.readout.weight"),
     "rep_refinement.GCN.gcn_block.weight": Part(f"{_CELL}.gcn.w1", transposed=True),
@@ -82,9 +78,7 @@ class LOGUnits(nn.Module):
         if not cfg.train.control_input_unshared:
             raise ValueError("cfg.train.control_input_unshared must be true, as in the release")
         if cfg.train.weight_init != "xavier_uniform":
-            raise ValueError(
-                f"cfg.train.weight_init must be 'xavier_uniform', not {cfg.train.weight_init!r}"
-            )
+            raise ValueError(f"cfg.train.weight_init must be 'xavier_uniform', not {cfg.train.weight_init!r}")
         self.cfg, self.module_dim, self.max_step = cfg, module_dim, max_step
         self.attentions: dict[str, np.ndarray] = {}
         self.unit = LOGUnit(module_dim, max_step, form="released")
@@ -113,13 +107,9 @@ class LOGUnits(nn.Module):
         """Returns the last memory `[B, d]`. With `vis`, `attentions` then holds NumPy arrays."""
         lengths = torch.as_tensor(question_lengths, device=context.device)
         if lengths.shape != context.shape[:1]:
-            raise ValueError(
-                f"question_lengths must be [{len(context)}], not {list(lengths.shape)}"
-            )
+            raise ValueError(f"question_lengths must be [{len(context)}], not {list(lengths.shape)}")
         word_mask = torch.arange(context.shape[1], device=context.device) < lengths[:, None]
-        out = self.unit(
-            context, question, object_spatial_feat, word_mask=word_mask, object_mask=object_mask
-        )
+        out = self.unit(context, question, object_spatial_feat, word_mask=word_mask, object_mask=object_mask)
         if vis:
             self.attentions = _as_arrays(out)
         return out.memory

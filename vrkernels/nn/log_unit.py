@@ -47,9 +47,7 @@ class _Control(nn.Module):
         self.join = linear(2 * dim, dim)
         self.heads = nn.Parameter(xavier(scorers, heads, 1, dim).detach()[:, :, 0])
 
-    def forward(
-        self, words: Tensor, question: Tensor, mask: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, words: Tensor, question: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         """The sum of the heads' controls `[B, steps, dim]`, and their attention."""
         seed = question if self.shared is None else self.shared(question).tanh()
         queries = F.linear(seed, self.step_weight.flatten(0, 1), self.step_bias.flatten())
@@ -154,11 +152,7 @@ class _Cell(nn.Module):
         return prepared
 
     def forward(
-        self,
-        x: _Inputs,
-        prepared: dict[str, tuple[Tensor, Tensor]],
-        memory: Tensor,
-        control: Tensor,
+        self, x: _Inputs, prepared: dict[str, tuple[Tensor, Tensor]], memory: Tensor, control: Tensor
     ) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
         c, rows = self.config, None if x.object_mask is None else x.object_mask[..., None]
         nodes = self.graph(prepared["graph"], memory)
@@ -257,6 +251,4 @@ class LOGUnit(nn.Module):
             traces.append(trace)
         factors, weights, attention = zip(*traces, strict=True)
         binding = None if weights[0] is None else torch.stack(weights, 1)
-        return LOGOutput(
-            memory, word_attention, torch.stack(factors, 1), binding, torch.stack(attention, 1)
-        )
+        return LOGOutput(memory, word_attention, torch.stack(factors, 1), binding, torch.stack(attention, 1))

@@ -112,9 +112,7 @@ class Arguments:
             raise TypeError(f"{name} must be an int32 or int64 tensor, not {value.dtype}")
         return value
 
-    def indices(
-        self, name: str, value: Tensor, end: int, *axes: str | int, low: int = -1
-    ) -> Tensor:
+    def indices(self, name: str, value: Tensor, end: int, *axes: str | int, low: int = -1) -> Tensor:
         """As int32. Only the CPU checks their range; elsewhere that would wait for the device."""
         self.integers(name, value, *axes)
         if self.device.type == "cpu":

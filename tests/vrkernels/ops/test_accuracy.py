@@ -72,7 +72,5 @@ def test_noisy_or_with_certain_edges(backend, operator):
 
 def test_the_definitions_philox_gives_the_published_answer():
     """From Random123's known-answer tests."""
-    found = definitions.philox(
-        0x299F31D0_A4093822, (0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344)
-    )
+    found = definitions.philox(0x299F31D0_A4093822, (0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344))
     assert found == (0xD16CFE09, 0x94FDCCEB, 0x5001E420, 0x24126EA1)

@@ -55,9 +55,7 @@ def test_inductor_with_dynamic_shapes():
     def everything(x, weight, bias):
         subsets = vrkernels.sample_subsets(4, [3], 4, device=x.device)  # all four, in any order
         total = vrkernels.subset_pool(x, subsets).square().sum()
-        related = vrkernels.conditional_relation(
-            x[:, :, None], x[:, :0], subsets, weight[None], bias[None]
-        )
+        related = vrkernels.conditional_relation(x[:, :, None], x[:, :0], subsets, weight[None], bias[None])
         x = vrkernels.lowrank_gcn(x, x[..., :2].softmax(1), weight, bias, weight, layers=2)
         x = vrkernels.additive_attention(x, x, bias, x)
         ends = x[:, None], x[:, None], bias[None], bias[:1]

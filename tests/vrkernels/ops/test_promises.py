@@ -27,8 +27,7 @@ def test_inputs_and_incoming_gradients_stay_unchanged(backend, operator):
     tensors |= dict(enumerate([*incoming, *outs]))
     before |= {i: value.detach().clone() for i, value in enumerate([*incoming, *outs])}
     first, second = (
-        torch.autograd.grad(outs, list(case.leaves.values()), incoming, retain_graph=True)
-        for _ in range(2)
+        torch.autograd.grad(outs, list(case.leaves.values()), incoming, retain_graph=True) for _ in range(2)
     )
     assert_same_bits(tensors, before)
     torch.testing.assert_close(first, second)  # so backward spoils nothing that forward saved
@@ -80,11 +79,7 @@ def test_nan_in_real_data_shows_in_that_sample_alone(backend, name, build):
 
 
 def pool_everything(reduce):
-    return {
-        "x": torch.randn(3, 4, 5),
-        "subsets": torch.arange(4).view(1, 1, 1, 4),
-        "reduce": reduce,
-    }
+    return {"x": torch.randn(3, 4, 5), "subsets": torch.arange(4).view(1, 1, 1, 4), "reduce": reduce}
 
 
 @each_operator

@@ -21,9 +21,7 @@ def forward(a: Inputs, out: Tensor, weights: Tensor, scores: Tensor) -> None:
     run_cpu("attend_forward", **sample, scores=scores, out=out, weights=weights)
 
 
-def backward(
-    a: Inputs, saved: list[Tensor], grads: list[Tensor | None], needed: Container[str]
-) -> Gradients:
+def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor | None], needed: Container[str]) -> Gradients:
     (scores,), (grad_out, grad_weights) = saved, grads
     if grad_out is None:
         grad_out = scores.new_zeros(*scores.shape[:2], a.value.shape[2])

@@ -36,7 +36,8 @@ def _gate(gate: Pointer, at: Block, real: Block) -> Block:
 def attend_forward(
     scores: Pointer, value: Pointer, gate: Pointer, mask: Pointer,
     out: Pointer, weights: Pointer, shares: Pointer, N: Length, S: Length,
-    d: constexpr, PARTS: constexpr, ROWS: constexpr, KEYS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
+    d: constexpr, PARTS: constexpr, ROWS: constexpr, KEYS: constexpr, COLUMNS: constexpr,
+    PRECISION: constexpr,
 ) -> None:  # fmt: skip
     tile, part = program() // PARTS, program() % PARTS
     b, row = tile // tl.cdiv(N, ROWS), span(tile % tl.cdiv(N, ROWS) * ROWS, ROWS)
@@ -51,16 +52,12 @@ def attend_forward(
         key = span(first, KEYS)
         real = kept(mask, b, key, S)
         live, writes = (row < N)[:, None] & real, (row < N)[:, None] & (key < S) & (part == 0)
-        share = (
-            tl.exp(read(scores + rows + key, live) - top[:, None]) * softmax_scale(mass)[:, None]
-        )
+        share = tl.exp(read(scores + rows + key, live) - top[:, None]) * softmax_scale(mass)[:, None]
         share = tl.where(live, share, 0.0)
         gated = (share * _gate(gate, b * S + key, real)).to(value.dtype.element_ty)
         tl.store(shares + rows + key, share, writes)
         tl.store(weights + rows + key, gated, writes)
-        values = tl.load(
-            value + (b * S + key)[:, None] * d + column, real[:, None] & (column < d), other=0.0
-        )
+        values = tl.load(value + (b * S + key)[:, None] * d + column, real[:, None] & (column < d), other=0.0)
         total = tl.dot(gated, values, total, input_precision=PRECISION)
     tl.store(out + (b * N + row)[:, None] * d + column, total, (row < N)[:, None] & (column < d))
 
@@ -110,7 +107,8 @@ def attend_backward(
     shares: Pointer, value: Pointer, gate: Pointer, mask: Pointer, grad_out: Pointer,
     grad_weights: Pointer, grad_scores: Pointer, grad_value: Pointer, grad_gate: Pointer,
     N: Length, S: Length,
-    d: constexpr, PARTS: constexpr, ROWS: constexpr, KEYS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
+    d: constexpr, PARTS: constexpr, ROWS: constexpr, KEYS: constexpr, COLUMNS: constexpr,
+    PRECISION: constexpr,
 ) -> None:  # fmt: skip
     """A sample's jobs are its tiles of queries, and then its tiles of values."""
     tiles = tl.cdiv(N, ROWS)
@@ -131,17 +129,11 @@ def attend_backward(
             row = span(first, ROWS)
             share = read(shares + (b * N + row) * S + key[:, None], real[:, None] & (row < N))
             grad = tl.load(
-                grad_out + (b * N + row)[:, None] * d + column,
-                (row < N)[:, None] & (column < d),
-                other=0.0,
+                grad_out + (b * N + row)[:, None] * d + column, (row < N)[:, None] & (column < d), other=0.0
             )
             total = tl.dot(share.to(grad.dtype), grad, total, input_precision=PRECISION)
         total = tl.where(real[:, None], total * _gate(gate, b * S + key, real)[:, None], 0.0)
-        tl.store(
-            grad_value + (b * S + key)[:, None] * d + column,
-            total,
-            (key < S)[:, None] & (column < d),
-        )
+        tl.store(grad_value + (b * S + key)[:, None] * d + column, total, (key < S)[:, None] & (column < d))
 
 
 def forward(a: Inputs, out: Tensor, weights: Tensor, shares: Tensor) -> None:
@@ -155,9 +147,7 @@ def forward(a: Inputs, out: Tensor, weights: Tensor, shares: Tensor) -> None:
     )  # fmt: skip
 
 
-def backward(
-    a: Inputs, saved: list[Tensor], grads: list[Tensor | None], needed: Container[str]
-) -> Gradients:
+def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor | None], needed: Container[str]) -> Gradients:
     (shares,), (grad_out, grad_weights), run = saved, grads, attend_backward.on(a.value)
     (B, N, S), d = shares.shape, a.value.shape[2]
     tiles, parts = run.blocks(N, "ROWS"), max(1, run.blocks(d, "COLUMNS"))

@@ -27,9 +27,7 @@ def forward(a: Inputs, out: Tensor, pooled: Tensor, linear: Tensor, _: Tensor) -
     run_cpu("relation_forward", **a._asdict(), **buffers, out=out)
 
 
-def backward(
-    a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]
-) -> Gradients:
+def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
     (pooled, linear, _), (B, _, K, d) = saved, a.x.shape
     found: Gradients = {"x": torch.empty_like(a.x), "cond": torch.empty_like(a.cond)}
     found |= {n: torch.empty_like(a.weight) for n in ("weight", "gate_weight") if n in needed}

@@ -52,9 +52,7 @@ def _affine(
     FAN_IN: constexpr, DEPTH: constexpr, PRECISION: constexpr,
 ) -> Block:  # fmt: skip
     total = tl.zeros([real.shape[0], unit.shape[0]], tl.float32)
-    total = multiply(
-        total, joined, real, 1, weight + unit * FAN_IN, is_unit, 1, FAN_IN, DEPTH, PRECISION
-    )
+    total = multiply(total, joined, real, 1, weight + unit * FAN_IN, is_unit, 1, FAN_IN, DEPTH, PRECISION)
     return total + read(bias + unit, is_unit)
 
 
@@ -102,15 +100,7 @@ def relation_forward(
             h = elu(h)
             if HEADS == 2:
                 gate = _affine(
-                    operand,
-                    real,
-                    gate_weight,
-                    gate_bias,
-                    unit,
-                    column < e,
-                    FAN_IN,
-                    DEPTH,
-                    PRECISION,
+                    operand, real, gate_weight, gate_bias, unit, column < e, FAN_IN, DEPTH, PRECISION
                 )
                 tl.store(saved + e, gate, inside)
                 h *= sigmoid(gate)
@@ -171,10 +161,7 @@ def relation_spread(
 ) -> None:  # fmt: skip
     """Sums one row's gradients over all draws. For objects, that is a product with the draws'
     membership matrix, which needs no atomics."""
-    row, column = (
-        program() // tl.cdiv(d, COLUMNS),
-        span(program() % tl.cdiv(d, COLUMNS) * COLUMNS, COLUMNS),
-    )
+    row, column = (program() // tl.cdiv(d, COLUMNS), span(program() % tl.cdiv(d, COLUMNS) * COLUMNS, COLUMNS))
     b, multiplicative = row // K, (1 + C) * d < FAN_IN
     cond += b // cond_repeat % conds * (C * d) + column
     subsets += b // subsets_repeat % tables * draws * width
@@ -183,16 +170,11 @@ def relation_spread(
         for first in range(0, draws, DRAWS):
             draw = span(first, DRAWS)
             size = read(sizes + draw * rows + row, draw < draws)
-            at, live = (
-                (draw * rows + row)[:, None] * FAN_IN + column,
-                (size > 0)[:, None] & (column < d),
-            )
+            at, live = ((draw * rows + row)[:, None] * FAN_IN + column, (size > 0)[:, None] & (column < d))
             grad = read(grad_joined + at, live)
             if multiplicative:
                 for c in range(C):
-                    grad += read(grad_joined + at + (1 + c) * d, live) * read(
-                        cond + c * d, column < d
-                    )
+                    grad += read(grad_joined + at + (1 + c) * d, live) * read(cond + c * d, column < d)
             times = tl.zeros([OBJECTS, DRAWS], tl.float32)
             for place in range(width):
                 member = tl.load(subsets + draw * width + place, draw < draws, other=-1)
@@ -245,9 +227,7 @@ def forward(a: Inputs, out: Tensor, joined: Tensor, linear: Tensor, sizes: Tenso
     )  # fmt: skip
 
 
-def backward(
-    a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]
-) -> Gradients:
+def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
     (joined, linear, sizes), (B, _, K, d) = saved, a.x.shape
     (S, _, heads, e), t, C = linear.shape, a.subsets.shape[2], a.cond.shape[1]
     run = relation_backward.on(a.x)

@@ -21,9 +21,7 @@ def forward(a: Inputs, out: Tensor, states: Tensor, summaries: Tensor, _: Tensor
     run_cpu("gcn_forward", **a._asdict(), **buffers, out=out)
 
 
-def backward(
-    a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]
-) -> Gradients:
+def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
     states, summaries, _ = saved
     found = {name: torch.empty_like(getattr(a, name)) for name in ("x", "factor", "w1", "w2")}
     grad_b1 = a.x.new_empty(len(a.x), *a.b1.shape)

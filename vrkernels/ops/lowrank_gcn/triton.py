@@ -19,12 +19,7 @@ _RANKS = tl.constexpr(16)  # the smallest tile of a product
 
 @triton.jit
 def _dropout(
-    seed: Pointer,
-    layer: Block,
-    node: Block,
-    first_column: Block,
-    threshold: Block,
-    COLUMNS: constexpr,
+    seed: Pointer, layer: Block, node: Block, first_column: Block, threshold: Block, COLUMNS: constexpr
 ) -> Block:
     """Which elements survive, as in `reference.seeded_dropout`."""
     zero = tl.zeros([node.shape[0], COLUMNS // 8], tl.int64)
@@ -43,7 +38,8 @@ def _dropout(
 @triton.jit
 def _summarize(
     factor: Pointer, nodes: Pointer, weight: Pointer, summary: Pointer, mixed: Pointer, N: Block,
-    r: constexpr, d: constexpr, TRANSPOSED: constexpr, COLUMNS: constexpr, DEPTH: constexpr, PRECISION: constexpr,
+    r: constexpr, d: constexpr, TRANSPOSED: constexpr, COLUMNS: constexpr, DEPTH: constexpr,
+    PRECISION: constexpr,
 ) -> None:  # fmt: skip
     """`summary = factorᵀ nodes`, then `mixed = summary weight`, or with `weightᵀ`."""
     for first_rank in range(0, r, _RANKS):
@@ -51,20 +47,9 @@ def _summarize(
         for first in range(0, d, COLUMNS):
             column, total = span(first, COLUMNS), tl.zeros([_RANKS, COLUMNS], tl.float32)
             total = multiply(
-                total,
-                factor + rank,
-                rank < r,
-                r,
-                nodes + column,
-                column < d,
-                d,
-                N,
-                DEPTH,
-                PRECISION,
+                total, factor + rank, rank < r, r, nodes + column, column < d, d, N, DEPTH, PRECISION
             )
-            tl.store(
-                summary + rank[:, None] * d + column, total, (rank < r)[:, None] & (column < d)
-            )
+            tl.store(summary + rank[:, None] * d + column, total, (rank < r)[:, None] & (column < d))
         tl.debug_barrier()
         for first in range(0, d, COLUMNS):
             column, total = span(first, COLUMNS), tl.zeros([_RANKS, COLUMNS], tl.float32)
@@ -104,9 +89,7 @@ def _copy_real(
         for first in range(0, width, COLUMNS):
             column = span(first, COLUMNS)
             at, inside = node[:, None] * width + column, (node < N)[:, None] & (column < width)
-            tl.store(
-                target + at, read(source + at, inside & kept(mask, b, node, N)[:, None]), inside
-            )
+            tl.store(target + at, read(source + at, inside & kept(mask, b, node, N)[:, None]), inside)
 
 
 @Kernel
@@ -129,9 +112,7 @@ def gcn_forward(
         after = states + ((layer + 1) % (slots + 1) * B + b) * N * d
         summary = summaries + (layer % slots * B + b) * (r * d)
         mixed, own = summaries + ((slots + layer % slots) * B + b) * (r * d), layer % weights * d
-        _summarize(
-            u, before, w1 + own * d, summary, mixed, N, r, d, True, COLUMNS, DEPTH, PRECISION
-        )
+        _summarize(u, before, w1 + own * d, summary, mixed, N, r, d, True, COLUMNS, DEPTH, PRECISION)
         for first_node in range(0, N, ROWS):
             node = span(first_node, ROWS)
             real = kept(mask, b, node, N)
@@ -140,24 +121,13 @@ def gcn_forward(
                 h = _expand(u, mixed, node, real, column, r, d, PRECISION)
                 h = elu(h + read(b1 + own + column, column < d))
                 if seed is not None:
-                    h *= tl.where(
-                        _dropout(seed, layer, b * N + node, first, threshold, COLUMNS), scale, 0.0
-                    )
+                    h *= tl.where(_dropout(seed, layer, b * N + node, first, threshold, COLUMNS), scale, 0.0)
                 tl.store(hidden + node[:, None] * d + column, h, real[:, None] & (column < d))
             tl.debug_barrier()
             for first in range(0, d, COLUMNS):
                 column, y = span(first, COLUMNS), tl.zeros([ROWS, COLUMNS], tl.float32)
                 y = multiply(
-                    y,
-                    hidden + node * d,
-                    real,
-                    1,
-                    w2 + (own + column) * d,
-                    column < d,
-                    1,
-                    d,
-                    DEPTH,
-                    PRECISION,
+                    y, hidden + node * d, real, 1, w2 + (own + column) * d, column < d, 1, d, DEPTH, PRECISION
                 )
                 at, inside = node[:, None] * d + column, (node < N)[:, None] & (column < d)
                 y = tl.where(real[:, None], elu(y + read(before + at, inside)), 0.0)
@@ -265,13 +235,8 @@ def gcn_backward(
                     DEPTH,
                     PRECISION,
                 )
-                place, exists = (
-                    grad_factor + node[:, None] * r + rank,
-                    (node < N)[:, None] & (rank < r),
-                )
-                to_factor = tl.where(
-                    real[:, None], to_factor + read(place, exists & (index > 0)), 0.0
-                )
+                place, exists = (grad_factor + node[:, None] * r + rank, (node < N)[:, None] & (rank < r))
+                to_factor = tl.where(real[:, None], to_factor + read(place, exists & (index > 0)), 0.0)
                 tl.debug_barrier()  # threads may hold copies of one element
                 tl.store(place, to_factor, exists)
             tl.debug_barrier()
@@ -313,9 +278,7 @@ def forward(a: Inputs, out: Tensor, *saved: Tensor) -> None:
     )  # fmt: skip
 
 
-def backward(
-    a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]
-) -> Gradients:
+def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
     (B, N, d), r, new = a.x.shape, a.factor.shape[2], a.x.new_empty
     hidden, grad_sums = new(a.layers, B, N, d), new(a.layers, B, N, d)
     grad_mixed, grad_b1 = new(a.layers, B, r, d), new(a.layers, B, d, dtype=torch.float32)
@@ -330,7 +293,5 @@ def backward(
     for name, grad, operand in (("w1", grad_mixed, saved[1][0]), ("w2", grad_sums, hidden)):
         if name in needed:
             shape = weights, uses * grad.shape[2], d
-            found[name] = torch.bmm(
-                grad.view(shape).mT, operand.view(shape), out=new(weights, d, d)
-            )
+            found[name] = torch.bmm(grad.view(shape).mT, operand.view(shape), out=new(weights, d, d))
     return {**found, "b1": grad_b1.view(weights, uses, d).sum(1)}

@@ -36,9 +36,7 @@ def _add_edges(
 ) -> Block:  # fmt: skip
     if edges is not None:
         units = edge_weight + (t * h + column) * E
-        hidden = multiply(
-            hidden, edges + pair * E, allowed, 1, units, column < h, 1, E, _EDGES, PRECISION
-        )
+        hidden = multiply(hidden, edges + pair * E, allowed, 1, units, column < h, 1, E, _EDGES, PRECISION)
     return hidden
 
 
@@ -60,10 +58,7 @@ def pair_scores(
     PAIRS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
 ) -> None:  # fmt: skip
     pairs = tl.cast(N, tl.int64) * S
-    step, pair = (
-        program() // tl.cdiv(pairs, PAIRS),
-        span(program() % tl.cdiv(pairs, PAIRS) * PAIRS, PAIRS),
-    )
+    step, pair = (program() // tl.cdiv(pairs, PAIRS), span(program() % tl.cdiv(pairs, PAIRS) * PAIRS, PAIRS))
     b, t, total = step // T, step % T, tl.zeros([PAIRS, COLUMNS], tl.float32)
     i, j, allowed = _flat_pairs(source_mask, target_mask, edge_mask, b, pair, N, S)
     for first in range(0, h, COLUMNS):
@@ -71,9 +66,7 @@ def pair_scores(
         inside = allowed[:, None] & (column < h)
         hidden = read(source + (step * N + i)[:, None] * h + column, inside)
         hidden += read(target + (step * S + j)[:, None] * h + column, inside)
-        hidden = _add_edges(
-            hidden, edges, edge_weight, b * pairs + pair, allowed, t, column, h, E, PRECISION
-        )
+        hidden = _add_edges(hidden, edges, edge_weight, b * pairs + pair, allowed, t, column, h, E, PRECISION)
         y, _ = _activate(hidden, RELU, APPROXIMATE)
         total += y * read(weight + t * h + column, column < h)
     tl.store(scores + step * pairs + pair, tl.sum(total, 1), pair < pairs)
@@ -126,17 +119,11 @@ def pair_scores_backward(
 ) -> None:  # fmt: skip
     """A step's jobs are its source tiles, once for each of `PARTS` blocks of edge features, and
     then its target tiles."""
-    job, column = (
-        program() // tl.cdiv(h, COLUMNS),
-        span(program() % tl.cdiv(h, COLUMNS) * COLUMNS, COLUMNS),
-    )
+    job, column = (program() // tl.cdiv(h, COLUMNS), span(program() % tl.cdiv(h, COLUMNS) * COLUMNS, COLUMNS))
     tiles = tl.cdiv(N, ROWS)
     jobs = tiles * PARTS + tl.cdiv(S, ROWS)
     step, job = job // jobs, job % jobs
-    w, feature = (
-        read(weight + step % T * h + column, column < h),
-        span(job % PARTS * _EDGES, _EDGES),
-    )
+    w, feature = (read(weight + step % T * h + column, column < h), span(job % PARTS * _EDGES, _EDGES))
     if job < tiles * PARTS:
         row, leads = span(job // PARTS * ROWS, ROWS), (column < h) & (job % PARTS == 0)
         to_source, to_weight, to_edge_weight = _sweep(
@@ -144,9 +131,7 @@ def pair_scores_backward(
             step, row, column, feature, T, N, S, h, E, True, RELU, APPROXIMATE, UNROLL, PRECISION,
         )  # fmt: skip
         tl.store(
-            grad_source + (step * N + row)[:, None] * h + column,
-            to_source * w,
-            (row < N)[:, None] & leads,
+            grad_source + (step * N + row)[:, None] * h + column, to_source * w, (row < N)[:, None] & leads
         )
         partial = (step * tiles + job // PARTS) * h + column
         tl.store(grad_weight + partial, to_weight, leads)
@@ -174,10 +159,7 @@ def pair_edges_backward(
     h: constexpr, E: constexpr, RELU: constexpr, APPROXIMATE: constexpr,
     PAIRS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
 ) -> None:  # fmt: skip
-    tile, feature = (
-        program() // tl.cdiv(E, _EDGES),
-        span(program() % tl.cdiv(E, _EDGES) * _EDGES, _EDGES),
-    )
+    tile, feature = (program() // tl.cdiv(E, _EDGES), span(program() % tl.cdiv(E, _EDGES) * _EDGES, _EDGES))
     pairs, total = tl.cast(N, tl.int64) * S, tl.zeros([PAIRS, _EDGES], tl.float32)
     b, pair = tile // tl.cdiv(pairs, PAIRS), span(tile % tl.cdiv(pairs, PAIRS) * PAIRS, PAIRS)
     i, j, allowed = _flat_pairs(source_mask, target_mask, edge_mask, b, pair, N, S)
@@ -196,9 +178,7 @@ def pair_edges_backward(
             sloped = grad * slope * read(weight + t * h + column, column < h)
             units = edge_weight + (t * h + column)[:, None] * E + feature
             projection = tl.load(units, (column < h)[:, None] & (feature < E), other=0.0)
-            total = tl.dot(
-                sloped.to(projection.dtype), projection, total, input_precision=PRECISION
-            )
+            total = tl.dot(sloped.to(projection.dtype), projection, total, input_precision=PRECISION)
     out = grad_edges + (b * pairs + pair)[:, None] * E + feature
     tl.store(out, tl.where(allowed[:, None], total, 0.0), (pair < pairs)[:, None] & (feature < E))
 

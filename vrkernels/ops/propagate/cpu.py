@@ -23,9 +23,7 @@ def forward(a: Inputs, out: Tensor, path: Tensor) -> None:
     out.copy_(path)
 
 
-def backward(
-    a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]
-) -> Gradients:
+def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
     found = {"start": torch.empty_like(a.start), "logits": torch.empty_like(a.logits)}
     grad_bias = None if a.bias is None else a.start.new_empty(a.logits.shape[:2])
     run_cpu(

@@ -22,9 +22,7 @@ def forward(a: Inputs, out: Tensor, path: Tensor) -> None:
     _run("warp_propagate_forward", a, path, out=out)
 
 
-def backward(
-    a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]
-) -> Gradients:
+def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
     found = {"start": torch.empty_like(a.start), "logits": torch.empty_like(a.logits)}
     buffers = {f"grad_{name}": grad for name, grad in found.items()}
     _run("warp_propagate_backward", a, saved[0], grad_path=grads[0], **buffers)

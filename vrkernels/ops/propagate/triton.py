@@ -108,9 +108,7 @@ def propagate_forward(
         for first_target in range(0, N, COLUMNS):
             j = span(first_target, COLUMNS)
             if norm == NOISY_OR:
-                product, zeros = _noisy_products(
-                    scores, shift, mask, edge_mask, path + at, b, j, N, ROWS
-                )
+                product, zeros = _noisy_products(scores, shift, mask, edge_mask, path + at, b, j, N, ROWS)
                 arrived = 1 - product * (zeros == 0).to(tl.float32)
             else:
                 sent = tl.zeros([ROWS, COLUMNS], tl.float32)
@@ -118,10 +116,7 @@ def propagate_forward(
                     i = span(first, ROWS)
                     tile, _allowed = _logits(scores, shift, mask, edge_mask, b, i, j, N)
                     if norm == SOFTMAX:
-                        p = (
-                            tl.exp(tile - read(tops + i, i < N)[:, None])
-                            * read(scales + i, i < N)[:, None]
-                        )
+                        p = tl.exp(tile - read(tops + i, i < N)[:, None]) * read(scales + i, i < N)[:, None]
                     else:
                         p = sigmoid(tile)
                     sent += read(path + at + i, i < N)[:, None] * p
@@ -178,9 +173,7 @@ def propagate_backward(
         if norm == NOISY_OR:
             for first in range(0, N, COLUMNS):
                 j = span(first, COLUMNS)
-                product, zeros = _noisy_products(
-                    scores, shift, mask, edge_mask, path + at, b, j, N, ROWS
-                )
+                product, zeros = _noisy_products(scores, shift, mask, edge_mask, path + at, b, j, N, ROWS)
                 tl.store(products + j, product, j < N)
                 tl.store(zero_counts + j, zeros, j < N)
         tl.debug_barrier()
@@ -200,15 +193,11 @@ def propagate_backward(
                     grad = read(arriving + j, j < N) * p
                     if norm == NOISY_OR:
                         grad *= product_of_others(
-                            1 - mass[:, None] * p,
-                            read(products + j, j < N),
-                            read(zero_counts + j, j < N),
+                            1 - mass[:, None] * p, read(products + j, j < N), read(zero_counts + j, j < N)
                         )
                     through += tl.sum(tl.where(allowed, grad, 0.0), 1)
                     grad = tl.where(allowed, grad * mass[:, None] * (1 - p), 0.0)
-                    tl.store(
-                        grad_logits + offset + i[:, None] * N + j, grad, (i < N)[:, None] & (j < N)
-                    )
+                    tl.store(grad_logits + offset + i[:, None] * N + j, grad, (i < N)[:, None] & (j < N))
                     to_bias += tl.sum(grad, 1)
             real = kept(mask, b, i, N)
             through = tl.where(real, through + read(grad_path + at + i, real), 0.0)
@@ -226,9 +215,7 @@ def _launches(a: Inputs, path: Tensor) -> list[dict[str, object]]:
     for begin in range(0, max(steps, 1), _STEPS_A_LAUNCH):
         norms = a.norms[begin : begin + _STEPS_A_LAUNCH]
         packed = sum(norm << 2 * place for place, norm in enumerate(norms))
-        launches.append(
-            {**shared, **buffers, "begin": begin, "end": begin + len(norms), "norms": packed}
-        )
+        launches.append({**shared, **buffers, "begin": begin, "end": begin + len(norms), "norms": packed})
     return launches
 
 
@@ -237,9 +224,7 @@ def forward(a: Inputs, out: Tensor, path: Tensor) -> None:
         propagate_forward.on(a.start)(len(a.start), **arguments, start=a.start, out=out)
 
 
-def backward(
-    a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]
-) -> Gradients:
+def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
     (path,), grad_mass = saved, torch.empty_like(saved[0])
     found = {"start": torch.empty_like(a.start), "logits": torch.empty_like(a.logits)}
     grad_bias = None if a.bias is None else path.new_empty(a.logits.shape[:2])

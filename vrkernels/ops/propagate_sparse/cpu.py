@@ -21,17 +21,10 @@ def forward(a: Inputs, out: Tensor, path: Tensor, statistics: Tensor, _: Tensor)
     out.copy_(path)
 
 
-def backward(
-    a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]
-) -> Gradients:
+def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
     found = {"start": torch.empty_like(a.start), "logits": torch.empty_like(a.logits)}
     buffers = {f"grad_{name}": grad for name, grad in found.items()}
     run_cpu(
-        "sparse_backward",
-        **a._asdict(),
-        **buffers,
-        path=saved[0],
-        statistics=saved[1],
-        grad_path=grads[0],
+        "sparse_backward", **a._asdict(), **buffers, path=saved[0], statistics=saved[1], grad_path=grads[0]
     )
     return found

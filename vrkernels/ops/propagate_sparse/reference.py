@@ -31,7 +31,5 @@ def propagate_sparse(
         logits = logits.masked_fill(~real, 0)
     path = [mass]
     for t, scores in enumerate(logits.to(wide).unbind()):
-        path.append(
-            _step(path[-1], ends[0], ends[1], scores, norm if isinstance(norm, str) else norm[t])
-        )
+        path.append(_step(path[-1], ends[0], ends[1], scores, norm if isinstance(norm, str) else norm[t]))
     return torch.stack(path)[:, :nodes].to(start.dtype)

@@ -29,9 +29,7 @@ from . import Inputs, cpu
 
 
 @triton.jit
-def _segments(
-    ordering: Pointer, nodes: Block, edges: Block, NODES: constexpr
-) -> tuple[Block, Block, Block]:
+def _segments(ordering: Pointer, nodes: Block, edges: Block, NODES: constexpr) -> tuple[Block, Block, Block]:
     """This program's nodes, where their edges begin, and how many they have."""
     node = span(program() * NODES, NODES)
     begin = tl.load(ordering + edges + node, node < nodes, other=0)
@@ -79,9 +77,7 @@ def sparse_forward(
         real, edge, logit = _edges(by_target, logits, begin, degree, first, EDGES)
         source = before + tl.load(edge_index + edge, real, other=0)
         if NORM == "softmax":
-            p = tl.exp(logit - read(statistics + 2 * source, real)) * read(
-                statistics + 2 * source + 1, real
-            )
+            p = tl.exp(logit - read(statistics + 2 * source, real)) * read(statistics + 2 * source + 1, real)
         else:
             p = sigmoid(logit)
         if NORM == "noisy_or":
@@ -109,11 +105,7 @@ def sparse_backward(
     """Adds what comes back through this step to `grad_mass[step]`."""
     node, begin, degree = _segments(by_source, nodes, edges, NODES)
     before, offset = tl.cast(step, tl.int64) * nodes, tl.cast(step, tl.int64) * edges
-    targets, arriving, statistics = (
-        edge_index + edges,
-        grad_mass + before + nodes,
-        statistics + 2 * before,
-    )
+    targets, arriving, statistics = (edge_index + edges, grad_mass + before + nodes, statistics + 2 * before)
     mass, through = read(path + before + node, node < nodes)[:, None], tl.zeros([NODES], tl.float32)
     if NORM == "softmax":
         top, scale = (
@@ -135,9 +127,7 @@ def sparse_backward(
             grad *= p
             if NORM == "noisy_or":
                 grad *= product_of_others(
-                    1 - mass * p,
-                    read(statistics + 2 * target, real),
-                    read(statistics + 2 * target + 1, real),
+                    1 - mass * p, read(statistics + 2 * target, real), read(statistics + 2 * target + 1, real)
                 )
             through += tl.sum(tl.where(real, grad, 0.0), 1)
             grad *= mass * (1 - p)
@@ -162,12 +152,7 @@ def _sort(edge_index: Tensor, nodes: int, ordering: Tensor) -> None:
 
 def forward(a: Inputs, out: Tensor, path: Tensor, statistics: Tensor, ordering: Tensor) -> None:
     nodes, normalize, run = len(a.start), sparse_normalize.on(out), sparse_forward.on(out)
-    shared = {
-        "logits": a.logits,
-        "statistics": statistics,
-        "nodes": nodes,
-        "edges": a.logits.shape[1],
-    }
+    shared = {"logits": a.logits, "statistics": statistics, "nodes": nodes, "edges": a.logits.shape[1]}
     _sort(a.edge_index, nodes, ordering)
     path[0] = a.start
     statistics.zero_()
@@ -181,9 +166,7 @@ def forward(a: Inputs, out: Tensor, path: Tensor, statistics: Tensor, ordering: 
     out.copy_(path)
 
 
-def backward(
-    a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]
-) -> Gradients:
+def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
     (path, statistics, ordering), nodes, run = saved, len(a.start), sparse_backward.on(a.start)
     grad_mass, grad_logits = grads[0].to(torch.float32, copy=True), torch.zeros_like(a.logits)
     for step, norm in reversed(list(enumerate(a.norms))):

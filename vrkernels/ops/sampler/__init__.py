@@ -25,9 +25,7 @@ def _sample(seed: Tensor, n: int, sizes: list[int], t: int, batch: int, backend:
     return out
 
 
-LIBRARY.define(
-    "sample_subsets(Tensor seed, int n, int[] sizes, int t, SymInt batch, str backend) -> Tensor"
-)
+LIBRARY.define("sample_subsets(Tensor seed, int n, int[] sizes, int t, SymInt batch, str backend) -> Tensor")
 LIBRARY.impl("sample_subsets", _sample, "CompositeExplicitAutograd")
 torch.library.register_fake("vrkernels::sample_subsets", _allocate, lib=LIBRARY)
 

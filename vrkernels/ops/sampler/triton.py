@@ -69,13 +69,4 @@ def sample_rows(
 def sample(seed: Tensor, n: int, sizes: list[int], out: Tensor) -> None:
     (batch, S, t, width), run = out.shape, sample_rows.on(out)
     table = size_table(n, tuple(sizes), out.device)
-    run(
-        batch * S * run.blocks(t, "ROWS"),
-        seed=seed,
-        table=table,
-        out=out,
-        n=n,
-        S=S,
-        t=t,
-        width=width,
-    )
+    run(batch * S * run.blocks(t, "ROWS"), seed=seed, table=table, out=out, n=n, S=S, t=t, width=width)

@@ -18,9 +18,7 @@ def forward(a: Inputs, out: Tensor, path: Tensor, scores: Tensor) -> None:
     propagate.forward(a.walk(scores), out, path)
 
 
-def backward(
-    a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]
-) -> Gradients:
+def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
     path, scores = saved
     found = propagate.backward(a.walk(scores), [path], grads, needed)
     return found | score_backward(a.pairs(), found["logits"], with_edges="edges" in needed)

@@ -16,9 +16,7 @@ def forward(a: Inputs, out: Tensor) -> None:
     run_cpu("subset_pool_forward", **a._asdict(), out=out)
 
 
-def backward(
-    a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]
-) -> Gradients:
+def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
     grad_x = torch.empty_like(a.x)
     run_cpu("subset_pool_backward", **a._asdict(), grad_out=grads[0], grad_x=grad_x)
     return {"x": grad_x}

@@ -87,14 +87,10 @@ def _arguments(a: Inputs) -> dict[str, object]:
 
 def forward(a: Inputs, out: Tensor, ties: Tensor | None = None) -> None:
     (B, rows, F), run = out.shape, pool_forward.on(a.x)
-    run(
-        B * run.blocks(rows, "ROWS") * run.blocks(F, "COLUMNS"), **_arguments(a), out=out, ties=ties
-    )
+    run(B * run.blocks(rows, "ROWS") * run.blocks(F, "COLUMNS"), **_arguments(a), out=out, ties=ties)
 
 
-def backward(
-    a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]
-) -> Gradients:
+def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
     top = ties = None
     if REDUCTIONS[a.reduce] == "max":
         top, ties = torch.empty_like(grads[0]), torch.empty_like(grads[0], dtype=torch.float32)

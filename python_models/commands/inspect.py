@@ -1,0 +1,4 @@
+"""Say what a data file holds."""
+
+
+def add_arguments(p): ...

@@ -4,31 +4,37 @@ import argparse
 import json
 from pathlib import Path
 
+import torch
 from accelerate import PartialState
 
-from ..data import datasets
-from ..errors import InputError
-from ..soft_paths.task import Trained
-from ..training.run import Run
+from .. import families
 from .report import print_scores
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("run", metavar="RUN", help="a run's folder, or a shipped model's name")
+    add("run", metavar="RUN", help="a run's folder, a shipped model's name, or an authors' checkpoint")
     add("--data", type=Path, metavar="DIR", help="default: the small generated task")
     add("--split", default="val", metavar="NAME", help="default: %(default)s")
+    add(
+        "--predictions",
+        type=Path,
+        metavar="FILE",
+        help="also write the answers, as the dataset's server wants",
+    )
     add("--json", action="store_true", help="print one JSON object")
 
 
 def run(options: argparse.Namespace) -> None:
-    trained, dataset = Trained.load(Run.find(options.run)), datasets.recognize(options.data)
-    if dataset != trained.dataset:
-        given = f"{options.data} holds {dataset}" if options.data else "no --data was given"
-        raise InputError(f"{options.run} was trained on {trained.dataset}, but {given}")
-    trained.model.to(PartialState().device)
-    scores = trained.evaluate(datasets.load(options.data, options.split))
-    if options.json:
+    state = PartialState(cpu=not torch.accelerator.is_available())
+    trained = families.load(options.run, options.data)
+    trained.model.to(state.device)
+    data = trained.read(options.data, options.split)
+    scores = trained.evaluate(data, options.predictions if state.is_main_process else None)
+    if state.is_main_process and options.json:
         print(json.dumps(scores))
-    else:
+    elif state.is_main_process:
         print_scores(options.split, scores)
+        if "accuracy" not in scores:
+            print(f"The {scores['count']:,} questions have no answers to score; --predictions writes ours.")
+    state.destroy_process_group()

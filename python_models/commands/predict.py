@@ -4,14 +4,13 @@ import argparse
 import json
 from pathlib import Path
 
+from .. import families
 from ..data import shapes
 from ..data.datasets import BUILT_IN
 from ..data.graphs import Question
 from ..data.scene_files import ChosenScene, read_scene
 from ..errors import InputError
 from ..soft_paths.asking import Answer, ask
-from ..soft_paths.task import Trained
-from ..training.run import Run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def answer_about_scene(options: argparse.Namespace) -> tuple[ChosenScene, Question, Answer]:
-    trained = Trained.load(Run.find(options.run))
+    trained = families.load(options.run)
     if options.scene:
         chosen = read_scene(trained.dataset, options.scene, options.index)
     elif trained.dataset == BUILT_IN:

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from .. import families
 from ..data import datasets
 from ..data.graphs import GraphQuestions
 from ..errors import InputError
 from ..plotting import saved_figure
 from ..soft_paths.config import Head
 from ..soft_paths.task import Trained
-from ..training.run import Run
-from .train import add_settings_argument, parse_settings, train
+from .train import add_settings_arguments, read_settings, train
 
 FORMAT_VERSION = 1
 _TRANSFER_HEADS: dict[str, Head] = {"query attribute": "query", "exist": "exist", "count": "count"}
@@ -27,12 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, required=True, metavar="DIR", help="for the runs, JSON and plot")
     add("--data", type=Path, metavar="DIR", help="default: the small generated task")
     add("--lengths", type=int, nargs="+", default=[1, 2, 3, 4, 5], metavar="T")
-    add_settings_argument(parser)
+    add_settings_arguments(parser)
 
 
 def _trained(options: argparse.Namespace, name: str, **changes: Any) -> Trained:
-    train(options.data, options.out / name, parse_settings(options.set) | changes, resume=True)
-    return Trained.load(Run(options.out / name))
+    train("soft-paths", options.data, options.out / name, read_settings(options) | changes, resume=True)
+    return families.load(options.out / name)
 
 
 def path_length(options: argparse.Namespace, plot: Path) -> dict[str, dict[str, float]]:
@@ -97,7 +97,7 @@ def transfer(options: argparse.Namespace, plot: Path) -> dict[str, dict[str, flo
 def run(options: argparse.Namespace) -> None:
     plot = options.out / f"{options.study}.png"
     table = (path_length if options.study == "path-length" else transfer)(options, plot)
-    report = {"format_version": FORMAT_VERSION, "settings": options.set, "accuracy": table}
+    report = {"format_version": FORMAT_VERSION, "settings": read_settings(options), "accuracy": table}
     plot.with_suffix(".json").write_text(json.dumps(report, indent=1) + "\n")
     for name, row in table.items():
         print(f"{name:18}" + "  ".join(f"{group} {value:.1%}" for group, value in row.items()))

@@ -8,12 +8,11 @@ from typing import Any
 
 import msgspec
 import torch
-from accelerate import Accelerator
 
-from ..data import datasets
-from ..errors import InputError, MissingSplit
-from ..soft_paths import task
-from ..training.loop import Trainer
+from .. import families
+from ..data.files import read_text
+from ..errors import InputError
+from ..training.loop import Trainer, new_accelerator
 from ..training.run import Run, RunConfig
 from ..training.settings import with_overrides
 from .report import print_scores
@@ -24,12 +23,20 @@ _FLAGS = {
     "checkpoint_every": "checkpoint_every",
     "seed": "seed",
 }
-_MAY_CHANGE_ON_RESUME = {"steps", "minutes", "checkpoint_every"}
+_MAY_CHANGE_ON_RESUME = {
+    "steps",
+    "epochs",
+    "minutes",
+    "checkpoint_every",
+    "workers",
+    "accumulate",
+    "precision",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", choices=[task.NAME])
+    add("model", choices=families.FAMILIES)
     add("--out", type=Path, required=True, metavar="RUN", help="the folder for this run")
     add("--data", type=Path, metavar="DIR", help="default: a small generated task")
     add("--max-steps", type=int, metavar="N", help="default: the dataset's preset")
@@ -37,27 +44,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--checkpoint-every", type=int, metavar="N", help="steps between checkpoints and validations")
     add("--seed", type=int, metavar="N")
     add("--resume", action="store_true", help="continue RUN from its checkpoint, or start it")
-    add_settings_argument(parser)
+    add_settings_arguments(parser)
 
 
-def add_settings_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--set", action="extend", nargs="+", default=[], metavar="NAME=VALUE", help="change any setting"
-    )
+def add_settings_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--config", type=Path, metavar="FILE", help="settings in TOML, as NAME = VALUE")
+    add("--set", action="extend", nargs="+", default=[], metavar="NAME=VALUE", help="change any setting")
 
 
-def parse_settings(pairs: list[str]) -> dict[str, Any]:
-    for pair in pairs:
+def read_settings(options: argparse.Namespace) -> dict[str, Any]:
+    """The file's, and over them those of `--set`."""
+    try:
+        found = msgspec.toml.decode(read_text(options.config)) if options.config else {}
+    except msgspec.DecodeError as error:
+        raise InputError(f"{options.config}: {error}") from error
+    for pair in options.set:
         if "=" not in pair:
             raise InputError(f"--set takes NAME=VALUE, not {pair!r}")
-    return dict(pair.split("=", 1) for pair in pairs)
+    return found | dict(pair.split("=", 1) for pair in options.set)
 
 
-def _resumed_config(run: Run, dataset: str, overrides: dict[str, Any]) -> RunConfig:
+def _resumed_config(run: Run, model: str, planned: Any, overrides: dict[str, Any]) -> RunConfig:
     config = run.read_config()
-    if config.dataset != dataset:
-        raise InputError(f"{run.folder} was started on {config.dataset}, not {dataset}; check --data")
-    before = task.Trained(config).saved.config, config.settings
+    if config.model != model:
+        raise InputError(f"{run.folder} was started with {config.model}, not {model}")
+    before = msgspec.convert(config.details["config"], type(planned)), config.settings
     after = with_overrides(overrides, *before)
     for old, new in zip(before, after, strict=True):
         for name in overrides.keys() & set(old.__struct_fields__) - _MAY_CHANGE_ON_RESUME:
@@ -65,36 +77,42 @@ def _resumed_config(run: Run, dataset: str, overrides: dict[str, Any]) -> RunCon
                 raise InputError(
                     f"{run.folder} was started with {name}={getattr(old, name)}, which cannot change"
                 )
+    if run.weights.exists() and not run.checkpoint.exists():
+        raise InputError(f"{run.folder} is finished, and has no checkpoint to continue from")
     return msgspec.structs.replace(config, settings=after[1])
 
 
 def train(
-    folder: Path | None, out: Path, overrides: dict[str, Any], resume: bool = False, command: str = ""
+    model: str,
+    folder: Path | None,
+    out: Path,
+    overrides: dict[str, Any],
+    resume: bool = False,
+    command: str = "",
 ) -> dict[str, Any]:
-    """Returns the last validation's metrics."""
-    began, run = time.monotonic(), Run(out)
-    accelerator = Accelerator(cpu=not torch.accelerator.is_available())
-    dataset, model_config, settings = task.plan(folder, overrides)
-    config = _resumed_config(run, dataset, overrides) if resume and run.config.exists() else None
-    if config is None and any(path.exists() for path in (run.config, run.weights, run.checkpoint)):
+    """Returns the metrics of the weights that were saved."""
+    began, run, family, config = time.monotonic(), Run(out), families.task_of(model), None
+    resume = resume and run.config.exists()
+    if not resume and any(path.exists() for path in (run.config, run.weights, run.checkpoint)):
         raise InputError(f"{out} already holds a run; continue it with --resume, or choose another --out")
-    if config is not None:
+    started = run.read_config().details["config"] if resume and run.read_config().model == model else {}
+    dataset, model_config, settings = family.Training.plan(model, folder, started | overrides)
+    if resume:
+        config = _resumed_config(run, model, model_config, overrides)
         settings = config.settings
-        if run.weights.exists() and not run.checkpoint.exists():
-            raise InputError(f"{out} is finished, and has no checkpoint to continue from")
+        if config.dataset != dataset:
+            raise InputError(f"{out} was started on {config.dataset}, not {dataset}; check --data")
+    accelerator = new_accelerator(settings)
     out.mkdir(parents=True, exist_ok=True)
 
-    data = datasets.load(folder, settings.split, settings.groups)
-    try:
-        validation = datasets.load(folder, "val", settings.groups)
-    except MissingSplit:
-        validation = None
+    data = family.Training.read(folder, dataset, model_config, settings)
     if config is None:
-        details = task.describe(model_config, data)
-        config = RunConfig(
-            model=task.NAME, dataset=dataset, command=command, settings=settings, details=details
-        )
-    trainer = Trainer(task.Training(config, data, validation), settings, run, accelerator)
+        details = msgspec.to_builtins(family.Training.describe(model_config, data))
+        config = RunConfig(model=model, dataset=dataset, command=command, settings=settings, details=details)
+    torch.manual_seed(settings.seed)
+    task = family.Training(family.Trained(config), data, settings)
+    task.read_validation(folder, settings)
+    trainer = Trainer(task, settings, run, accelerator)
     trainer.restore()
     accelerator.wait_for_everyone()  # all have looked at the folder before one writes to it
     if accelerator.is_main_process:
@@ -106,10 +124,9 @@ def train(
 
 def run(options: argparse.Namespace) -> None:
     flags = {name: getattr(options, flag) for flag, name in _FLAGS.items()}
-    overrides = parse_settings(options.set) | {k: v for k, v in flags.items() if v is not None}
+    overrides = read_settings(options) | {k: v for k, v in flags.items() if v is not None}
     command = shlex.join(["vrzoo", *options.arguments])
-    if metrics := train(options.data, options.out, overrides, options.resume, command):
-        took = f"{metrics['step']:,} steps in {metrics['seconds']:.0f} s"
-        print(f"Trained {took}. Saved {Run(options.out).weights}.")
-        if "accuracy" in metrics:
-            print_scores("val", metrics)
+    if metrics := train(options.model, options.data, options.out, overrides, options.resume, command):
+        when = f"step {metrics['step']:,}, after {metrics['seconds']:.0f} s"
+        print(f"Saved the weights of {when}, in {Run(options.out).weights}.")
+        print_scores("val", metrics)

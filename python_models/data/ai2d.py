@@ -1,6 +1,6 @@
 """AI2D (Kembhavi et al., ECCV 2016): diagrams' parse graphs and multiple-choice questions."""
 
-import zlib
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
@@ -8,8 +8,9 @@ from statistics import fmean
 import msgspec
 
 from ..errors import InputError
-from .files import find_files, read_json, read_utf8
+from .files import find_files, read_json, read_text
 from .graphs import Example, Node, Point, Question, Scene
+from .splits import tenth_of
 from .text import tokenize
 
 QUESTION_FILES = r".+\.png\.json"
@@ -104,7 +105,7 @@ def read_questions(path: Path) -> Iterator[tuple[bool, Question]]:
 
 def _split_of(image: str, test_images: set[str] | None) -> str:
     """AI2D publishes only a list of test diagrams; the rest is divided by a hash of the name."""
-    tenth = zlib.crc32(image.encode()) % 10
+    tenth = tenth_of(image)
     if (tenth == 9) if test_images is None else (image in test_images):
         return "test"
     return "val" if tenth == 8 else "train"
@@ -114,7 +115,7 @@ def read(folder: Path, split: str) -> Iterator[Example]:
     if split not in SPLITS:
         raise InputError(f"AI2D's splits are {', '.join(SPLITS)}, not {split!r}")
     lists = find_files(folder, r"ai2d_test_ids\.csv")
-    test_images = set(read_utf8(lists[0]).decode(errors="replace").split()) if lists else None
+    test_images = set(re.findall(r"\d+", read_text(lists[0]))) if lists else None
     files = {
         (path.parent.name.lower(), path.name.lower().partition(".png")[0]): path
         for path in find_files(folder, QUESTION_FILES)

@@ -32,9 +32,6 @@ class Targets(NamedTuple):
     answer: Tensor  # [B]: an answer's or an option's number, negative if there is none
     point: Tensor  # [B, 2], NaN unless the answer is a place
 
-    def to(self, device: torch.device | str) -> "Targets":
-        return Targets(*(tensor.to(device) for tensor in self))
-
 
 def _lookup(theirs: Iterable[str], ours: Sequence[str], otherwise: str | None = None) -> np.ndarray:
     number = {name: index for index, name in enumerate(ours)}
@@ -63,6 +60,9 @@ class Batcher:
 
     def targets(self, index: np.ndarray) -> Targets:
         return Targets(torch.from_numpy(self.answer[index]), torch.from_numpy(self.data.point[index]))
+
+    def with_targets(self, index: np.ndarray) -> tuple[GraphBatch, Targets]:
+        return self(index), self.targets(index)
 
     def __call__(self, index: np.ndarray) -> GraphBatch:
         data, B = self.data, len(index)

@@ -8,7 +8,7 @@ from typing import Annotated
 import msgspec
 
 from ..errors import InputError, MissingSplit
-from .files import decode, find_files, read_utf8
+from .files import find_files, read_json_lines
 from .graphs import MAX_NODES, Example, Node, Point, Question, Scene
 from .text import normalize
 
@@ -52,15 +52,8 @@ def to_scene(record: Record, name: str) -> Scene:
     return Scene(name, nodes)
 
 
-def read_records(path: Path) -> Iterator[tuple[str, Record]]:
-    for number, line in enumerate(read_utf8(path).splitlines(), 1):
-        if line.strip():
-            name = f"{path}: line {number}"
-            yield name, decode(line, Record, name)
-
-
 def read_file(path: Path) -> Iterator[Example]:
-    for name, record in read_records(path):
+    for name, record in read_json_lines(path, Record):
         if len(record.answers) != record.epochs:
             raise InputError(f"{name}: {len(record.answers)} answers for {record.epochs} frames")
         answers = [a if isinstance(a, tuple) else normalize(str(a)) for a in record.answers]

@@ -9,6 +9,7 @@ from ..errors import InputError, MissingSplit
 from . import ai2d, clevr, cog, gqa, shapes
 from .files import find_files
 from .graphs import Example, GraphQuestions
+from .splits import is_kept
 
 BUILT_IN = "shapes"
 READERS = {"clevr": clevr, "cog": cog, "gqa": gqa, "ai2d": ai2d}
@@ -32,13 +33,17 @@ def read_examples(folder: Path | None, split: str) -> Iterator[Example]:
     return shapes.generate(split) if folder is None else READERS[recognize(folder)].read(folder, split)
 
 
-def load(folder: Path | None, split: str, groups: Collection[str] = ()) -> GraphQuestions:
+def load(
+    folder: Path | None, split: str, groups: Collection[str] = (), fraction: float = 1.0
+) -> GraphQuestions:
     """The split's questions, or only those of some `groups`. Each must have an answer."""
     examples = tqdm(
         read_examples(folder, split), f"reading {split}", unit=" scenes", leave=False, disable=None
     )
     data = GraphQuestions(
-        (scene, [q for q in questions if not groups or q.group in groups]) for scene, questions in examples
+        (scene, [q for q in questions if not groups or q.group in groups])
+        for index, (scene, questions) in enumerate(examples)
+        if is_kept(index, fraction)
     )
     where = f"the split {split!r} of {folder or 'the built-in task'}"
     if not len(data):

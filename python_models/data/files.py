@@ -1,34 +1,54 @@
-"""Finds and decodes JSON files, gzipped or not."""
+"""Finds, reads and writes files."""
 
 import gzip
 import json
+import math
 import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar, cast
 
 import msgspec
+from charset_normalizer import from_bytes
 
 from ..errors import InputError, MissingSplit
 
 T = TypeVar("T")
 _SEARCH_DEPTH = 2
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252"]
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[IO[bytes]]:
+    """Unpacks gzip whatever the file's name, and turns a failure to read into a message."""
+    try:
+        with path.open("rb") as file:
+            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if file.peek(2)[:2] == b"\x1f\x8b" else file
+    except (OSError, EOFError, UnicodeError, zlib.error) as error:
+        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 
 
 def read_utf8(path: Path) -> bytes:
-    try:
-        data = path.read_bytes()
-        if data[:2] == b"\x1f\x8b":
-            data = gzip.decompress(data)
+    """JSON, in any of the encodings that its standard allows."""
+    with opened(path) as file:
+        data = file.read()
         encoding = json.detect_encoding(data)
         data = data if encoding == "utf-8" else data.decode(encoding).encode()
-    except (OSError, EOFError, UnicodeError, zlib.error) as error:
-        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
     if not data or data.isspace():
         raise InputError(f"{path}: the file is empty")
     return data
+
+
+def read_text(path: Path) -> str:
+    """Text in UTF-8, UTF-16 or Windows-1252, with its line ends as `\\n`."""
+    with opened(path) as file:
+        found = from_bytes(file.read(), cp_isolation=_ENCODINGS, threshold=math.inf).best()
+    if found is None:
+        raise InputError(f"{path}: this is not text in UTF-8, UTF-16 or Windows-1252")
+    return re.sub(r"\r+\n?", "\n", str(found))
 
 
 def decode(data: Any, layout: type[T], where: object) -> T:
@@ -41,6 +61,14 @@ def decode(data: Any, layout: type[T], where: object) -> T:
 
 def read_json(path: Path, layout: type[T]) -> T:
     return decode(read_utf8(path), layout, path)
+
+
+def read_json_lines(path: Path, layout: type[T]) -> Iterator[tuple[str, T]]:
+    """Each record, with its place for messages."""
+    for number, line in enumerate(read_utf8(path).splitlines(), 1):
+        if line.strip():
+            where = f"{path}: line {number}"
+            yield where, decode(line, layout, where)
 
 
 def decode_each(records: Iterable[Any], layout: type[T], where: str) -> Iterator[T]:
@@ -70,3 +98,23 @@ def find_file(folder: Path, name: str, described: str) -> Path:
     if len(found) > 1:
         raise InputError(f"{folder} has more than one {described}: {found[0]} and {found[1]}")
     return found[0]
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a place to write, which takes the name `path` only once it is whole and on the disk."""
+    partial = path.with_name(f"{path.name}.partial")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}; what was saved before is intact") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(data)

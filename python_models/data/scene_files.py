@@ -7,7 +7,7 @@ import msgspec
 
 from ..errors import InputError
 from . import ai2d, clevr, cog, gqa
-from .files import decode, read_json
+from .files import decode, read_json, read_json_lines
 from .graphs import Scene
 
 
@@ -34,7 +34,7 @@ def _clevr(path: Path, wanted: str | None) -> ChosenScene:
 
 
 def _cog(path: Path, wanted: str | None) -> ChosenScene:
-    records = list(cog.read_records(path))
+    records = list(read_json_lines(path, cog.Record))
     name, record = records[_choose(path, [str(i) for i in range(len(records))], wanted)]
     return ChosenScene(cog.to_scene(record, name), record.epochs)
 

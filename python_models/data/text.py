@@ -1,15 +1,38 @@
 """Words and their numbers."""
 
 import re
+import sys
+
+from ..errors import InputError
 
 PAD, UNKNOWN = "<pad>", "<unknown>"
 MAX_WORDS = 512
 _TOKEN = re.compile(r"\w+|[;,]")
+_CLITIC = r"(?:s|re|ll|ve|d|m)\b"
+_TREEBANK_TOKEN = re.compile(
+    rf"\w+?(?=n't\b)|n't\b|'{_CLITIC}"  # is n't, dog 's
+    rf"|\w+(?:[-./+]\w+|(?<=\d)[,:]\d+|'(?!{_CLITIC})\w+)*"  # t-shirt, 10,000, o'clock
+    r"|\S"
+)
+Words = tuple[str, ...]
 
 
 def tokenize(text: str) -> list[str]:
     """Lower-cased words, and the marks that separate clauses. A final ? or . is optional."""
     return _TOKEN.findall(text.lower())
+
+
+def treebank_words(text: str) -> Words:
+    """Lower-cased and without a final `?`, divided as the authors' vocabularies and GloVe are."""
+    text = text.lower().replace("’", "'").strip().removesuffix("?")
+    return tuple(map(sys.intern, _TREEBANK_TOKEN.findall(text)))
+
+
+def question_words(text: str, where: object) -> Words:
+    words = treebank_words(text)
+    if not 0 < len(words) <= MAX_WORDS:
+        raise InputError(f"{where} has {len(words):,} words; it needs 1 to {MAX_WORDS}")
+    return words
 
 
 def normalize(label: str) -> str:

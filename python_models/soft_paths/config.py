@@ -18,6 +18,10 @@ class SoftPathConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     directions: Literal["slots", "question"] = "slots"
     # Paths also share a word's choice of step, so what one learns of word order helps the rest.
     shared_slots: bool = False
+    # How much the first path starts out preferring early words, and the last path late ones.
+    # Otherwise nothing tells two paths apart, and they may never divide a comparison between them.
+    reading_order: Weight = 0.0
+    factored: bool = False
     word_dim: Width = 32
     guide_dim: Width = 48  # each way
     direction_dim: Width = 32

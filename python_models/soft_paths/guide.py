@@ -6,29 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..layers.text import BiLstm
 from .config import SoftPathConfig
 
 _SLOT_HIDDEN = 64
 
 
-class LstmEncoder(nn.Module):
-    """Two one-way LSTMs on padded text, which is faster than one on packed sequences."""
-
-    def __init__(self, inputs: int, width: int) -> None:
-        super().__init__()
-        self.onward = nn.LSTM(inputs, width, batch_first=True)
-        self.backward = nn.LSTM(inputs, width, batch_first=True)
-
-    def forward(self, x: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
-        length, place = real.sum(1, keepdim=True), torch.arange(x.shape[1], device=x.device)
-        first = torch.arange(len(x), device=x.device)[:, None] * x.shape[1]
-        mirror = (first + torch.where(real, length - 1 - place, place)).flatten()
-
-        def mirrored(sequence: Tensor) -> Tensor:
-            return sequence.flatten(0, 1).index_select(0, mirror).view(sequence.shape)
-
-        states = torch.cat([self.onward(x)[0], mirrored(self.backward(mirrored(x))[0])], -1)
-        return states, ((real / length)[:, None].to(states.dtype) @ states)[:, 0]
+class LstmEncoder(BiLstm):
+    def summarize(self, onward: Tensor, backward: Tensor, states: Tensor, real: Tensor) -> Tensor:
+        return ((real / real.sum(1, keepdim=True))[:, None].to(states.dtype) @ states)[:, 0]
 
 
 class ConvEncoder(nn.Module):
@@ -91,7 +77,11 @@ class Guide(nn.Module):
         self.meanings = known_word_embedding(words, config.direction_dim, 0.5)
         self.from_word = nn.Linear(width, _SLOT_HIDDEN)
         self.from_question = nn.Linear(width, _SLOT_HIDDEN, bias=False)
-        self.shared_slots = config.shared_slots
+        self.shared_slots, self.reading_order, self.factored = (
+            config.shared_slots,
+            config.reading_order,
+            config.factored,
+        )
         self.to_slots = nn.Linear(_SLOT_HIDDEN, (config.paths + self.shared_slots) * (config.length + 1))
 
     def forward(self, words: Tensor) -> Guidance:
@@ -102,8 +92,15 @@ class Guide(nn.Module):
         hidden = (self.from_word(states) + self.from_question(question)[:, None]).relu()
         # With words on the last axis, the softmax over a handful of slots is vectorised.
         logits = self.to_slots(hidden).mT.unflatten(1, (-1, length + 1))
-        log_slots = (logits[:, 1:] + logits[:, :1] if self.shared_slots else logits).log_softmax(2)
-        slots, real = log_slots.exp(), words > 0
+        logits, real = logits[:, 1:] + logits[:, :1] if self.shared_slots else logits, words > 0
+        if self.factored:
+            logits = torch.cat([logits[:, :1, :length].expand(-1, paths, -1, -1), logits[:, :, length:]], 2)
+        if self.reading_order:
+            lateness = (real.cumsum(1) - 0.5) / real.sum(1, keepdim=True) - 0.5
+            leaning = torch.linspace(self.reading_order, -self.reading_order, paths, device=words.device)
+            logits = logits + F.pad(leaning[:, None, None] * lateness[:, None, None], (0, 0, length, 0))
+        log_slots = logits.log_softmax(2)
+        slots = log_slots.exp()
         directions = (slots.flatten(1, 2) @ self.meanings(words)).unflatten(1, (paths, length + 1))
         penalty = -((log_slots.mean((1, 2)) * real).sum(1) / real.sum(1)).mean()
         return Guidance(question, directions[:, :, :length], slots.movedim(-1, 1), penalty)

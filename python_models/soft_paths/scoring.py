@@ -5,34 +5,31 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-import torch
 
 from ..data import cog
-from ..data.batcher import Batcher, Targets
+from ..data.batcher import Batcher, GraphBatch, Targets
 from ..data.graphs import GraphQuestions
+from ..training.loading import evaluate_each
 from .model import SoftPathModel
 
 _PAIRS_A_BATCH = 2**17  # node pairs, which bound a batch's memory
 
 
-def _is_right(guess: Targets, truth: Targets) -> np.ndarray:
-    near = (guess.point - truth.point).norm(dim=-1) < cog.POINTING_RADIUS
-    return (near | ((guess.answer == truth.answer) & (truth.answer >= 0))).numpy()
-
-
-@torch.no_grad()
 def mark(model: SoftPathModel, batcher: Batcher) -> np.ndarray:
     """Whether the model answers each question rightly."""
-    data, device, was_training = batcher.data, next(model.parameters()).device, model.training
-    order, right = np.lexsort((data.length, -data.nodes)), np.zeros(len(data), bool)
-    model.eval()
+
+    def is_right(batch: tuple[GraphBatch, Targets]) -> list[bool]:
+        guess, truth = model(batch[0]).prediction.best()[0], batch[1]
+        near = (guess.point - truth.point).norm(dim=-1) < cog.POINTING_RADIUS
+        return (near | ((guess.answer == truth.answer) & (truth.answer >= 0))).tolist()
+
+    data, batches = batcher.data, []
+    order = np.lexsort((data.length, -data.nodes))
     while len(order):
         size = np.clip(_PAIRS_A_BATCH // (int(data.nodes[order[0]]) + 1) ** 2, 1, 512)
-        index, order = order[:size], order[size:]
-        guess, _ = model(batcher(index).to(device)).prediction.best()
-        right[index] = _is_right(guess.to("cpu"), batcher.targets(index))
-    model.train(was_training)
-    return right
+        batches.append(order[:size])
+        order = order[size:]
+    return np.array(evaluate_each(model, batcher.with_targets, batches, is_right))
 
 
 def majority_answers(data: GraphQuestions) -> dict[str, str]:

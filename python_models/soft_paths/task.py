@@ -5,23 +5,21 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
-import torch
 from torch import Tensor, nn
 
 from ..data import datasets
-from ..data.batcher import Batcher
+from ..data.batcher import Batcher, GraphBatch, Targets
 from ..data.graphs import GraphQuestions
 from ..data.schema import Schema
 from ..errors import InputError
+from ..training import task
 from ..training.order import BatchOrder
-from ..training.run import Run, RunConfig
+from ..training.run import RunConfig
 from ..training.settings import Settings, with_overrides
 from .config import PRESETS, Head, SoftPathConfig
 from .model import SoftPathModel
 from .scoring import majority_answers, mark, mark_majority, summarize
 
-NAME = "soft-paths"
 _PENALTY_ENDS = 0.8  # of training
 
 
@@ -33,23 +31,10 @@ class Saved(msgspec.Struct, frozen=True):
     majority: dict[str, str]
 
 
-class Trained:
-    """A model with all that it needs to read new data."""
-
+class Trained(task.Trained):
     def __init__(self, config: RunConfig) -> None:
-        try:
-            self.saved = msgspec.convert(config.details, Saved)
-        except msgspec.ValidationError as error:
-            raise InputError(f"the run's configuration is damaged: {error}") from error
-        self.dataset = config.dataset
+        self.dataset, self.saved = config.dataset, task.read_details(config, Saved)
         self.model = SoftPathModel(self.saved.config, self.saved.schema)
-
-    @classmethod
-    def load(cls, run: Run) -> "Trained":
-        trained = cls(run.read_config())
-        run.load_weights(trained.model)
-        trained.model.eval()
-        return trained
 
     def with_head(self, head: Head, data: GraphQuestions) -> "Trained":
         """The same guide and traveler before another head, which chooses among `data`'s answers."""
@@ -63,39 +48,41 @@ class Trained:
         other.model.to(next(self.model.parameters()).device)
         return other
 
-    def evaluate(self, data: GraphQuestions) -> dict[str, Any]:
+    def read(self, folder: Path | None, split: str, settings: Settings | None = None) -> GraphQuestions:
+        self.check_dataset(datasets.recognize(folder), folder)
+        return datasets.load(folder, split, settings.groups if settings else ())
+
+    def evaluate(self, data: GraphQuestions, predictions: Path | None = None) -> dict[str, Any]:
+        if predictions:
+            raise InputError("--predictions is for the video and image models")
         right = mark(self.model, Batcher(data, self.saved.schema))
         guessed = summarize(self.dataset, data, mark_majority(data, self.saved.majority))
         return {**summarize(self.dataset, data, right), "count": len(data), "majority": guessed}
 
 
-class Training:
-    """Implements `training.loop.Task`."""
+class Training(task.Training):
+    @staticmethod
+    def plan(model: str, folder: Path | None, overrides: dict[str, Any]) -> tuple[str, Any, Settings]:
+        dataset = datasets.recognize(folder)
+        changes, training = PRESETS[dataset]
+        return dataset, *with_overrides(overrides, SoftPathConfig(**changes), Settings(**training))
 
-    def __init__(self, config: RunConfig, data: GraphQuestions, validation: GraphQuestions | None) -> None:
-        torch.manual_seed(config.settings.seed)
-        self.trained, self.validation = Trained(config), validation
-        self.model = self.trained.model
-        self.batcher = Batcher(data, self.model.schema)
-        self.order = BatchOrder(config.settings, data.length, data.nodes)
-        self.parameter_groups = self.model.parameter_groups()
+    @staticmethod
+    def read(folder: Path | None, dataset: str, config: SoftPathConfig, settings: Settings) -> GraphQuestions:
+        return datasets.load(folder, settings.split, settings.groups, settings.fraction)
 
-    def loss(self, model: nn.Module, index: np.ndarray, progress: float) -> Tensor:
-        device = next(model.parameters()).device
-        out = model(self.batcher(index).to(device), progress >= self.model.config.likeness_from)
-        likelihood = out.prediction.likelihood(self.batcher.targets(index).to(device))
-        return -(likelihood + 1e-6).log().mean() + max(0, 1 - progress / _PENALTY_ENDS) * out.penalty
+    @staticmethod
+    def describe(config: SoftPathConfig, data: GraphQuestions) -> Saved:
+        return Saved(config, Schema.of(data), majority_answers(data))
 
-    def validate(self) -> dict[str, Any]:
-        return {} if self.validation is None else self.trained.evaluate(self.validation)
+    def __init__(self, trained: Trained, data: GraphQuestions, settings: Settings) -> None:
+        self.trained, self.batcher = trained, Batcher(data, trained.saved.schema).with_targets
+        self.order = BatchOrder(settings, data.length, data.nodes)
 
+    def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
+        return self.trained.model.parameter_groups()
 
-def plan(folder: Path | None, overrides: dict[str, Any]) -> tuple[str, SoftPathConfig, Settings]:
-    """The dataset's name, and its preset with the user's changes."""
-    dataset = datasets.recognize(folder)
-    model, training = PRESETS[dataset]
-    return dataset, *with_overrides(overrides, SoftPathConfig(**model), Settings(**training))
-
-
-def describe(config: SoftPathConfig, data: GraphQuestions) -> dict[str, Any]:
-    return msgspec.to_builtins(Saved(config, Schema.of(data), majority_answers(data)))
+    def loss(self, model: nn.Module, batch: tuple[GraphBatch, Targets], progress: float) -> Tensor:
+        out = model(batch[0], progress >= self.trained.saved.config.likeness_from)
+        surprise = -(out.prediction.likelihood(batch[1]) + 1e-6).log().mean()
+        return surprise + max(0, 1 - progress / _PENALTY_ENDS) * out.penalty

@@ -6,53 +6,29 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, Protocol
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import numpy as np
 import torch
-from accelerate import Accelerator
-from accelerate.utils import broadcast_object_list, gather_object
-from torch import Tensor, nn
+from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate.utils import broadcast_object_list, gather_object, send_to_device
 from tqdm import tqdm
 
 from ..errors import InputError
-from .order import BatchOrder
+from .loading import Parts, training_batches
 from .run import Run
+from .schedule import Schedule
 from .settings import Settings
+from .task import Training
 
 
-class Task(Protocol):
-    @property
-    def model(self) -> nn.Module: ...
-    @property
-    def order(self) -> BatchOrder: ...
-    @property
-    def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]: ...
-
-    def loss(self, model: nn.Module, index: np.ndarray, progress: float) -> Tensor:
-        """The mean over those examples. `model` may be a distributed wrapper."""
-
-    def validate(self) -> dict[str, Any]: ...
-
-
-def progress_at(settings: Settings, step: int, seconds: float) -> float:
-    """How far the schedules have come, from 0 to 1.
-
-    The clock counts only once it runs ahead of the steps, and ignores the first fifth of the
-    time. So a run that fits its time limit with room to spare repeats exactly, and one that does
-    not still anneals. The last 2% are left for validation and saving.
-    """
-    by_steps = step / settings.steps
-    if settings.minutes is None or not step:
-        return by_steps
-    return max(by_steps, (seconds / (60 * settings.minutes) - 0.2) / 0.78)
-
-
-def learning_rate_at(settings: Settings, step: int, progress: float) -> float:
-    warmup = min(1, (step + 1) / max(1, settings.warmup_steps))
-    decay = min(1, (1 - progress) / settings.decay_share) if settings.decay_share else 1
-    return settings.learning_rate * warmup * decay
+def new_accelerator(settings: Settings) -> Accelerator:
+    return Accelerator(
+        cpu=not torch.accelerator.is_available(),
+        mixed_precision={"float32": "no", "bfloat16": "bf16", "float16": "fp16"}[settings.precision],
+        kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)],
+    )
 
 
 @contextmanager
@@ -74,76 +50,95 @@ def _deferred_interrupt() -> Iterator[threading.Event]:
         signal.signal(signal.SIGINT, previous)
 
 
+def _merit(row: dict[str, Any]) -> float:
+    return -row["mse"] if "mse" in row else row.get("accuracy", -math.inf)
+
+
 class Trainer:
-    def __init__(self, task: Task, settings: Settings, run: Run, accelerator: Accelerator) -> None:
+    def __init__(self, task: Training, settings: Settings, run: Run, accelerator: Accelerator) -> None:
         self.task, self.settings, self.run, self.accelerator = task, settings, run, accelerator
-        task.model.to(accelerator.device).train()
-        groups = [{"params": p, "share": share} for p, share in task.parameter_groups if p]
+        self.schedule = Schedule(settings, task.order.epoch_steps)
+        self.bare_model = task.trained.model.to(accelerator.device).train()
+        groups = [{"params": p, "share": share} for p, share in task.parameter_groups() if p]
         optimizer = torch.optim.AdamW(
-            groups, betas=(0.9, 0.98), weight_decay=settings.weight_decay, fused=True
+            groups, betas=(0.9, settings.beta2), weight_decay=settings.weight_decay, fused=True
         )
-        self.model, self.optimizer = accelerator.prepare(task.model, optimizer)
+        self.model, self.optimizer = accelerator.prepare(self.bare_model, optimizer)
         self.step, self.earlier_seconds = 0, 0.0
         self.history: list[dict[str, Any]] = []
-        self.losses: list[float] = []
+        self.losses: list[float] = []  # since the last checkpoint
+        self.best: dict[str, Any] | None = None  # a row of the history, and its weights
+        if accelerator.process_index:  # dropout and subsets should differ between processes
+            torch.manual_seed(settings.seed + accelerator.process_index)
 
     def restore(self) -> None:
-        if state := self.run.load_checkpoint():
-            self.task.model.load_state_dict(state["model"])
-            self.optimizer.load_state_dict(state["optimizer"])
-            self.step, self.earlier_seconds, self.history = (
-                state["step"],
-                state["seconds"],
-                state["history"],
-            )
-            torch.set_rng_state(state["random"][self.accelerator.process_index % len(state["random"])])
+        if not (state := self.run.load_checkpoint()):
+            return
+        self.bare_model.load_state_dict(state["model"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.step, self.earlier_seconds = state["step"], state["seconds"]
+        self.history, self.best = state["history"], state["best"]
+        if self.accelerator.scaler and state["scaler"]:
+            self.accelerator.scaler.load_state_dict(state["scaler"])
+        for random in state["random"][self.accelerator.process_index :][:1]:
+            for kind, generators in self._generators().items():
+                if kind in random:
+                    generators.set_rng_state(random[kind])
 
     def fit(self, began: float) -> dict[str, Any]:
-        """Train to the end, and return the last metrics. `began` is when the clock started."""
-        self.began = began
-        quiet = not self.accelerator.is_main_process
-        on_terminal = sys.stderr.isatty()
+        """Trains to the end, and returns the saved weights' metrics. `began` is when the clock started."""
+        self.began, schedule = began, self.schedule
         bar = tqdm(
-            desc="training", total=self.settings.steps, initial=self.step, unit=" steps",
-            disable=quiet, mininterval=0.1 if on_terminal else 30, maxinterval=60,
+            desc="training", total=schedule.steps, initial=self.step, unit=" steps", maxinterval=60,
+            disable=not self.accelerator.is_main_process, mininterval=0.1 if sys.stderr.isatty() else 30,
         )  # fmt: skip
         with bar, _deferred_interrupt() as interrupted:
-            while True:
-                progress, stop = self._agree(interrupted.is_set())
+            for parts in training_batches(
+                self.task.batcher, self.task.order, range(self.step, schedule.steps)
+            ):
+                # Clocks and signals differ between processes, so all follow the first.
+                progress, stop = broadcast_object_list(
+                    [schedule.progress(self.step, self.seconds), interrupted.is_set()]
+                )
                 if progress >= 1:
                     break
+                if self.losses and self.step % schedule.checkpoint_every == 0:
+                    row = self._checkpoint(self.task.validate())
+                    bar.set_postfix({k: f"{row[k]:.4f}" for k in ("loss", "accuracy", "mse") if k in row})
                 if stop:
                     self._checkpoint({})
                     raise KeyboardInterrupt(f"saved step {self.step}; continue with --resume")
-                if self.losses and self.step % self.settings.checkpoint_every == 0:
-                    row = self._checkpoint(self.task.validate())
-                    bar.set_postfix({k: f"{row[k]:.4f}" for k in ("loss", "accuracy") if k in row})
-                self._update(progress)
+                self._update(parts, progress)
                 bar.update()
         if self.losses:
             self._checkpoint(self.task.validate())
+        if self.best:
+            self.bare_model.load_state_dict(self.best["model"])
         if self.accelerator.is_main_process:
-            self.run.save_weights(self.task.model)
-        return self.history[-1]
+            self.run.save_weights(self.bare_model)
+        return self.best["row"] if self.best else self.history[-1]
 
     @property
     def seconds(self) -> float:
         return self.earlier_seconds + time.monotonic() - self.began
 
-    def _agree(self, stop: bool) -> tuple[float, bool]:
-        """Clocks and signals differ between processes, so all follow the first."""
-        return tuple(broadcast_object_list([progress_at(self.settings, self.step, self.seconds), stop]))
+    def _generators(self) -> dict[str, Any]:
+        device = self.accelerator.device
+        return {device.type: torch.get_device_module(device), "cpu": torch}
 
-    def _update(self, progress: float) -> None:
-        accelerator, index = self.accelerator, self.task.order[self.step]
+    def _update(self, parts: Parts, progress: float) -> None:
+        accelerator, total = self.accelerator, 0.0
         for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate_at(self.settings, self.step, progress) * group["share"]
-        own = index[accelerator.process_index :: accelerator.num_processes]
-        weight = len(own) * accelerator.num_processes / len(index)
-        loss = self.task.loss(self.model, own if len(own) else index[:1], progress) * weight
-        accelerator.backward(loss)
+            group["lr"] = self.schedule.learning_rate(self.step, progress) * group["share"]
+        for number, (batch, weight) in enumerate(parts, 1):
+            with accelerator.no_sync(self.model) if number < len(parts) else nullcontext():
+                loss = (
+                    self.task.loss(self.model, send_to_device(batch, accelerator.device), progress) * weight
+                )
+                accelerator.backward(loss)
+            total += loss.detach()
         norm = accelerator.clip_grad_norm_(self.model.parameters(), self.settings.gradient_clip)
-        self.losses.append(accelerator.reduce(loss.detach(), "mean").item())
+        self.losses.append(accelerator.reduce(total, "mean").item())
         # Under float16, the gradient scaler skips an overflowing step by itself.
         if not math.isfinite(self.losses[-1] + (float(norm) if accelerator.scaler is None else 0)):
             raise InputError(
@@ -155,13 +150,22 @@ class Trainer:
         self.step += 1
 
     def _checkpoint(self, metrics: dict[str, Any]) -> dict[str, Any]:
-        row = {"step": self.step, "seconds": round(self.seconds, 1)}
+        now, weights = {"step": self.step, "seconds": round(self.seconds, 1)}, self.bare_model.state_dict()
+        row = {**now, "loss": float(np.mean(self.losses or [math.nan])), **metrics}
         if self.losses:
-            self.history.append({**row, "loss": float(np.mean(self.losses)), **metrics})
+            self.history.append(row)
             self.losses = []
-        random = gather_object([torch.get_rng_state()])
+        if (
+            metrics
+            and self.settings.keep == "best"
+            and _merit(row) > _merit(self.best["row"] if self.best else {})
+        ):
+            self.best = {"row": row, "model": {k: v.to("cpu", copy=True) for k, v in weights.items()}}
+        random = gather_object([{kind: own.get_rng_state() for kind, own in self._generators().items()}])
         if self.accelerator.is_main_process:
-            weights = {"model": self.task.model.state_dict(), "optimizer": self.optimizer.state_dict()}
-            self.run.save_checkpoint({**row, **weights, "history": self.history, "random": random})
+            scaler = self.accelerator.scaler
+            state = {"model": weights, "optimizer": self.optimizer.state_dict(), "random": random}
+            state |= {"scaler": scaler and scaler.state_dict(), "history": self.history, "best": self.best}
+            self.run.save_checkpoint(now | state)
             self.run.write_metrics(self.history)
-        return self.history[-1] if self.history else row
+        return row

@@ -11,13 +11,14 @@ _CURRICULUM_QUANTILES = 0.2, 0.95  # of question length, at its start and end
 class BatchOrder:
     """A function of the seed and the step alone, so a resumed run needs no saved position.
 
-    Batches hold examples of similar size, which spares padding. During the curriculum, the cap
-    on question length grows.
+    With `sizes`, batches hold examples of similar size, which spares padding but would bias a batch
+    norm. During the curriculum, the cap on question length grows.
     """
 
-    def __init__(self, settings: Settings, lengths: np.ndarray, sizes: np.ndarray) -> None:
+    def __init__(self, settings: Settings, lengths: np.ndarray, sizes: np.ndarray | None = None) -> None:
         self.settings, self.lengths, self.sizes = settings, lengths, sizes
         self.batch_size = min(settings.batch_size, len(lengths))
+        self.epoch_steps = len(lengths) // self.batch_size
         self.by_length = np.argsort(lengths, kind="stable")
         self.sorted_lengths = lengths[self.by_length]
         self.epoch, self.batches = -1, np.empty((0, 0), int)
@@ -33,15 +34,16 @@ class BatchOrder:
             return self.by_length[
                 np.random.default_rng([seed, 0, step]).integers(allowed, size=self.batch_size)
             ]
-        epoch, place = divmod(step - curriculum, len(self.lengths) // self.batch_size)
+        epoch, place = divmod(step - curriculum, self.epoch_steps)
         if epoch != self.epoch:
             self.epoch, self.batches = epoch, self._shuffle(np.random.default_rng([seed, 1, epoch]))
         return self.batches[place]
 
     def _shuffle(self, rng: np.random.Generator) -> np.ndarray:
-        order = rng.permutation(len(self.lengths))[: len(self.lengths) // self.batch_size * self.batch_size]
+        order = rng.permutation(len(self.lengths))[: self.epoch_steps * self.batch_size]
         bucket = np.arange(len(order)) // (_BATCHES_A_BUCKET * self.batch_size)
-        # Only short against long: exact lengths would sort the questions by their kind.
-        long = self.lengths[order] > np.quantile(self.lengths, 0.75)
-        order = order[np.lexsort((self.sizes[order], long, bucket))]
+        if self.sizes is not None:
+            # Only short against long: exact lengths would sort the questions by their kind.
+            long = self.lengths[order] > np.quantile(self.lengths, 0.75)
+            order = order[np.lexsort((self.sizes[order], long, bucket))]
         return rng.permutation(order.reshape(-1, self.batch_size))

@@ -1,7 +1,6 @@
 """A run folder: its configuration, weights, checkpoint and metrics."""
 
 import io
-import os
 import pickle
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,9 @@ import msgspec
 import safetensors.torch
 import torch
 from torch import nn
+from torch.utils.tensorboard import SummaryWriter
 
-from ..data.files import read_json
+from ..data.files import read_json, write_atomically
 from ..errors import InputError
 from .settings import Settings
 
@@ -37,19 +37,6 @@ def _check_version(path: Path, version: Any) -> None:
         raise InputError(f"{path} has format version {version}; this vrkernels reads {FORMAT_VERSION}")
 
 
-def _write_atomically(path: Path, data: bytes) -> None:
-    partial = path.with_name(f"{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise InputError(f"cannot write {path}: {error.strerror}; what was saved before is intact") from error
-
-
 class Run:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -71,7 +58,7 @@ class Run:
 
     def write_config(self, config: RunConfig) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        _write_atomically(self.config, msgspec.json.format(msgspec.json.encode(config), indent=1) + b"\n")
+        write_atomically(self.config, msgspec.json.format(msgspec.json.encode(config), indent=1) + b"\n")
 
     def read_config(self) -> RunConfig:
         _check_version(self.config, read_json(self.config, _Versioned).format_version)
@@ -81,7 +68,7 @@ class Run:
         # Copies, because an LSTM on a GPU keeps its weights in one shared buffer.
         state = {k: v.to("cpu", copy=True).contiguous() for k, v in model.state_dict().items()}
         metadata = {"format_version": str(FORMAT_VERSION)}
-        _write_atomically(self.weights, safetensors.torch.save(state, metadata))
+        write_atomically(self.weights, safetensors.torch.save(state, metadata))
 
     def load_weights(self, model: nn.Module) -> None:
         if not self.weights.exists():
@@ -94,7 +81,7 @@ class Run:
     def save_checkpoint(self, state: dict[str, Any]) -> None:
         buffer = io.BytesIO()
         torch.save({"format_version": FORMAT_VERSION, **state}, buffer)
-        _write_atomically(self.checkpoint, buffer.getvalue())
+        write_atomically(self.checkpoint, buffer.getvalue())
 
     def load_checkpoint(self) -> dict[str, Any] | None:
         if not self.checkpoint.exists():
@@ -107,4 +94,12 @@ class Run:
         return state
 
     def write_metrics(self, history: list[dict[str, Any]]) -> None:
-        _write_atomically(self.metrics, msgspec.json.Encoder().encode_lines(history))
+        """As JSON lines, and for TensorBoard, which keeps only the newest copy of a step."""
+        write_atomically(self.metrics, msgspec.json.Encoder().encode_lines(history))
+        if history:
+            with SummaryWriter(self.folder / "tensorboard", purge_step=history[-1]["step"]) as writer:
+                row = history[-1]
+                scalars = {name: row[name] for name in ("loss", "accuracy", "mse") if name in row}
+                scalars |= {f"groups/{name}": value for name, value in row.get("groups", {}).items()}
+                for name, value in scalars.items():
+                    writer.add_scalar(name, value, row["step"])

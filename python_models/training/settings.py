@@ -1,6 +1,6 @@
 """How a run trains."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
@@ -13,19 +13,40 @@ Config = TypeVar("Config", bound=msgspec.Struct)
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    steps: Positive = 1000
+    steps: Positive | None = None  # None takes `epochs`
+    epochs: Positive = 25
     minutes: Annotated[float, msgspec.Meta(gt=0)] | None = None
-    seed: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] = 0
-    batch_size: Positive = 128  # over all processes
+    seed: Annotated[int, msgspec.Meta(ge=0, le=2**62)] = 0
+    batch_size: Positive = 128  # of a step, over all processes
+    accumulate: Positive = 1  # each process takes its share of a batch in this many parts
+    precision: Literal["float32", "bfloat16", "float16"] = "float32"
     learning_rate: Amount = 0.01
     warmup_steps: Natural = 100
     decay_share: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.4  # the rate falls to zero over it
+    halve_every: Natural = 0  # epochs between halvings of the rate, if any
+    beta2: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.98
     weight_decay: Amount = 0.01
     gradient_clip: Annotated[float, msgspec.Meta(gt=0)] = 1.0
     curriculum_steps: Natural = 0  # these see short questions first
-    checkpoint_every: Positive = 1000
+    checkpoint_every: Positive | None = 1000  # None is once an epoch
+    keep: Literal["last", "best"] = "last"  # which checkpoint's weights, judged on val
+    workers: Annotated[int, msgspec.Meta(ge=0, le=256)] = 0  # processes that load batches
     split: str = "train"
     groups: tuple[str, ...] = ()  # train on these kinds of question only
+    fraction: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0  # of the training scenes, videos or images
+
+
+# Plain Adam, halved every ten epochs, as throughout the thesis.
+THESIS_SCHEDULE: dict[str, Any] = {
+    "learning_rate": 1e-4,
+    "warmup_steps": 0,
+    "decay_share": 0,
+    "halve_every": 10,
+    "beta2": 0.999,
+    "weight_decay": 0,
+    "checkpoint_every": None,
+    "keep": "best",
+}
 
 
 def with_overrides(overrides: dict[str, Any], model: Config, settings: Settings) -> tuple[Config, Settings]:
@@ -39,6 +60,8 @@ def with_overrides(overrides: dict[str, Any], model: Config, settings: Settings)
         if isinstance(owner[name], tuple) and isinstance(value, str):
             value = [item.strip() for item in value.split(",") if item.strip()]
         owner[name] = value
+    if "epochs" in overrides and "steps" not in overrides:
+        fields[1]["steps"] = None
     try:
         return (
             msgspec.convert(fields[0], type(model), strict=False),

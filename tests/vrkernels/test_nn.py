@@ -7,7 +7,7 @@ from vrkernels import nn
 
 
 @pytest.mark.parametrize("conditions", [0, 1, 2])
-@pytest.mark.parametrize("form", ["additive", "multiplicative", "sequential"])
+@pytest.mark.parametrize("form", ["additive", "multiplicative", "sequential", "sequential-additive"])
 def test_relation_forms_train_and_evaluate_repeatably(form, conditions):
     unit = nn.ConditionalRelation(8, 6, t=2, form=form, conditions=conditions)
     x, cond = torch.randn(3, 2, 6, 4, 8), torch.randn(3, 1, conditions, 8)

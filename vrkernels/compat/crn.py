@@ -16,6 +16,26 @@ def layers_in_use(num_objects: int, max_subset_size: int) -> range:
     return range(first, min(num_objects - 1, max_subset_size))
 
 
+def crn_layout(
+    prefix: str, ours: str, spare: nn.ParameterDict, layers: range, dim: int, gated: bool
+) -> Layout:
+    """For the relation module `ours`. A layer that is stored but never run joins `spare`, which its
+    owner must hold as `unused`."""
+    layout: Layout = {}
+    for kind in ("", "gate_") if gated else ("",):
+        name = f"{prefix}{kind}k_objects_fusion"
+        if layers.start:
+            key = name.replace(".", "_")
+            spare[f"{key}_weight"], spare[f"{key}_bias"] = (
+                unused(xavier(1, dim, 2 * dim)),
+                unused(torch.zeros(1, dim)),
+            )
+            layout |= stacked_layout(f"{name}.0", f"unused.{key}_weight", f"unused.{key}_bias", 0)
+        for s, layer in enumerate(layers):
+            layout |= stacked_layout(f"{name}.{layer}", f"{ours}.{kind}weight", f"{ours}.{kind}bias", s)
+    return layout
+
+
 class CRN(nn.Module):
     """`CRN` of `thaolmk54/hcrn-videoqa`. In evaluation mode, ours uses fixed subsets."""
 
@@ -42,17 +62,7 @@ class CRN(nn.Module):
             self.relation = ConditionalRelation(d, num_objects, sizes=sizes, t=t, gated=gating)
 
         self.unused = nn.ParameterDict()
-        layout: Layout = {}
-        for kind in ("", "gate_") if gating else ("",):
-            name = f"{kind}k_objects_fusion"
-            if layers.start:
-                self.unused[f"{kind}weight"] = unused(xavier(1, d, 2 * d))
-                self.unused[f"{kind}bias"] = unused(torch.zeros(1, d))
-                layout |= stacked_layout(f"{name}.0", f"unused.{kind}weight", f"unused.{kind}bias", 0)
-            for s, layer in enumerate(layers):
-                ours = f"relation.{kind}weight", f"relation.{kind}bias"
-                layout |= stacked_layout(f"{name}.{layer}", *ours, s)
-        use_released_layout(self, layout)
+        use_released_layout(self, crn_layout("", "relation", self.unused, layers, d, gating))
 
     def forward(self, object_list: Sequence[Tensor], cond_feat: Tensor) -> list[Tensor]:
         """n tensors `[B, d]` or `[B, K, d]` give a list of such, largest subsets first."""

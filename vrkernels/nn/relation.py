@@ -10,6 +10,8 @@ from ..ops.subset_pool import subset_gather
 from .init import xavier, zeros
 from .subsets import SubsetSampler
 
+_SEQUENTIAL_FORMS = ("sequential", "sequential-additive")
+
 
 class ConditionalRelation(nn.Module):
     """A CRN unit: relations among subsets of objects, under one or more conditions.
@@ -21,6 +23,7 @@ class ConditionalRelation(nn.Module):
         t: subsets drawn for each size.
         form: `additive`, `multiplicative`, or `sequential`, which runs a bidirectional LSTM over
             `[x; x * cond; cond]` along a subset's members and keeps the maximum over them.
+            `sequential-additive` runs it over `[x; cond]`.
         conditions: C; two give the dual variant of any form, and none an unconditioned unit.
         gated: multiply by a sigmoid gate (not in the sequential form).
     """
@@ -37,7 +40,7 @@ class ConditionalRelation(nn.Module):
         gated: bool = False,
     ) -> None:
         super().__init__()
-        check_choice("form", form, (*FORMS, "sequential"))
+        check_choice("form", form, (*FORMS, *_SEQUENTIAL_FORMS))
         self.dim, self.form = check_int("dim", dim, 1), form
         self.conditions = check_int("conditions", conditions, 0)
         n = check_int("num_objects", num_objects, 1)
@@ -45,8 +48,8 @@ class ConditionalRelation(nn.Module):
             sizes = range(n - 1, 1, -1) if n > 2 else [n]
         self.sampler = SubsetSampler(n, sizes, t)
         S = len(self.sampler.sizes)
-        fan_in = (1 + conditions * (1 if form == "additive" else 2)) * dim
-        if form == "sequential":
+        fan_in = (1 + conditions * (1 if form.endswith("additive") else 2)) * dim
+        if form in _SEQUENTIAL_FORMS:
             if gated or dim % 2:
                 raise ValueError("the sequential form needs an even dim, and cannot be gated")
             self.encoders = nn.ModuleList(
@@ -71,7 +74,7 @@ class ConditionalRelation(nn.Module):
             clips = x.shape[1:-3] if self.training else ()
             subsets = self.sampler(x.device, math.prod(clips))
             subsets = subsets.view(*clips, *subsets.shape[1:])
-        if self.form == "sequential":
+        if self.form in _SEQUENTIAL_FORMS:
             return self._sequential(x, cond, subsets)
         layers = self.weight, self.bias, self.gate_weight, self.gate_bias
         return conditional_relation(x, cond, subsets, *layers, form=self.form)
@@ -80,7 +83,8 @@ class ConditionalRelation(nn.Module):
         lead, K = x.shape[:-3], x.shape[-2]
         batch = math.prod(lead)
         conds = [c[..., None, None, :].expand_as(x) for c in cond.unbind(-2)]
-        joined = torch.cat([x, *(x * c for c in conds), *conds], -1)
+        products = [x * c for c in conds] if self.form == "sequential" else []
+        joined = torch.cat([x, *products, *conds], -1)
         joined = joined.reshape(batch, *joined.shape[-3:])
         subsets = subsets.expand(*lead, -1, -1, -1).reshape(batch, *subsets.shape[-3:])
         results = []

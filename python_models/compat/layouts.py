@@ -1,0 +1,21 @@
+"""Released keys of the layers that HCRN and LOGNet share."""
+
+from torch import nn
+
+from vrkernels.compat.layout import Layout, Part
+
+_LSTM_TENSORS = ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
+
+
+def same_layout(released: str, ours: str, owner: nn.Module) -> Layout:
+    """For a module of `owner` whose own keys are the release's."""
+    return {f"{released}.{key}": Part(f"{ours}.{key}") for key in owner.get_submodule(ours).state_dict()}
+
+
+def text_layout(released: str, ours: str) -> Layout:
+    layout = {f"{released}.encoder_embed.weight": Part(f"{ours}.embedding.weight")}
+    for way, ending in (("onward", ""), ("backward", "_reverse")):
+        layout |= {
+            f"{released}.encoder.{name}{ending}": Part(f"{ours}.lstm.{way}.{name}") for name in _LSTM_TENSORS
+        }
+    return layout

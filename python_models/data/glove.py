@@ -1,0 +1,53 @@
+"""GloVe word vectors (Pennington, Socher and Manning, EMNLP 2014)."""
+
+import io
+import json
+import re
+from collections.abc import Container, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import InputError
+from .files import find_files, opened
+from .pickles import read_pickle
+
+_FILES = r"glove.*\.(txt|pkl)"
+_GAP = re.compile(r"[ \t]+")  # a token may hold a no-break space
+
+
+def entries(path: Path, wanted: Container[str] | None = None) -> Iterator[tuple[str, np.ndarray]]:
+    """Streams the file, which can be gigabytes, and parses only the lines of `wanted` tokens."""
+    width = 0
+    with opened(path) as file:
+        encoding = json.detect_encoding(file.read(4))
+        file.seek(0)
+        for number, line in enumerate(io.TextIOWrapper(file, encoding), 1):
+            line = line.strip(" \t\n")
+            if not line or (width and wanted is not None and _GAP.split(line, 1)[0] not in wanted):
+                continue
+            fields = _GAP.split(line)
+            if not width and len(fields) == 2 and all(map(str.isdecimal, fields)):
+                continue  # word2vec's header
+            width = width or max(1, len(fields) - 1)
+            try:
+                vector = np.array(fields[1:][-width:], np.float32).reshape(width)
+            except ValueError:
+                raise InputError(f"{path}: line {number} is not a token and {width} numbers") from None
+            if wanted is None or " ".join(fields[:-width]) in wanted:
+                yield " ".join(fields[:-width]), vector
+    if not width:
+        raise InputError(f"{path}: the file is empty")
+
+
+def word_vectors(setting: str, folder: Path | None, words: list[str]) -> dict[str, np.ndarray]:
+    """`setting` is a file, `none`, or `auto` for the one in the data folder, if any."""
+    found = find_files(folder, _FILES) if setting == "auto" and folder else []
+    if len(found) > 1:
+        raise InputError(f"{folder} has several GloVe files; choose one, as in --set glove={found[0]}")
+    if setting == "none" or (setting == "auto" and not found):
+        return {}
+    path, wanted = found[0] if found else Path(setting), set(words)
+    if ".pkl" in path.suffixes:
+        return {word: np.asarray(vector) for word, vector in read_pickle(path).items() if word in wanted}
+    return dict(entries(path, wanted))

@@ -1,0 +1,47 @@
+"""Opens pickles of plain values and numeric or text arrays, and runs nothing that they name."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from .files import opened
+
+
+def _plain_dtype(name: str, *_: Any) -> np.dtype:
+    if not isinstance(name, str) or np.dtype(name).kind not in "biufSU":
+        raise pickle.UnpicklingError(f"it holds an array of {name!r}, which is not allowed")
+    return np.dtype(name, copy=True)
+
+
+_ALLOWED = {
+    "numpy.dtype": _plain_dtype,
+    "numpy.ndarray": None,  # only ever an argument of the next
+    "numpy.core.multiarray._reconstruct": lambda *_: np.empty(0, np.int8),
+    "numpy.core.multiarray.scalar": lambda dtype, data: np.frombuffer(data, dtype)[0],
+    "numpy.core.numeric._frombuffer": lambda data, dtype, shape, order: np.frombuffer(data, dtype).reshape(
+        shape, order=order
+    ),
+    "_codecs.encode": lambda text, _: text.encode("latin-1"),  # bytes, in protocol 2
+}
+
+
+class _Restricted(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        known = f"{module.replace('numpy._core', 'numpy.core')}.{name}"
+        if known not in _ALLOWED:
+            raise pickle.UnpicklingError(f"it refers to {module}.{name}, which is not allowed")
+        return _ALLOWED[known]
+
+
+def read_pickle(path: Path) -> dict[Any, Any]:
+    with opened(path) as file:
+        try:
+            found = _Restricted(file, encoding="latin-1").load()
+        except Exception as error:  # a damaged pickle can raise nearly anything
+            raise InputError(f"{path} is not a pickle of plain data: {error}") from error
+    if not isinstance(found, dict):
+        raise InputError(f"{path} holds a {type(found).__name__}, not a dictionary")
+    return found

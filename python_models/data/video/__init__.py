@@ -1,0 +1,1 @@
+"""Questions about videos, their features and their subtitles."""

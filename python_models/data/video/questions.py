@@ -1,0 +1,40 @@
+"""What the video readers produce."""
+
+from collections.abc import Callable, Iterable
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ...errors import InputError
+from ..text import Words
+
+Decoder = Literal["open", "choice", "count"]
+COUNT_RANGE = 1, 10  # TGIF-QA scores labels and predictions within it
+
+
+class VideoQuestion(NamedTuple):
+    id: str
+    video: str  # its id in the authors' feature files
+    video_name: str  # its file's name without the ending, which `vrzoo extract` records
+    words: Words
+    answer: str | int | None  # a word, an option's number or a count
+    options: tuple[Words, ...] = ()
+    group: str = "all"  # for reports only
+    span: tuple[float, float] | None = None  # in seconds
+
+
+class Questions(NamedTuple):
+    asked: list[VideoQuestion]
+    word_vectors: dict[str, np.ndarray] | None = None  # where the question file has them
+
+
+def decoder_of(question: VideoQuestion) -> Decoder:
+    return "choice" if question.options else "count" if isinstance(question.answer, int) else "open"
+
+
+def require_videos(
+    questions: Iterable[VideoQuestion], has: Callable[[VideoQuestion], bool], lacking: str
+) -> None:
+    if missing := list({(q.video, q.video_name): None for q in questions if not has(q)}):
+        named = ", ".join(video if name == video else f"{video} ({name})" for video, name in missing[:5])
+        raise InputError(f"{lacking} for {len(missing):,} of the videos that are asked about: {named}")

@@ -1,0 +1,60 @@
+"""TVQA's questions (Lei et al., EMNLP 2018)."""
+
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from ...errors import InputError
+from ..files import find_file, read_json_lines
+from ..text import MAX_WORDS, question_words, treebank_words
+from .questions import Questions, VideoQuestion
+
+QUESTION_FILES = r"tvqa_(train|val|test\w*)\.jsonl"
+_UNKNOWN_SPAN = 10.0, 30.0  # what the dataset's authors put for "NaN-NaN"
+
+
+class _Record(msgspec.Struct):
+    qid: int
+    q: str
+    a0: str
+    a1: str
+    a2: str
+    a3: str
+    a4: str
+    vid_name: str
+    ts: str = "NaN-NaN"
+    show_name: str = "all"
+    answer_idx: Annotated[int, msgspec.Meta(ge=0, le=4)] | None = None
+
+
+def _span(text: str, where: str) -> tuple[float, float]:
+    try:
+        start, end = map(float, text.split("-"))
+    except ValueError:
+        raise InputError(f"{where}: ts must be start-end in seconds, not {text!r}") from None
+    return _UNKNOWN_SPAN if math.isnan(start + end) else (start, end)
+
+
+def read_file(path: Path) -> Iterator[VideoQuestion]:
+    for where, record in read_json_lines(path, _Record):
+        options = tuple(treebank_words(getattr(record, f"a{i}"))[:MAX_WORDS] for i in range(5))
+        words, video = question_words(record.q, f"{where}: the question"), record.vid_name
+        yield VideoQuestion(
+            str(record.qid),
+            video,
+            video,
+            words,
+            record.answer_idx,
+            options,
+            record.show_name,
+            _span(record.ts, where),
+        )
+
+
+def read(folder: Path, task: str, split: str) -> Questions:
+    path = find_file(folder, rf"tvqa_{re.escape(split)}(_public)?\.jsonl", f"tvqa_{split}.jsonl")
+    return Questions(list(read_file(path)))

@@ -1,0 +1,67 @@
+"""Turns sentences into padded numbers, in a model's own numbering."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from .text import PAD, UNKNOWN, Words
+
+OTHER_ANSWER = "<other>"  # stands for an answer whose text a preprocessed file has lost
+
+
+class Tokens(NamedTuple):
+    ids: Tensor  # [..., S], padded with zeros
+    lengths: Tensor  # [...], each one at least
+
+    @property
+    def mask(self) -> Tensor:
+        return torch.arange(self.ids.shape[-1], device=self.ids.device) < self.lengths[..., None]
+
+    def grouped(self, *shape: int) -> "Tokens":
+        return Tokens(self.ids.reshape(*shape, self.ids.shape[-1]), self.lengths.reshape(shape))
+
+
+def padded(rows: Sequence[Sequence[int]]) -> Tokens:
+    """An empty sentence becomes one padding token."""
+    lengths = [max(1, len(row)) for row in rows]
+    ids = np.zeros((len(rows), max(lengths)), np.int64)
+    for target, row in zip(ids, rows, strict=True):
+        target[: len(row)] = row
+    return Tokens(torch.from_numpy(ids), torch.tensor(lengths))
+
+
+class WordNumbers:
+    def __init__(self, words: Sequence[str]) -> None:
+        self.number = {word: index for index, word in enumerate(words)}
+        # The authors' CLEVR vocabulary has no unknown word, so padding stands in.
+        self.unknown = self.number.get(UNKNOWN, self.number.get("<UNK>", 0))
+
+    def __call__(self, sentences: Iterable[Words]) -> Tokens:
+        return padded([[self.number.get(word, self.unknown) for word in words] for words in sentences])
+
+
+def list_words(sentences: Iterable[Words]) -> list[str]:
+    found: set[str] = set()
+    for words in sentences:
+        found.update(words)
+    return [PAD, UNKNOWN, *sorted(found - {"<UNK>"})]
+
+
+def list_answers(answers: Iterable[str], most: int, least_uses: int = 1) -> list[str]:
+    counts = Counter(answer for answer in answers if answer != OTHER_ANSWER)
+    ranked = sorted(counts, key=lambda answer: (-counts[answer], answer))[:most]
+    if not (found := sorted(answer for answer in ranked if counts[answer] >= least_uses)):
+        raise InputError(f"no answer occurs {least_uses} times or more in the training data")
+    return found
+
+
+def by_number(table: Mapping[str, int], where: object) -> list[str]:
+    """The authors' map from token to number, as a list."""
+    if sorted(table.values()) != list(range(len(table))):
+        raise InputError(f"{where}: a vocabulary must number its entries 0, 1, 2...")
+    return sorted(table, key=table.__getitem__)

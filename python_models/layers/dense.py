@@ -1,0 +1,32 @@
+"""Small dense layers."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vrkernels.nn.init import linear, xavier, zeros
+
+
+class Modulated(nn.Module):
+    """`W [x; x * c₁; x * c₂...] + b`, in which `x`'s own share is computed once for all conditions."""
+
+    def __init__(self, dim: int, conditions: int) -> None:
+        super().__init__()
+        self.weight, self.bias = xavier(dim, (1 + conditions) * dim), zeros(dim)
+
+    def forward(self, x: Tensor, *conditions: Tensor) -> Tensor:
+        """`x [..., rows, dim]` and conditions `[..., dim]`, whose leading axes broadcast."""
+        own, *others = self.weight.split(x.shape[-1], 1)
+        out = F.linear(x, own, self.bias)
+        for weight, condition in zip(others, conditions, strict=True):
+            out = out + F.linear(x * condition[..., None, :], weight)
+        return out
+
+
+def classifier(
+    inputs: int, dim: int, outputs: int, dropout: float, *, deep: bool = False, normalize: bool = False
+) -> nn.Sequential:
+    """With `normalize` alone, layers 1, 3 and 5 are those of the authors' releases."""
+    middle = [nn.BatchNorm1d(dim)] if normalize else []
+    deeper = [linear(dim, dim), nn.ELU()] if deep else []
+    first = nn.Dropout(dropout), linear(inputs, dim), nn.ELU()
+    return nn.Sequential(*first, *middle, *deeper, nn.Dropout(dropout), linear(dim, outputs))

@@ -1,0 +1,63 @@
+"""The MAC cell (Hudson and Manning, ICLR 2018), run for all its steps."""
+
+from typing import Literal, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vrkernels.nn.init import linear, xavier, zeros
+from vrkernels.ops.masking import keep_rows, masked_softmax
+
+from .text import Text
+
+
+class Reasoning(NamedTuple):
+    """What a reasoner over words and objects returns. The attention has gradients."""
+
+    memory: Tensor  # [B, dim]
+    word_attention: Tensor  # [B, steps, S]
+    object_attention: Tensor  # [B, steps, N]
+    adjacency_factor: Tensor | None = None  # LOGNet's [B, steps, N, rank]
+    binding: Tensor | None = None  # LOGNet's [B, steps, N, S]
+
+
+class Mac(nn.Module):
+    """`read` is `linear`, as in the thesis's Eqs. 4.12 to 4.14, or `deep`, as in MAC's own code."""
+
+    def __init__(self, dim: int, steps: int, read: Literal["linear", "deep"], dropout: float) -> None:
+        super().__init__()
+        self.step_weight, self.step_bias = xavier(steps, dim, dim), zeros(steps, dim)
+        self.control, self.word_score = linear(2 * dim, dim), xavier(1, dim)
+        self.initial_memory = nn.Parameter(torch.randn(1, dim))
+        self.join, self.object_score = linear(2 * dim, dim, bias=read == "deep"), xavier(1, dim)
+        layers = ("memory", "objects", "hidden") if read == "deep" else ()
+        self.deep = nn.ModuleDict({name: linear(dim, dim) for name in layers})
+        self.write, self.drop = linear(2 * dim, dim), nn.Dropout(dropout)
+
+    def forward(self, text: Text, objects: Tensor, mask: Tensor | None = None) -> Reasoning:
+        """`objects [B, N, dim]` are the knowledge base."""
+        words, objects = keep_rows(text.words, text.mask), keep_rows(objects, mask)
+        queries = F.linear(text.summary, self.step_weight.flatten(0, 1), self.step_bias.flatten())
+        with_memory, alone = self.join.weight.chunk(2, 1)
+        if self.deep:
+            keys = self.deep["objects"](self.drop(objects))
+            unchanging = F.linear(keys, alone, self.join.bias)
+
+        control, memory = text.summary, self.initial_memory.expand_as(text.summary)
+        on_words, on_objects = [], []
+        for query in queries.unflatten(-1, self.step_bias.shape).unbind(1):
+            probe = self.control(torch.cat([control, query], -1)) * self.word_score
+            on_words.append(masked_softmax((words @ probe[..., None])[..., 0], text.mask))
+            control = (on_words[-1][:, None] @ words)[:, 0]
+            if self.deep:
+                joined = unchanging + F.linear(
+                    keys * self.deep["memory"](self.drop(memory))[:, None], with_memory
+                )
+                scores = F.elu(self.deep["hidden"](F.elu(joined)) * control[:, None]) @ self.object_score[0]
+            else:  # all is linear, so the matrices act on one vector and not on every object
+                probe = control * self.object_score
+                scores = (objects @ (probe @ with_memory * memory + probe @ alone)[..., None])[..., 0]
+            on_objects.append(masked_softmax(scores, mask))
+            memory = self.write(torch.cat([memory, (on_objects[-1][:, None] @ objects)[:, 0]], -1))
+        return Reasoning(memory, torch.stack(on_words, 1), torch.stack(on_objects, 1))

@@ -1,0 +1,29 @@
+"""How far a run has come, and its learning rate there."""
+
+from .settings import Settings
+
+
+class Schedule:
+    def __init__(self, settings: Settings, epoch_steps: int) -> None:
+        self.settings, self.epoch_steps = settings, epoch_steps
+        self.steps = settings.steps or settings.epochs * epoch_steps
+        self.checkpoint_every = settings.checkpoint_every or epoch_steps
+
+    def progress(self, step: int, seconds: float) -> float:
+        """From 0 to 1.
+
+        The clock counts only once it runs ahead of the steps, and ignores the first fifth of the
+        time. So a run that fits its time limit with room to spare repeats exactly, and one that
+        does not still anneals. The last 2% are left for validation and saving.
+        """
+        by_steps, minutes = step / self.steps, self.settings.minutes
+        if minutes is None or not step:
+            return by_steps
+        return max(by_steps, (seconds / (60 * minutes) - 0.2) / 0.78)
+
+    def learning_rate(self, step: int, progress: float) -> float:
+        settings = self.settings
+        warmup = min(1, (step + 1) / max(1, settings.warmup_steps))
+        decay = min(1, (1 - progress) / settings.decay_share) if settings.decay_share else 1
+        halvings = step // (settings.halve_every * self.epoch_steps) if settings.halve_every else 0
+        return settings.learning_rate * warmup * decay * 0.5**halvings

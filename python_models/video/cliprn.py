@@ -1,0 +1,98 @@
+"""ClipRN+MAC: relations among clips, as the knowledge base of a MAC network (thesis chapter 4)."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vrkernels import subset_gather
+from vrkernels.nn import SubsetSampler
+from vrkernels.nn.init import linear, xavier
+
+from ..layers.mac import Mac
+from ..layers.text import Text
+from .batches import VideoBatch
+from .config import ClipRnConfig, VideoSchema
+from .decoder import AnswerDecoder, text_encoder
+
+
+class ClipRelations(nn.Module):
+    """Eq. 4.5 at each cell of a feature map, with a subset's clips joined in time order."""
+
+    def __init__(self, dim: int, clips: int, t: int) -> None:
+        super().__init__()
+        sizes = range(min(2, clips), clips + 1)
+        self.draws = [min(t, math.comb(clips, size)) for size in sizes]
+        self.sampler = SubsetSampler(clips, sizes, max(self.draws))
+        self.relate = nn.ModuleList(linear(size * dim, dim) for size in sizes)
+        self.aggregate = nn.ModuleList(linear(dim, dim) for _ in sizes)
+
+    def forward(self, clips: Tensor) -> Tensor:
+        """`[B, clips, cells, dim]` gives `[B, sizes, cells, dim]`."""
+        subsets, orders = self.sampler(clips.device), []
+        for s, (size, draws) in enumerate(zip(self.sampler.sizes, self.draws, strict=True)):
+            members = subset_gather(clips, subsets[:, s, :draws, :size]).transpose(2, 3).flatten(3)
+            orders.append(F.elu(self.aggregate[s](F.elu(self.relate[s](members)).mean(1))))
+        return torch.stack(orders, 1)
+
+
+class KnowledgeBase(nn.Module):
+    def __init__(self, config: ClipRnConfig, schema: VideoSchema) -> None:
+        super().__init__()
+        self.kind, dim = config.video, config.dim
+        self.project = linear(schema.appearance[2], dim)
+        if self.kind == "cliprn":
+            self.question, self.frame, self.score = linear(dim, dim), linear(dim, dim), xavier(1, dim)
+        if self.kind in ("cliprn", "trn"):
+            self.relations = ClipRelations(dim, schema.appearance[0], config.t)
+
+    def forward(self, appearance: Tensor, question: Tensor) -> Tensor:
+        """`[B, cells, dim]`."""
+        frames = appearance.reshape(*appearance.shape[:4], -1)  # [B, clips, frames, channels, cells]
+        if self.kind == "cliprn":
+            # Eqs. 4.2 to 4.4. The weights sum to one, so frames are mixed first and projected once.
+            probe = (self.question(question) * self.score)[:, None, :, None]
+            weights = (self.frame(self.project(frames.mean(-1))) @ probe).softmax(2)
+            clips = (weights.mT @ frames.flatten(3))[:, :, 0].unflatten(-1, frames.shape[3:])
+        elif self.kind == "frame":
+            return self.project(self._one_frame(frames.flatten(1, 2)).mT)
+        else:
+            clips = frames[:, :, frames.shape[2] // 2]
+        if self.kind == "average":
+            return self.project(clips.mean(1).mT)
+        orders = self.relations(self.project(clips.mT))
+        # Eq. 4.6 would leave pooled features a single cell, and MAC nothing to attend to.
+        return orders.sum(1) if orders.shape[2] > 1 else orders[:, :, 0]
+
+    def _one_frame(self, frames: Tensor) -> Tensor:
+        B, count = frames.shape[:2]
+        if not self.training:
+            return frames[:, count // 2]
+        return frames[torch.arange(B, device=frames.device), torch.randint(count, (B,), device=frames.device)]
+
+
+class ClipRnMac(nn.Module):
+    def __init__(self, config: ClipRnConfig, schema: VideoSchema) -> None:
+        super().__init__()
+        self.config, self.schema, sees = config, schema, config.video != "none"
+        self.text = text_encoder(config, schema)
+        self.knowledge = KnowledgeBase(config, schema) if sees else None
+        reasons = sees and config.reasoning == "mac"
+        self.mac = Mac(config.dim, config.mac_steps, config.read, config.dropout) if reasons else None
+        self.decoder = AnswerDecoder(config, schema, sees + (reasons and schema.decoder == "choice"))
+
+    def forward(self, batch: VideoBatch) -> Tensor:
+        """`[B, answers]`, `[B, options]`, or counts `[B, 1]`."""
+        question: Text = self.text(batch.question)
+        options: Text | None = None if batch.options is None else self.text(batch.options)
+        findings = []
+        if self.knowledge is not None:
+            base = self.knowledge(batch.appearance, question.summary)
+            findings.append((base.mean(1) if self.mac is None else self.mac(question, base).memory)[:, None])
+            if self.mac is not None and options is not None:
+                shape, flat = options.summary.shape[:2], Text(*(part.flatten(0, 1) for part in options))
+                findings.append(
+                    self.mac(flat, base.repeat_interleave(shape[1], 0)).memory.unflatten(0, shape)
+                )
+        return self.decoder(findings, question.summary[:, None], None if options is None else options.summary)

@@ -1,0 +1,119 @@
+"""The video models' settings, and each dataset's preset."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from ..data.video.questions import Decoder
+from ..training.settings import THESIS_SCHEDULE
+
+Width = Annotated[int, msgspec.Meta(ge=1, le=4096)]
+Count = Annotated[int, msgspec.Meta(ge=1, le=256)]
+Level = Literal["clip", "video"]
+Form = Literal["additive", "multiplicative", "sequential", "sequential-additive"]
+
+
+class VideoSchema(msgspec.Struct, frozen=True):
+    """What a model knows of its dataset."""
+
+    words: list[str]
+    answers: list[str]
+    decoder: Decoder
+    appearance: tuple[int, ...] = ()  # clips, frames and channels, then a feature map's size
+    motion: tuple[int, ...] = ()  # clips and channels
+
+
+class VideoConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    task: str = ""  # of TGIF-QA or the built-in data; found from the files if there is just one
+    dim: Width = 512
+    word_dim: Width = 300
+    glove: str = "auto"  # a file, `none`, or `auto` for the one in the data folder, if any
+    text: Literal["lstm", "bert"] = "lstm"
+    bert: str = "google-bert/bert-base-uncased"
+    bert_rate: Annotated[float, msgspec.Meta(ge=0)] = 0.2  # its share of the learning rate
+    dropout: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.15
+    most_answers: Annotated[int, msgspec.Meta(ge=1)] = 4000
+    choice_loss: Literal["hinge", "cross-entropy"] = "hinge"
+    timestamps: bool = False  # keep only the subtitles within a question's span
+
+    @property
+    def inputs(self) -> set[str]:
+        raise NotImplementedError
+
+
+class HcrnConfig(VideoConfig, frozen=True):
+    # `released` is what the authors' code computes: gated CRNs, and other pooling and decoding.
+    form: Literal["thesis", "released"] = "thesis"
+    streams: tuple[Literal["visual", "subtitles"], ...] = ("visual",)  # none: the question alone
+    levels: float = 2  # 1 relates key frames, 1.5 pools the clips' relations, and 3 has sub-videos
+    sub_videos: Count = 4
+    k_max: Count | Literal["n-1", "n/2"] = "n-1"  # the largest subset
+    only_k_max: bool = False
+    t: Annotated[int, msgspec.Meta(ge=1, le=4096)] = 2  # subsets of each size
+    sampling: Literal["direct", "superset"] = "direct"  # the second lists all subsets first, like TRN
+    motion_at: tuple[Level, ...] = ("clip", "video")
+    question_at: tuple[Level, ...] = ("clip", "video")
+    motion_form: Form = "additive"
+    question_form: Form = "multiplicative"  # in the thesis's form
+    condition_on_options: bool = False  # dual conditioning, which runs the stream for each option
+    subtitle_form: Form = "sequential"
+    segments: Annotated[int, msgspec.Meta(ge=2, le=256)] = 6
+    preselect: bool = True
+
+    def __post_init__(self) -> None:
+        if self.levels not in (1, 1.5, 2, 3):
+            raise ValueError(f"levels must be 1, 1.5, 2 or 3, not {self.levels}")
+
+    @property
+    def inputs(self) -> set[str]:
+        moves = {"motion"} if set(self.motion_at) & set(self.level_names) else set()
+        return ({"appearance", *moves} if "visual" in self.streams else set()) | {"subtitles"} & {
+            *self.streams
+        }
+
+    @property
+    def level_names(self) -> list[Level]:
+        names: dict[float, list[Level]] = {1: ["video"], 1.5: ["clip"], 2: ["clip", "video"]}
+        return names.get(self.levels, ["clip", "video", "video"])
+
+
+class ClipRnConfig(VideoConfig, frozen=True):
+    # The baselines of Table 4.2 relate middle frames (`trn`), average them, take one, or see none.
+    video: Literal["cliprn", "trn", "average", "frame", "none"] = "cliprn"
+    reasoning: Literal["mac", "mlp"] = "mac"
+    mac_steps: Count = 12
+    read: Literal["linear", "deep"] = "linear"
+    t: Annotated[int, msgspec.Meta(ge=1, le=4096)] = 3  # subsets of each size
+
+    @property
+    def inputs(self) -> set[str]:
+        return set() if self.video == "none" else {"appearance"}
+
+
+_SMALL = {"dim": 64, "word_dim": 32, "dropout": 0.0}
+_QUICK = {"batch_size": 64, "learning_rate": 0.003, "checkpoint_every": 500}
+
+
+def preset(model: str, dataset: str, task: str) -> tuple[VideoConfig, dict[str, Any]]:
+    """The model's settings, and changes to the training's."""
+    changes: dict[str, Any] = {"task": task}
+    if model == "cliprn-mac":
+        if dataset == "gestures":
+            return ClipRnConfig(**changes | _SMALL, mac_steps=2, t=10), _QUICK | {"steps": 3000}
+        rate = 5e-5 if task == "count" else 1e-4
+        return ClipRnConfig(**changes), THESIS_SCHEDULE | {
+            "batch_size": 16,
+            "learning_rate": rate,
+            "halve_every": 0,
+            "gradient_clip": 8,
+        }
+    if dataset == "gestures":
+        return HcrnConfig(**changes | _SMALL), _QUICK | {"steps": 4000}
+    if dataset == "tvqa":
+        changes |= {"streams": ("visual", "subtitles"), "motion_at": (), "choice_loss": "cross-entropy"}
+    halve_every = 5 if task == "count" else 10
+    return HcrnConfig(**changes), THESIS_SCHEDULE | {
+        "batch_size": 32,
+        "halve_every": halve_every,
+        "gradient_clip": 12,
+    }

@@ -1,0 +1,105 @@
+"""The visual stream: CRNs within each clip, then among the clips."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vrkernels.nn.init import linear
+
+from ...errors import InputError
+from ...layers.dense import Modulated
+from ..config import HcrnConfig, Level, VideoSchema
+from .units import relation_unit, subset_sizes
+
+
+class RelationLevel(nn.Module):
+    """A CRN under motion, then one under the question. All groups of objects go through in one call."""
+
+    def __init__(self, config: HcrnConfig, schema: VideoSchema, name: Level, n: int, queries: int) -> None:
+        super().__init__()
+        self.n, self.by_motion, self.by_question, self.summarize = n, None, None, None
+        if name in config.motion_at:
+            channels = schema.motion[1]
+            self.summarize = nn.LSTM(channels, config.dim, batch_first=True) if name == "video" else None
+            self.motion = linear(config.dim if name == "video" else channels, config.dim)
+            self.by_motion, n = relation_unit(config, n, config.motion_form), len(subset_sizes(config, n))
+        if name in config.question_at:
+            released = config.form == "released"
+            self.by_question = relation_unit(
+                config, n, "additive" if released else config.question_form, queries, released
+            )
+
+    def forward(self, x: Tensor, motion: Tensor | None, queries: Tensor | None) -> Tensor:
+        """`x [B, groups * n, rows, dim]` gives one object for each group: `[B, groups, more rows, dim]`."""
+        x = x.unflatten(1, (-1, self.n))
+        if self.by_motion is not None and motion is not None:
+            if self.summarize is not None:
+                states = self.summarize(motion.unflatten(1, (x.shape[1], -1)).flatten(0, 1))[0]
+                motion = states[:, -1].unflatten(0, x.shape[:2])
+            x = self.by_motion(x, self.motion(motion)[:, :, None])
+        if self.by_question is not None and queries is not None:
+            x = self.by_question(x, queries[:, None])
+        return x.flatten(2, 3)
+
+
+class VisualStream(nn.Module):
+    def __init__(self, config: HcrnConfig, schema: VideoSchema) -> None:
+        super().__init__()
+        clips, frames, channels = schema.appearance[:3]
+        if config.levels == 3 and clips % config.sub_videos:
+            raise InputError(f"sub_videos={config.sub_videos} must divide the {clips} clips")
+        self.depth, self.dual = config.levels, config.condition_on_options and schema.decoder == "choice"
+        self.appearance = linear(channels, config.dim)
+        self.question = (
+            linear(config.dim, config.dim) if {*config.question_at} & {*config.level_names} else None
+        )
+        groups = {
+            1: [clips],
+            1.5: [frames],
+            2: [frames, clips],
+            3: [frames, clips // config.sub_videos, config.sub_videos],
+        }
+        self.levels = nn.ModuleList(
+            RelationLevel(config, schema, name, n, 1 + self.dual)
+            for name, n in zip(config.level_names, groups[config.levels], strict=True)
+        )
+
+    def forward(
+        self, appearance: Tensor, motion: Tensor | None, question: Tensor, options: Tensor | None
+    ) -> Tensor:
+        """`question [B, 1 or options, dim]` and `options [B, options, dim]` give `[B, 1 or options, rows, dim]`."""
+        frames = appearance.flatten(4).mean(4) if appearance.dim() > 4 else appearance
+        frames = frames[:, :, frames.shape[2] // 2] if self.depth == 1 else frames.flatten(1, 2)
+        x, queries = self.appearance(frames)[:, :, None], question.mean(1, keepdim=True)
+        if self.dual and options is not None:
+            queries = torch.stack([question.expand_as(options), options], 2).flatten(0, 1)
+            x = x.repeat_interleave(options.shape[1], 0)
+            motion = None if motion is None else motion.repeat_interleave(options.shape[1], 0)
+        conditions = None if self.question is None else self.question(queries)
+        for level in self.levels:
+            x = level(x, motion, conditions)
+        return x.mean(1).unflatten(
+            0, (appearance.shape[0], -1)
+        )  # of the one video, or of the clips at depth 1.5
+
+
+class AttentionPool(nn.Module):
+    """Eqs. 5.13 to 5.16."""
+
+    def __init__(self, dim: int, queries: int, dropout: float) -> None:
+        super().__init__()
+        self.rows = linear(dim, dim, bias=False)
+        self.queries = nn.ModuleList(linear(dim, dim, bias=False) for _ in range(queries))
+        self.join, self.score, self.drop = (
+            Modulated(dim, queries),
+            linear(dim, 1, bias=False),
+            nn.Dropout(dropout),
+        )
+
+    def forward(self, rows: Tensor, *queries: Tensor) -> Tensor:
+        """`rows [B, 1 or A, rows, dim]` and queries `[B, 1 or A, dim]` give `[B, A, dim]`."""
+        rows = self.drop(rows)
+        joined = self.join(
+            self.rows(rows), *(layer(q) for layer, q in zip(self.queries, queries, strict=True))
+        )
+        return torch.einsum("bar,bard->bad", self.score(F.elu(joined))[..., 0].softmax(2), rows)

@@ -18,4 +18,6 @@ def print_scores(split: str, scores: dict[str, Any]) -> None:
     if "mse" in scores:
         print(f"  {'mean squared error':30}{scores['mse']:8.3f}  {majority['mse']:8.3f}")
     if "attention" in scores:
-        print(f"  {'attention on the right objects':30}{scores['attention']:8.2%}")
+        print(
+            f"  {'attention on the right objects':30}{scores['attention']:8.2%}  {majority['attention']:8.2%}"
+        )

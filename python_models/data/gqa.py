@@ -40,14 +40,20 @@ class SceneRecord(msgspec.Struct):
 
 class _Types(msgspec.Struct):
     structural: str = "all"
+    semantic: str = "all"
 
 
-class _Question(msgspec.Struct, rename="camel"):
+class _Annotations(msgspec.Struct):
+    question: dict[str, str | int] = {}  # from a word's place, or a range of them, to objects' ids
+
+
+class QuestionRecord(msgspec.Struct, rename="camel"):
     question: str
     image_id: str | int
     answer: str | None = None
     is_balanced: bool = True
     types: _Types = msgspec.field(default_factory=_Types)
+    annotations: _Annotations = msgspec.field(default_factory=_Annotations)
 
 
 def to_scene(record: SceneRecord, name: str) -> Scene:
@@ -72,29 +78,32 @@ def read_keyed(path: Path) -> dict[str, msgspec.Raw]:
     return read_json(path, dict[str, msgspec.Raw])
 
 
-def read_questions(path: Path, balanced_only: bool = False) -> Iterator[tuple[str, Question]]:
-    """Each question, with the id of its image."""
+def read_records(path: Path, balanced_only: bool = False) -> Iterator[tuple[str, QuestionRecord]]:
     for key, raw in read_keyed(path).items():
-        record = decode(raw, _Question, f"{path}: question {key}")
+        record = decode(raw, QuestionRecord, f"{path}: question {key}")
         if record.is_balanced or not balanced_only:
-            answer = None if record.answer is None else normalize(record.answer)
-            yield str(record.image_id), Question(record.question, answer, record.types.structural)
+            yield key, record
+
+
+def find_questions(folder: Path, split: str) -> Path:
+    names = [f"{split}_{kind}_questions.json" for kind in ("balanced", "all")]
+    name = next((name for name in names if find_files(folder, re.escape(name))), names[0])
+    return find_file(folder, re.escape(name), name)
 
 
 def read(folder: Path, split: str) -> Iterator[Example]:
     """The balanced questions, which are those that the official metrics count."""
-    graphs_name, questions_name = f"{split}_sceneGraphs.json", f"{split}_balanced_questions.json"
-    graphs_path = find_file(folder, re.escape(graphs_name), graphs_name)
-    if not find_files(folder, re.escape(questions_name)) and find_files(
-        folder, re.escape(unbalanced := f"{split}_all_questions.json")
-    ):
-        questions_name = unbalanced
-    questions_path = find_file(folder, re.escape(questions_name), questions_name)
+    graphs_name = f"{split}_sceneGraphs.json"
+    graphs_path, questions_path = (
+        find_file(folder, re.escape(graphs_name), graphs_name),
+        find_questions(folder, split),
+    )
     graphs, asked = read_keyed(graphs_path), defaultdict(list)
-    for image, question in read_questions(questions_path, balanced_only=True):
+    for _, record in read_records(questions_path, balanced_only=True):
+        image, answer = str(record.image_id), None if record.answer is None else normalize(record.answer)
         if image not in graphs:
             raise InputError(f"{questions_path} asks about image {image}, which {graphs_path} lacks")
-        asked[image].append(question)
+        asked[image].append(Question(record.question, answer, record.types.structural))
     for image, questions in asked.items():
         name = f"{graphs_path}: image {image}"
         yield to_scene(decode(graphs[image], SceneRecord, name), name), questions

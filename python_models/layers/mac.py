@@ -16,7 +16,7 @@ class Reasoning(NamedTuple):
     """What a reasoner over words and objects returns. The attention has gradients."""
 
     memory: Tensor  # [B, dim]
-    word_attention: Tensor  # [B, steps, S]
+    word_attention: Tensor  # [B, steps, S]; LOGNet has a row for each head of each step
     object_attention: Tensor  # [B, steps, N]
     adjacency_factor: Tensor | None = None  # LOGNet's [B, steps, N, rank]
     binding: Tensor | None = None  # LOGNet's [B, steps, N, S]

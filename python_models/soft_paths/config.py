@@ -16,12 +16,12 @@ class SoftPathConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     guide: Literal["lstm", "conv"] = "lstm"
     # Each word chooses a step (`slots`), or the whole question is projected as in the paper.
     directions: Literal["slots", "question"] = "slots"
-    # Paths also share a word's choice of step, so what one learns of word order helps the rest.
-    shared_slots: bool = False
+    # Paths choose a word's step on their own, on top of a `shared` choice, or all `alike`, where each
+    # decides only whether to use the word. What one path learns of word order then helps the rest.
+    slots: Literal["own", "shared", "alike"] = "own"
     # How much the first path starts out preferring early words, and the last path late ones.
     # Otherwise nothing tells two paths apart, and they may never divide a comparison between them.
     reading_order: Weight = 0.0
-    factored: bool = False
     word_dim: Width = 32
     guide_dim: Width = 48  # each way
     direction_dim: Width = 32
@@ -45,7 +45,10 @@ _OPEN_WORLD = {"word_dim": 64, "guide_dim": 64, "direction_dim": 64, "hidden": 6
 # For each dataset: changes to the model's settings, and to the training's.
 PRESETS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "shapes": ({"paths": 1, "length": 2, "heads": ("query", "exist", "count")}, {"steps": 2500}),
-    "clevr": ({"gate_penalty": 0.2, "likeness_from": 0.2}, {"steps": 9000, "curriculum_steps": 1000}),
+    "clevr": (
+        {"slots": "alike", "reading_order": 6, "likeness_from": 0.3},
+        {"steps": 5000, "curriculum_steps": 1000},
+    ),
     "cog": (
         {
             "paths": 6,
@@ -54,10 +57,10 @@ PRESETS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
             "hidden": 64,
             "destinations": "softmax",
             "compass": True,
-            "shared_slots": True,
+            "slots": "shared",
             "heads": ("query", "verify", "point"),
         },
-        {"steps": 20000, "curriculum_steps": 1500},
+        {"steps": 14000, "curriculum_steps": 1500},
     ),
     "gqa": (
         {**_OPEN_WORLD, "heads": ("query", "exist", "learned")},

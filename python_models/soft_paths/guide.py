@@ -77,12 +77,9 @@ class Guide(nn.Module):
         self.meanings = known_word_embedding(words, config.direction_dim, 0.5)
         self.from_word = nn.Linear(width, _SLOT_HIDDEN)
         self.from_question = nn.Linear(width, _SLOT_HIDDEN, bias=False)
-        self.shared_slots, self.reading_order, self.factored = (
-            config.shared_slots,
-            config.reading_order,
-            config.factored,
-        )
-        self.to_slots = nn.Linear(_SLOT_HIDDEN, (config.paths + self.shared_slots) * (config.length + 1))
+        self.sharing, self.reading_order = config.slots, config.reading_order
+        choosers = config.paths + (config.slots == "shared")
+        self.to_slots = nn.Linear(_SLOT_HIDDEN, choosers * (config.length + 1))
 
     def forward(self, words: Tensor) -> Guidance:
         (states, question), (paths, length) = self.reader(words), self.shape
@@ -91,9 +88,10 @@ class Guide(nn.Module):
             return Guidance(question, directions, None, question.new_zeros(()))
         hidden = (self.from_word(states) + self.from_question(question)[:, None]).relu()
         # With words on the last axis, the softmax over a handful of slots is vectorised.
-        logits = self.to_slots(hidden).mT.unflatten(1, (-1, length + 1))
-        logits, real = logits[:, 1:] + logits[:, :1] if self.shared_slots else logits, words > 0
-        if self.factored:
+        logits, real = self.to_slots(hidden).mT.unflatten(1, (-1, length + 1)), words > 0
+        if self.sharing == "shared":
+            logits = logits[:, 1:] + logits[:, :1]
+        elif self.sharing == "alike":
             logits = torch.cat([logits[:, :1, :length].expand(-1, paths, -1, -1), logits[:, :, length:]], 2)
         if self.reading_order:
             lateness = (real.cumsum(1) - 0.5) / real.sum(1, keepdim=True) - 0.5

@@ -9,6 +9,9 @@ from ..errors import InputError
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 Natural = Annotated[int, msgspec.Meta(ge=0)]
 Amount = Annotated[float, msgspec.Meta(ge=0)]
+Probability = Annotated[float, msgspec.Meta(ge=0, lt=1)]
+Width = Annotated[int, msgspec.Meta(ge=1, le=4096)]
+Count = Annotated[int, msgspec.Meta(ge=1, le=256)]
 Config = TypeVar("Config", bound=msgspec.Struct)
 
 
@@ -24,7 +27,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     warmup_steps: Natural = 100
     decay_share: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.4  # the rate falls to zero over it
     halve_every: Natural = 0  # epochs between halvings of the rate, if any
-    beta2: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.98
+    beta2: Probability = 0.98
     weight_decay: Amount = 0.01
     gradient_clip: Annotated[float, msgspec.Meta(gt=0)] = 1.0
     curriculum_steps: Natural = 0  # these see short questions first

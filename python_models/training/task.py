@@ -1,6 +1,7 @@
 """What the training loop and the commands need from a family of models."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +22,12 @@ def read_details(config: RunConfig, layout: type[Details]) -> Details:
         return msgspec.convert(config.details, layout)
     except msgspec.ValidationError as error:
         raise InputError(f"the run's configuration is damaged: {error}") from error
+
+
+def require_answers(questions: Iterable[Any], split: str) -> None:
+    for question in questions:
+        if question.answer is None:
+            raise InputError(f"question {question.id} of the split {split!r} has no answer to learn")
 
 
 class Trained(ABC):

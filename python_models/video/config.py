@@ -5,10 +5,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from ..data.video.questions import Decoder
-from ..training.settings import THESIS_SCHEDULE
+from ..training.settings import THESIS_SCHEDULE, Amount, Count, Positive, Probability, Width
 
-Width = Annotated[int, msgspec.Meta(ge=1, le=4096)]
-Count = Annotated[int, msgspec.Meta(ge=1, le=256)]
 Level = Literal["clip", "video"]
 Form = Literal["additive", "multiplicative", "sequential", "sequential-additive"]
 
@@ -30,9 +28,9 @@ class VideoConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     glove: str = "auto"  # a file, `none`, or `auto` for the one in the data folder, if any
     text: Literal["lstm", "bert"] = "lstm"
     bert: str = "google-bert/bert-base-uncased"
-    bert_rate: Annotated[float, msgspec.Meta(ge=0)] = 0.2  # its share of the learning rate
-    dropout: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.15
-    most_answers: Annotated[int, msgspec.Meta(ge=1)] = 4000
+    bert_rate: Amount = 0.2  # its share of the learning rate
+    dropout: Probability = 0.15
+    most_answers: Positive = 4000
     choice_loss: Literal["hinge", "cross-entropy"] = "hinge"
     timestamps: bool = False  # keep only the subtitles within a question's span
 
@@ -49,7 +47,7 @@ class HcrnConfig(VideoConfig, frozen=True):
     sub_videos: Count = 4
     k_max: Count | Literal["n-1", "n/2"] = "n-1"  # the largest subset
     only_k_max: bool = False
-    t: Annotated[int, msgspec.Meta(ge=1, le=4096)] = 2  # subsets of each size
+    t: Width = 2  # subsets of each size
     sampling: Literal["direct", "superset"] = "direct"  # the second lists all subsets first, like TRN
     motion_at: tuple[Level, ...] = ("clip", "video")
     question_at: tuple[Level, ...] = ("clip", "video")
@@ -67,9 +65,8 @@ class HcrnConfig(VideoConfig, frozen=True):
     @property
     def inputs(self) -> set[str]:
         moves = {"motion"} if set(self.motion_at) & set(self.level_names) else set()
-        return ({"appearance", *moves} if "visual" in self.streams else set()) | {"subtitles"} & {
-            *self.streams
-        }
+        seen = {"appearance", *moves} if "visual" in self.streams else set()
+        return seen | {"subtitles"} & {*self.streams}
 
     @property
     def level_names(self) -> list[Level]:
@@ -83,7 +80,7 @@ class ClipRnConfig(VideoConfig, frozen=True):
     reasoning: Literal["mac", "mlp"] = "mac"
     mac_steps: Count = 12
     read: Literal["linear", "deep"] = "linear"
-    t: Annotated[int, msgspec.Meta(ge=1, le=4096)] = 3  # subsets of each size
+    t: Width = 3  # subsets of each size
 
     @property
     def inputs(self) -> set[str]:

@@ -16,7 +16,6 @@ from ..data.video import datasets
 from ..data.video.datasets import VideoSplit
 from ..data.video.questions import VideoQuestion, decoder_of
 from ..data.vocabulary import list_answers, list_words
-from ..errors import InputError
 from ..training import task
 from ..training.loading import evaluate_each, in_batches
 from ..training.order import BatchOrder
@@ -105,10 +104,7 @@ class Training(task.Training):
         data = datasets.load(
             folder, config.task, settings.split, config.inputs, settings.groups, settings.fraction
         )
-        if unanswered := [question.id for question in data.questions if question.answer is None]:
-            raise InputError(
-                f"question {unanswered[0]} of the split {settings.split!r} has no answer to learn"
-            )
+        task.require_answers(data.questions, settings.split)
         if config.text == "lstm" and (config.glove != "auto" or not data.word_vectors):
             data.word_vectors = glove.word_vectors(config.glove, folder, _words(data))
         return data

@@ -1,0 +1,1 @@
+"""Questions about images, their regions, parses and attention priors."""

@@ -1,0 +1,24 @@
+"""What the image readers produce."""
+
+from typing import NamedTuple
+
+from ..text import Words
+
+
+class Mention(NamedTuple):
+    """Words `start` to `end - 1` name these objects of a GQA scene graph."""
+
+    start: int
+    end: int
+    objects: tuple[str, ...]
+
+
+class ImageQuestion(NamedTuple):
+    id: str
+    image: str
+    words: Words
+    answer: str | None
+    groups: tuple[str, ...] = ("all",)  # for reports only; the majority baseline goes by the first
+    votes: tuple[str, ...] = ()  # VQA's ten answers
+    original: str = ""  # in VQA-Rephrasings, the id that its group shares
+    mentions: tuple[Mention, ...] = ()

@@ -1,0 +1,73 @@
+"""An image's regions, and what a source of them offers."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ...errors import InputError
+from ..graphs import MAX_NODES
+
+T = TypeVar("T")
+WHOLE_IMAGE = np.array([[0, 0, 1, 1]], np.float32)
+
+
+class Regions(NamedTuple):
+    features: np.ndarray  # [N, channels]
+    boxes: np.ndarray  # [N, 4]: left, top, right and bottom, as shares of the image
+    real: int  # further rows are the file's own padding
+
+    @classmethod
+    def from_pixels(
+        cls, features: np.ndarray, boxes: np.ndarray, size: Any, real: int | None = None
+    ) -> "Regions":
+        """`size` is the image's width and height."""
+        if features.ndim != 2 or boxes.shape != (len(features), 4) or min(size) <= 0:
+            raise ValueError(f"features are {list(features.shape)} and boxes {list(boxes.shape)}")
+        relative = boxes / np.tile(np.array(size, np.float32), 2)
+        return cls(features, relative, len(features) if real is None else min(real, len(features)))
+
+
+class RegionSource(ABC):
+    name: str
+    places: Mapping[str, Any]  # where each image is, by its id
+    recipe: dict[str, Any] | None = None  # how `vrzoo extract` made the features, if it did
+
+    @abstractmethod
+    def read(self, place: Any) -> Regions: ...
+
+    def __call__(self, image: str) -> Regions:
+        try:
+            regions = self.read(self.places[image])
+        except (ValueError, KeyError, IndexError, EOFError) as error:
+            raise InputError(f"{self.name}: image {image} is damaged: {error}") from error
+        if len(regions.features) > MAX_NODES:
+            found = f"{len(regions.features):,} regions; the limit is {MAX_NODES:,}"
+            raise InputError(f"{self.name}: image {image} has {found}")
+        return regions
+
+
+def by_image_id(named: Iterable[tuple[str, T]], split: str) -> dict[str, T]:
+    """An image's id is the end of its file's name. CLEVR's ids begin again in each split."""
+    found = {}
+    for name, place in named:
+        clevr = re.match(r"CLEVR_([a-z]+)_", name, re.IGNORECASE)
+        if not clevr or not split or clevr[1].lower() == split.lower():
+            key = name.rpartition("_")[2].partition(".")[0]
+            found[name] = found[str(int(key)) if key.isdecimal() else key] = place
+    return found
+
+
+def box_numbers(boxes: np.ndarray) -> np.ndarray:
+    """The thesis's Eq. 6.2: corners, width, height and area."""
+    size = boxes[..., 2:] - boxes[..., :2]
+    return np.concatenate([boxes, size, size.prod(-1, keepdims=True)], -1)
+
+
+def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Intersection over union, `[len(first), len(second)]`."""
+    a, b = first[:, None], second[None]
+    shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
+    return shared / (box_numbers(a)[..., -1] + box_numbers(b)[..., -1] - shared).clip(1e-12)

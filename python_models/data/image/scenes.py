@@ -1,0 +1,99 @@
+"""The objects of CLEVR-like scenes as regions: what a perfect detector would find."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from ...errors import InputError
+from .. import clevr
+from ..files import find_file
+from ..graphs import Node, Scene
+from ..text import Words
+from .regions import WHOLE_IMAGE, Regions, RegionSource
+
+_VALUES = [
+    *("gray", "red", "blue", "green", "brown", "purple", "cyan", "yellow"),
+    *("rubber", "metal", "cube", "sphere", "cylinder", "small", "large"),
+]
+_SYNONYMS = {"matte": "rubber", "metallic": "metal", "shiny": "metal", "block": "cube", "ball": "sphere"}
+_SYNONYMS |= {"tiny": "small", "big": "large"}
+_COLUMNS = {word: _VALUES.index(_SYNONYMS.get(word, word)) for word in [*_VALUES, *_SYNONYMS]}
+_NOUNS = ("cube", "block", "sphere", "ball", "cylinder", "thing", "object")
+_PIXELS = {"small": 20, "large": 40}  # half an object's side, at the scene's middle depth
+_SPREAD = 1.7  # the deviation of an object's coordinates
+Places = Sequence[tuple[float, float]]
+
+
+def scene_regions(scene: Scene, ground: Places | None = None) -> Regions:
+    """One-hot attributes and the place on the `ground`, after a first region for the whole image.
+
+    Attention always sums to one, so only that extra region lets it count, or find nothing.
+    """
+    centres = np.array([node.position for node in scene.nodes], np.float32).reshape(-1, 2) / clevr.IMAGE_SIZE
+    features = np.zeros((len(scene.nodes) + 1, len(_VALUES) + 3), np.float32)
+    features[0, -1] = 1
+    features[1:, -3:-1] = np.reshape(ground, (-1, 2)) / _SPREAD if ground else (centres - 0.5) * (4, -4)
+    for row, node in enumerate(scene.nodes, 1):
+        features[row, [_column(scene, value.partition("=")[2]) for value in node.values]] = 1
+    half = np.array([_half_side(node) for node in scene.nodes]).reshape(-1, 1) / clevr.IMAGE_SIZE
+    boxes = np.vstack([WHOLE_IMAGE, np.hstack([centres - half, centres + half])]).astype(np.float32)
+    return Regions(features, boxes, len(boxes))
+
+
+def _column(scene: Scene, value: str) -> int:
+    if value not in _COLUMNS:
+        raise InputError(f"{scene.name}: {value!r} is none of CLEVR's attribute values")
+    return _COLUMNS[value]
+
+
+def _half_side(node: Node) -> int:
+    return _PIXELS["small" if "size=small" in node.values else "large"]
+
+
+def record_regions(record: clevr.SceneRecord, name: str) -> Regions:
+    axes, places = record.directions or {}, [o.coords for o in record.objects if o.coords]
+    ground = None
+    if places and len(places) == len(record.objects) and {"right", "behind"} <= axes.keys():
+        ground = (np.array(places) @ np.array([axes["right"], axes["behind"]]).T).tolist()
+    return scene_regions(clevr.to_scene(msgspec.structs.replace(record, relationships={}), name), ground)
+
+
+class SceneObjects(RegionSource):
+    def __init__(self, name: str, regions: Iterable[tuple[str, Regions]]) -> None:
+        self.name, self.places = name, dict(regions)
+
+    def read(self, place: Regions) -> Regions:
+        return place
+
+    @classmethod
+    def of_clevr(cls, folder: Path, split: str) -> "SceneObjects":
+        name = f"CLEVR_{split}_scenes.json"
+        path = find_file(folder, re.escape(name), f"region features, nor {name}")
+        records = ((str(record.image_index), record) for record in clevr.read_scenes(path))
+        return cls(str(path), ((key, record_regions(r, f"{path}: scene {key}")) for key, r in records))
+
+
+def bracket_noun_phrases(words: Words) -> str:
+    """A parse for CLEVR's small language: each noun with its adjectives, and the rest nested rightwards."""
+    text, start, clauses = "(S ", 0, 1
+    for end, word in enumerate(words, 1):
+        if word.removesuffix("s") in _NOUNS:
+            first = end - 1
+            while first > start and words[first - 1] in _COLUMNS:
+                first -= 1
+            text += f"{_leaves(words[start:first])} (NP {_leaves(words[first:end])}) (S "
+            start, clauses = end, clauses + 1
+    return text + _leaves(words[start:]) + ")" * clauses
+
+
+def _leaves(words: Words) -> str:
+    return " ".join(word for word in words if word not in "()")
+
+
+def described_objects(phrase: Words, regions: Regions) -> np.ndarray:
+    """1 for each object that has every attribute in the phrase. A bare "thing" describes none."""
+    columns = [_COLUMNS[word] for word in (w.removesuffix("s") for w in phrase) if word in _COLUMNS]
+    return regions.features[:, columns].prod(1) * bool(columns)

@@ -1,0 +1,60 @@
+"""LOGNet, MAC and UpDn behind one interface: `backbone(text, objects, mask)` gives a `Reasoning`."""
+
+import torch
+from torch import Tensor, nn
+
+from vrkernels.nn import LOGUnit
+from vrkernels.nn.init import linear
+from vrkernels.ops.masking import keep_rows, masked_softmax
+
+from ..layers.mac import Mac, Reasoning
+from ..layers.text import Text
+from .config import ImageConfig
+
+_LOG_SETTINGS = (
+    *("form", "rank", "heads", "layers", "tied_layers", "tied_steps", "dropout"),
+    *("graph_memory", "graph_language", "binding", "binding_memory"),
+)
+
+
+class LogNet(nn.Module):
+    def __init__(self, config: ImageConfig) -> None:
+        super().__init__()
+        self.unit = LOGUnit(
+            config.dim, config.hops, **{name: getattr(config, name) for name in _LOG_SETTINGS}
+        )
+
+    def forward(self, text: Text, objects: Tensor, mask: Tensor | None = None) -> Reasoning:
+        out = self.unit(text.words, text.summary, objects, word_mask=text.mask, object_mask=mask)
+        return Reasoning(
+            out.memory, out.word_attention.flatten(1, 2), out.object_attention, out.factor, out.binding
+        )
+
+
+class UpDn(nn.Module):
+    """Top-down attention (Anderson et al., CVPR 2018), led by attention over the words (Eqs. 7.2, 7.3)."""
+
+    def __init__(self, dim: int, dropout: float) -> None:
+        super().__init__()
+        self.word_probe, self.score = linear(dim, dim), linear(dim, 1, bias=False)
+        self.key, self.query, self.question, self.image = (
+            nn.Sequential(nn.Dropout(dropout), linear(dim, dim), nn.ReLU()) for _ in range(4)
+        )
+
+    def forward(self, text: Text, objects: Tensor, mask: Tensor | None = None) -> Reasoning:
+        words, objects = keep_rows(text.words, text.mask), keep_rows(objects, mask)
+        on_words = masked_softmax((words @ self.word_probe(text.summary)[..., None])[..., 0], text.mask)[
+            :, None
+        ]
+        control = (on_words @ words)[:, 0] + text.summary
+        probe = self.query(control) * self.score.weight
+        on_objects = masked_softmax(torch.einsum("bnd,bd->bn", self.key(objects), probe), mask)[:, None]
+        return Reasoning(
+            self.question(control) * self.image((on_objects @ objects)[:, 0]), on_words, on_objects
+        )
+
+
+def build_backbone(config: ImageConfig) -> nn.Module:
+    if config.backbone == "mac":
+        return Mac(config.dim, config.hops, config.read, config.dropout)
+    return LogNet(config) if config.backbone == "lognet" else UpDn(config.dim, config.dropout)

@@ -1,0 +1,91 @@
+"""The image models' settings, and each dataset's preset."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from ..data.image.parses import CLEVR_GRAMMAR
+from ..training.settings import THESIS_SCHEDULE, Amount, Count, Positive, Probability, Width
+
+Backbone = Literal["lognet", "mac", "updn"]
+# The rows of Table 7.3: whether the entities are a tree's nodes, and which attention has a prior.
+GAP_VARIANTS = {
+    "none": (False, False, False),
+    "words": (False, True, True),
+    "tree": (True, False, False),
+    "visual": (True, False, True),
+    "linguistic": (True, True, False),
+    "full": (True, True, True),
+}
+
+
+class ImageSchema(msgspec.Struct, frozen=True):
+    """What a model knows of its dataset."""
+
+    words: list[str]
+    answers: list[str]
+    channels: int  # of a region's features
+
+
+class ImageConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    backbone: Backbone = "lognet"
+    dim: Width = 512
+    word_dim: Width = 300
+    glove: str = "auto"  # a file, `none`, or `auto` for the one in the data folder, if any
+    dropout: Probability = 0.15
+    boxes: bool = True  # add each region's box to its features
+    mask_padding: bool = True  # LOGNet's release attends to a feature file's padding too
+    batch_norm: bool = True  # in the classifier
+    most_answers: Positive = 4000
+    least_uses: Positive = 1  # of an answer in the training data
+    hops: Count = 8  # reasoning steps of LOGNet and MAC
+    read: Literal["linear", "deep"] = "deep"  # MAC's
+    # LOGNet, as in `vrkernels.nn.LOGUnit`:
+    form: Literal["thesis", "released"] = "thesis"
+    rank: Count = 1
+    heads: Count = 2
+    layers: Count = 8
+    tied_layers: bool = True
+    tied_steps: bool = True
+    graph_memory: bool = True
+    graph_language: bool = True
+    binding: bool = True
+    binding_memory: bool = True
+    # GAP:
+    gap: Literal["none", "words", "tree", "visual", "linguistic", "full"] = "none"
+    parser: str = ""  # for a split without a file of parses: `spacy:PIPELINE` or `clevr`
+    word_prior_weight: Amount = 1.0
+    object_prior_weight: Amount = 1.0
+
+    def __post_init__(self) -> None:
+        if self.form == "released" and self.heads != 2:
+            raise ValueError(f"heads must be 2 in the released form, not {self.heads}")
+
+    @property
+    def uses_tree(self) -> bool:
+        return GAP_VARIANTS[self.gap][0]
+
+    @property
+    def prior_weights(self) -> tuple[float, float]:
+        """Of the words' loss and the objects'."""
+        _, words, objects = GAP_VARIANTS[self.gap]
+        return words * self.word_prior_weight, objects * self.object_prior_weight
+
+
+_SMALL = {"dim": 64, "word_dim": 32, "dropout": 0.0, "batch_norm": False, "parser": CLEVR_GRAMMAR}
+_QUICK = {"learning_rate": 0.003, "warmup_steps": 200}
+
+
+def preset(backbone: Backbone, dataset: str, from_scenes: bool) -> tuple[ImageConfig, dict[str, Any]]:
+    """The model's settings, and changes to the training's. A scene's few features suit a narrow model."""
+    changes: dict[str, Any] = {"backbone": backbone}
+    if dataset == "shapes":
+        return ImageConfig(**changes | _SMALL, hops=2, layers=2), _QUICK | {"steps": 3000}
+    if from_scenes:
+        training = _QUICK | {"steps": 40000, "curriculum_steps": 3000, "checkpoint_every": 2000}
+        return ImageConfig(**changes | _SMALL, hops=4, layers=2), training
+    changes |= {"clevr": {"glove": "none", "parser": CLEVR_GRAMMAR}, "vqa": {"least_uses": 9}}.get(
+        dataset, {}
+    )
+    training = {"batch_size": 64, "gradient_clip": 8, "halve_every": 10 if dataset == "vqa" else 0}
+    return ImageConfig(**changes), THESIS_SCHEDULE | training

@@ -4,3 +4,7 @@ class InputError(ValueError):
 
 class MissingSplit(InputError):
     """A data folder has no files, or no questions, for a split."""
+
+
+class UnreadableMedia(InputError):
+    """A video or an image that does not decode."""

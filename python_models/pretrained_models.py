@@ -13,5 +13,7 @@ def from_pretrained(kind: Any, name: str, **options: Any) -> Any:
     transformers.logging.disable_progress_bar()
     try:
         return kind.from_pretrained(name, trust_remote_code=False, **options)
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot load the pretrained model {name}: {str(error).splitlines()[0]}") from error
+    except (OSError, ValueError, ImportError) as error:
+        raise InputError(
+            f"cannot load the pretrained model {name}: {str(error).strip().splitlines()[0]}"
+        ) from error

@@ -98,8 +98,8 @@ class HCRNNetwork(nn.Module):
         clips, frames, channels = schema.appearance
         if video_appearance_feat.shape[1:] != schema.appearance:
             raise ValueError(
-                f"video_appearance_feat must be [B, k_max_clip_level={clips} clips, k_max_frame_level={frames} "
-                f"frames, vision_dim={channels}], not {list(video_appearance_feat.shape)}"
+                f"video_appearance_feat must be [B, k_max_clip_level={clips} clips, k_max_frame_level="
+                f"{frames} frames, vision_dim={channels}], not {list(video_appearance_feat.shape)}"
             )
         if video_motion_feat.shape[1:] != schema.motion:
             raise ValueError(

@@ -51,13 +51,6 @@ class Batcher:
         is_word = (self.answer >= 0) & (data.options == 0)
         self.answer[is_word] = _lookup(data.answers, schema.answers)[self.answer[is_word]]
 
-    def unknown_words(self) -> list[str]:
-        unknown = self.schema.words.index(UNKNOWN)
-        return [word for word, i in self.data.words.items() if self.word[i] == unknown]
-
-    def unknown_values(self) -> list[str]:
-        return [value for value, i in self.data.values.items() if self.value[i] < 0]
-
     def targets(self, index: np.ndarray) -> Targets:
         return Targets(torch.from_numpy(self.answer[index]), torch.from_numpy(self.data.point[index]))
 

@@ -51,6 +51,13 @@ def read_text(path: Path) -> str:
     return re.sub(r"\r+\n?", "\n", str(found))
 
 
+def text_start(path: Path) -> str:
+    """Enough of a file, however large, to tell its format by."""
+    with opened(path) as file:
+        start = file.read(2**16)
+    return start.decode(json.detect_encoding(start), "replace").replace("\r\n", "\n").replace("\r", "\n")
+
+
 def decode(data: Any, layout: type[T], where: object) -> T:
     """Numbers that were saved as text are read as numbers."""
     try:

@@ -15,6 +15,7 @@ class ChosenScene(NamedTuple):
     scene: Scene
     frames: int = 1
     image_name: str = ""
+    record: clevr.SceneRecord | None = None
 
 
 def _choose(path: Path, keys: list[str], wanted: str | None) -> int:
@@ -30,7 +31,7 @@ def _clevr(path: Path, wanted: str | None) -> ChosenScene:
     records = list(clevr.read_scenes(path)) if several else [read_json(path, clevr.SceneRecord)]
     record = records[_choose(path, [str(r.image_index) for r in records], wanted)]
     scene = clevr.to_scene(record, f"{path}: scene {record.image_index}")
-    return ChosenScene(scene, image_name=record.image_filename)
+    return ChosenScene(scene, image_name=record.image_filename, record=record)
 
 
 def _cog(path: Path, wanted: str | None) -> ChosenScene:

@@ -1,5 +1,6 @@
 """Turns sentences into padded numbers, in a model's own numbering."""
 
+import difflib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -43,6 +44,17 @@ class WordNumbers:
 
     def __call__(self, sentences: Iterable[Words]) -> Tokens:
         return padded([[self.number.get(word, self.unknown) for word in words] for words in sentences])
+
+
+def refuse_unknown(where: str, given: Iterable[str], known: Sequence[str]) -> None:
+    """Ignoring "orange" would answer another question than the one asked."""
+    if unknown := sorted(set(given).difference(known))[:10]:
+        near = [match for word in unknown for match in difflib.get_close_matches(word, known, 1)]
+        raise InputError(
+            f"the model was not trained on {', '.join(map(repr, unknown))} in the {where}"
+            + (f" (it knows {', '.join(map(repr, near))})" if near else "")
+            + "; --allow-unknown answers regardless"
+        )
 
 
 def list_words(sentences: Iterable[Words]) -> list[str]:

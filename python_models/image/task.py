@@ -48,6 +48,8 @@ def _load(folder: Path | None, split: str, config: ImageConfig, settings: Settin
 
 
 class Trained(task.Trained):
+    family = "image"
+
     def __init__(self, config: RunConfig) -> None:
         self.dataset, self.batch_size = config.dataset, config.settings.batch_size
         self.saved = task.read_details(config, Saved)

@@ -1,6 +1,5 @@
 """Answers one question about one scene, and says which words steered which step."""
 
-import difflib
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import torch
 from ..data.batcher import Batcher
 from ..data.graphs import GraphQuestions, Point, Question, Scene
 from ..data.text import tokenize
+from ..data.vocabulary import refuse_unknown
 from ..errors import InputError
 from . import clauses
 from .model import Journey, SoftPathModel
@@ -33,22 +33,6 @@ class Answer(NamedTuple):
             return "no answer: nothing in the scene fits the question"
         text = self.value if isinstance(self.value, str) else "({:.3f}, {:.3f})".format(*self.value)
         return f"{text} ({self.probability:.0%})"
-
-
-def _refuse_unknown(batcher: Batcher) -> None:
-    """Ignoring "orange" would answer another question than the one asked."""
-    schema = batcher.schema
-    for where, unknown, known in (
-        ("question", batcher.unknown_words(), schema.words),
-        ("scene", batcher.unknown_values(), schema.values),
-    ):
-        if unknown:
-            near = [match for word in unknown for match in difflib.get_close_matches(word, known, 1)]
-            raise InputError(
-                f"the model was not trained on {', '.join(map(repr, unknown))} in the {where}"
-                + (f" (it knows {', '.join(map(repr, near))})" if near else "")
-                + "; --allow-unknown answers regardless"
-            )
 
 
 def _what_mattered(chosen: dict[str, str], paths: int) -> tuple[dict[str, str], dict[int, str]]:
@@ -86,7 +70,8 @@ def ask(model: SoftPathModel, scene: Scene, question: Question, allow_unknown: b
     data = GraphQuestions([(scene, [question])])
     batcher = Batcher(data, model.schema)
     if not allow_unknown:
-        _refuse_unknown(batcher)
+        refuse_unknown("question", data.words, model.schema.words)
+        refuse_unknown("scene", data.values, model.schema.values)
     out = model(batcher(np.arange(1)).to(next(model.parameters()).device))
     best, chance = out.prediction.best()
     number, (x, y) = int(best.answer), best.point[0].tolist()

@@ -60,7 +60,7 @@ PRESETS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
             "slots": "shared",
             "heads": ("query", "verify", "point"),
         },
-        {"steps": 14000, "curriculum_steps": 1500},
+        {"steps": 20000, "curriculum_steps": 1500},
     ),
     "gqa": (
         {**_OPEN_WORLD, "heads": ("query", "exist", "learned")},

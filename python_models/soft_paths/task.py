@@ -32,6 +32,8 @@ class Saved(msgspec.Struct, frozen=True):
 
 
 class Trained(task.Trained):
+    family = "soft_paths"
+
     def __init__(self, config: RunConfig) -> None:
         self.dataset, self.saved = config.dataset, task.read_details(config, Saved)
         self.model = SoftPathModel(self.saved.config, self.saved.schema)

@@ -33,6 +33,7 @@ def require_answers(questions: Iterable[Any], split: str) -> None:
 class Trained(ABC):
     """A model, with all that it needs to read new data."""
 
+    family: str  # the package that it comes from
     dataset: str
     model: Any  # an nn.Module, whose `config` is a msgspec.Struct
 

@@ -32,9 +32,8 @@ class VideoBatcher:
     def __init__(self, data: VideoSplit, config: VideoConfig, schema: VideoSchema) -> None:
         for kind, features in data.features.items():
             if features.shape != (expected := getattr(schema, kind)):
-                raise InputError(
-                    f"{features.name} has {list(features.shape)} for a video; the model takes {list(expected)}"
-                )
+                found = f"{list(features.shape)} for a video; the model takes {list(expected)}"
+                raise InputError(f"{features.name} has {found}")
         self.data, self.timestamps = data, config.timestamps
         self.answer_number = {answer: index for index, answer in enumerate(schema.answers)}
         self.encoders: list[Callable[[Iterable[Words]], Tokens]] = [WordNumbers(schema.words)] * 2

@@ -17,9 +17,8 @@ from .config import VideoConfig, VideoSchema
 
 def text_encoder(config: VideoConfig, schema: VideoSchema, squash: bool = False) -> nn.Module:
     if config.text == "bert":
-        return importlib.import_module("python_models.layers.bert").BertText(
-            config.bert, config.dim
-        )  # slow to import
+        bert = importlib.import_module("python_models.layers.bert")  # slow to import
+        return bert.BertText(config.bert, config.dim)
     return LstmText(len(schema.words), config.word_dim, config.dim, config.dropout, squash)
 
 

@@ -51,6 +51,8 @@ def _score(questions: Sequence[VideoQuestion], answers: Sequence[Any]) -> dict[s
 
 
 class Trained(task.Trained):
+    family = "video"
+
     def __init__(self, config: RunConfig) -> None:
         kind: Any = Hcrn if config.model == "hcrn" else ClipRnMac
         self.saved: Saved[Any] = task.read_details(

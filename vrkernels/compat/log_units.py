@@ -1,10 +1,11 @@
+import re
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..nn import LOGOutput, LOGUnit
+from ..nn import LOGUnit
 from ..nn.init import xavier
 from .layout import Layout, Part, linear_layout, stacked_layout, unused, use_released_layout
 
@@ -47,25 +48,38 @@ _SOFTMAX_LAYERS = (
 )
 
 
-def _layout(steps: int) -> Layout:
+def adopt_release(cfg: Any, unit: nn.Module, name: str) -> tuple[nn.ParameterDict, Layout]:
+    """For the owner of a released `LOGUnit` called `name`: its `unused` weights, and the layout of both."""
+    if not cfg.train.control_input_unshared:
+        raise ValueError("cfg.train.control_input_unshared must be true, as in the release")
+    if cfg.train.weight_init != "xavier_uniform":
+        raise ValueError(f"cfg.train.weight_init must be 'xavier_uniform', not {cfg.train.weight_init!r}")
+    # Column-major, so that the released (in, out) matrix is a contiguous view of it.
+    w1, (steps, dim) = unit.get_parameter("cells.0.gcn.w1"), unit.get_parameter("control.step_bias").shape
+    w1.data = w1.data.mT
     layout = dict(_TENSORS)
     for released, ours in _LINEAR_LAYERS.items():
         layout |= linear_layout(released, ours)
     for step in range(steps):
         stacks = "unit.control.step_weight", "unit.control.step_bias"
         layout |= stacked_layout(f"control.control_input_u.{step}", *stacks, step)
-    for index, name in enumerate(_SOFTMAX_LAYERS):
-        layout[f"{name}.bias"] = Part("unused.softmax_biases", index)
-    return layout
+    for index, layer in enumerate(_SOFTMAX_LAYERS):
+        layout[f"{layer}.bias"] = Part("unused.softmax_biases", index)
+    spare = {
+        "weight": xavier(dim, dim),
+        "bias": torch.zeros(dim),
+        "softmax_biases": torch.zeros(len(_SOFTMAX_LAYERS), 1),
+    }
+    renamed = {key: part._replace(key=re.sub(r"^unit", name, part.key)) for key, part in layout.items()}
+    return nn.ParameterDict({key: unused(tensor) for key, tensor in spare.items()}), renamed
 
 
-def _as_arrays(out: LOGOutput) -> dict[str, np.ndarray]:
-    assert out.binding is not None
+def attention_arrays(word_attention: Tensor, factor: Tensor, binding: Tensor) -> dict[str, np.ndarray]:
     tensors = {
-        "ctrl_head_1": out.word_attention[:, :, 0],
-        "ctrl_head_2": out.word_attention[:, :, 1],
-        "visual_obj_adj": out.factor @ out.factor.mT,
-        "ling_vis_binding": out.binding,
+        "ctrl_head_1": word_attention[:, :, 0],
+        "ctrl_head_2": word_attention[:, :, 1],
+        "visual_obj_adj": factor @ factor.mT,
+        "ling_vis_binding": binding,
     }
     return {name: tensor.detach().float().cpu().numpy() for name, tensor in tensors.items()}
 
@@ -75,24 +89,11 @@ class LOGUnits(nn.Module):
 
     def __init__(self, cfg: Any, module_dim: int = 512, max_step: int = 4) -> None:
         super().__init__()
-        if not cfg.train.control_input_unshared:
-            raise ValueError("cfg.train.control_input_unshared must be true, as in the release")
-        if cfg.train.weight_init != "xavier_uniform":
-            raise ValueError(f"cfg.train.weight_init must be 'xavier_uniform', not {cfg.train.weight_init!r}")
         self.cfg, self.module_dim, self.max_step = cfg, module_dim, max_step
         self.attentions: dict[str, np.ndarray] = {}
         self.unit = LOGUnit(module_dim, max_step, form="released")
-        # Column-major, so that the released (in, out) matrix is a contiguous view of it.
-        w1 = self.get_parameter(f"{_CELL}.gcn.w1")
-        w1.data = w1.data.mT
-        self.unused = nn.ParameterDict(
-            {
-                "weight": unused(xavier(module_dim, module_dim)),
-                "bias": unused(torch.zeros(module_dim)),
-                "softmax_biases": unused(torch.zeros(len(_SOFTMAX_LAYERS), 1)),
-            }
-        )
-        use_released_layout(self, _layout(max_step))
+        self.unused, layout = adopt_release(cfg, self.unit, "unit")
+        use_released_layout(self, layout)
 
     def forward(
         self,
@@ -111,5 +112,5 @@ class LOGUnits(nn.Module):
         word_mask = torch.arange(context.shape[1], device=context.device) < lengths[:, None]
         out = self.unit(context, question, object_spatial_feat, word_mask=word_mask, object_mask=object_mask)
         if vis:
-            self.attentions = _as_arrays(out)
+            self.attentions = attention_arrays(out.word_attention, out.factor, out.binding)
         return out.memory

@@ -46,8 +46,8 @@ def recognize(folder: Path | None) -> str:
         raise InputError(f"{folder} holds {' and '.join(found)}; name the folder of one")
     if not found:
         raise InputError(
-            f"{folder} has no image dataset's files, such as CLEVR_train_questions.json, gqa_train_questions.pt, "
-            "train_balanced_questions.json or v2_OpenEnded_mscoco_train2014_questions.json"
+            f"{folder} has no image dataset's files, such as CLEVR_train_questions.json, "
+            "train_balanced_questions.json, v2_OpenEnded_*_questions.json or gqa_train_questions.pt"
         )
     return found[0]
 
@@ -109,9 +109,8 @@ def load(
         raise MissingSplit(f"the split {split!r} of {folder or 'the built-in task'} has no such questions")
     data.questions = [data.questions[number] for number in kept]
     if missing := sorted({question.image for question in data.questions} - data.regions.places.keys()):
-        raise InputError(
-            f"{data.regions.name} lacks {len(missing):,} of the images that are asked about: {', '.join(missing[:5])}"
-        )
+        lacking = f"{len(missing):,} of the images that are asked about: {', '.join(missing[:5])}"
+        raise InputError(f"{data.regions.name} lacks {lacking}")
     if trees is not None:
         data.trees = [trees[number] for number in kept]
     elif parser:

@@ -64,12 +64,15 @@ def _constituents(text: str) -> Iterator[tuple[str, int, int] | str]:
         raise ValueError(f"{len(open_brackets)} of its brackets never close" if place else "it is empty")
 
 
-def fit_parse(text: str, words: Words, where: str) -> Tree:
+def read_brackets(text: str, where: str) -> list[tuple[str, int, int] | str]:
     try:
-        parts = list(_constituents(text))
+        return list(_constituents(text))
     except ValueError as error:
         raise InputError(f"{where}: the parse is malformed: {error}") from error
-    letters = [_letters(word) for word in words]
+
+
+def fit_parse(text: str, words: Words, where: str) -> Tree:
+    parts, letters = read_brackets(text, where), [_letters(word) for word in words]
     if "".join(part for part in parts if isinstance(part, str)) != "".join(letters):
         raise InputError(f"{where}: the parse is not of the words {' '.join(words)!r}")
     # A word belongs where its first letter does, and a mark between phrases to neither.

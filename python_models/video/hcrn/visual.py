@@ -67,7 +67,7 @@ class VisualStream(nn.Module):
     def forward(
         self, appearance: Tensor, motion: Tensor | None, question: Tensor, options: Tensor | None
     ) -> Tensor:
-        """`question [B, 1 or options, dim]` and `options [B, options, dim]` give `[B, 1 or options, rows, dim]`."""
+        """`question [B, 1 or A, dim]` and `options [B, A, dim]` give `[B, 1 or A, rows, dim]`."""
         frames = appearance.flatten(4).mean(4) if appearance.dim() > 4 else appearance
         frames = frames[:, :, frames.shape[2] // 2] if self.depth == 1 else frames.flatten(1, 2)
         x, queries = self.appearance(frames)[:, :, None], question.mean(1, keepdim=True)
@@ -78,9 +78,8 @@ class VisualStream(nn.Module):
         conditions = None if self.question is None else self.question(queries)
         for level in self.levels:
             x = level(x, motion, conditions)
-        return x.mean(1).unflatten(
-            0, (appearance.shape[0], -1)
-        )  # of the one video, or of the clips at depth 1.5
+        # The mean is of the one video, or of the clips at depth 1.5.
+        return x.mean(1).unflatten(0, (appearance.shape[0], -1))
 
 
 class AttentionPool(nn.Module):

@@ -1,0 +1,52 @@
+"""Tables, subtitles, parses, word vectors and lists, told apart by their first lines."""
+
+import re
+from pathlib import Path
+
+from ...errors import InputError
+from .. import glove
+from ..image import parses
+from ..image.region_files import TsvFiles
+from ..image.trees import read_brackets
+from ..tables import find_header
+from ..video import msvd, subtitles, svqa, tgif
+from .reports import Report, counted, of_questions
+
+
+def _tgif_task(path: Path, start: str) -> str:
+    if find_header(start, ["a1"]) is None:
+        return "count" if find_header(start, ["type"]) is None else "frameqa"
+    return "transition" if "transition" in path.name.lower() or re.search(r"\bTRANS\d", start) else "action"
+
+
+def inspect(path: Path, start: str) -> Report:
+    line = start.partition("\n")[0].rstrip()
+    if not line:
+        raise InputError(f"{path}: the file is empty")
+    if find_header(start, ["gif_name"]) is not None:
+        return of_questions(
+            f"tgif-qa-{_tgif_task(path, start)}", tgif.read_file(path, _tgif_task(path, start))
+        )
+    if find_header(start, ["video", "question"]) is not None:
+        return of_questions("msrvtt-qa-csv", msvd.read_csv_file(path, {}))
+    if re.search(r"\d --> \d", start):
+        return counted("subrip", subtitles.read_srt(path))
+    if re.search(r"^\S+(\t\d+){3}\t\S{16}", start, re.MULTILINE):
+        source = TsvFiles([path])
+        return counted(
+            "bottom-up-tsv", map(source, {place: key for key, place in source.places.items()}.values())
+        )
+    if re.fullmatch(r"\S+\s+vid\d+", line):
+        return counted("msvd-clip-names", msvd.read_clip_names(path))
+    if re.search(r"^\S+([ \t]+-?\d*\.\d+(e-?\d+)?){2}", start, re.MULTILINE):
+        widths = [len(vector) for _, vector in glove.entries(path)]
+        return counted("glove", widths, width=widths[0])
+    if re.match(r"\S*\s*\(\s*[A-Z(]", line):
+        trees = parses.read_records(path)
+        return counted(
+            "penn-parses",
+            (read_brackets(text, f"{path}: line {n}, {key or 'tree'}") for n, key, text in trees),
+        )
+    if line.isdecimal():
+        return counted("ids", svqa.read_ids(path))
+    raise InputError(f"{path} is in none of the formats that vrzoo reads; it begins {line[:60]!r}")

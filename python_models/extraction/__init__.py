@@ -1,0 +1,1 @@
+"""From raw videos and images to feature files, with pretrained models."""

@@ -3,6 +3,7 @@
 import argparse
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from accelerate import PartialState
@@ -55,7 +56,7 @@ def run(options: argparse.Namespace) -> None:
         for image, asked in tqdm(waiting.items(), "grounding", unit=" images"):
             texts = {(q.id, span): " ".join(q.words[slice(*span)]) for q, spans in asked for span in spans}
             phrases, regions = sorted(set(texts.values())), data.regions(image)
-            found = (
+            found: Any = (
                 grounder(read_image(pictures[image]), phrases, regions.boxes[: regions.real])
                 if phrases
                 else []

@@ -118,6 +118,9 @@ def train(
     if accelerator.is_main_process:
         run.write_config(config)
     metrics = trainer.fit(began)
+    # A distributed model that outlives its process group can deadlock as it is freed.
+    del trainer
+    accelerator.free_memory()
     accelerator.end_training()
     return metrics if accelerator.is_main_process else {}
 

@@ -49,8 +49,12 @@ def read_clips(path: Path, clips: int, frames: int) -> tuple[np.ndarray, np.ndar
         if not (total := sum(1 for _ in _decoded(path))):
             raise UnreadableMedia(f"{path}: it has no frames")
         numbers, places = np.unique(clip_frames(total, clips, frames), return_inverse=True)
-        wanted, size = set(numbers.tolist()), {"width": SIDE, "height": SIDE, "interpolation": "BICUBIC"}
-        pictures = [f.to_ndarray(format="rgb24", **size) for n, f in enumerate(_decoded(path)) if n in wanted]
+        wanted = set(numbers.tolist())
+        pictures = [
+            frame.to_ndarray(format="rgb24", width=SIDE, height=SIDE, interpolation="BICUBIC")
+            for number, frame in enumerate(_decoded(path))
+            if number in wanted
+        ]
     except (av.FFmpegError, OSError) as error:
         raise UnreadableMedia(f"{path}: {error.strerror}") from error
     return np.stack(pictures), places.reshape(clips, frames)

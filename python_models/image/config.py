@@ -72,7 +72,12 @@ class ImageConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return words * self.word_prior_weight, objects * self.object_prior_weight
 
 
-_SMALL = {"dim": 64, "word_dim": 32, "dropout": 0.0, "batch_norm": False, "parser": CLEVR_GRAMMAR}
+_SMALL: dict[str, Any] = {"dim": 64, "word_dim": 32, "dropout": 0.0, "batch_norm": False}
+_SMALL |= {"parser": CLEVR_GRAMMAR}
+_BY_DATASET: dict[str, dict[str, Any]] = {
+    "clevr": {"glove": "none", "parser": CLEVR_GRAMMAR},
+    "vqa": {"least_uses": 9},
+}
 _QUICK = {"learning_rate": 0.003, "warmup_steps": 200}
 
 
@@ -84,8 +89,6 @@ def preset(backbone: Backbone, dataset: str, from_scenes: bool) -> tuple[ImageCo
     if from_scenes:
         training = _QUICK | {"steps": 40000, "curriculum_steps": 3000, "checkpoint_every": 2000}
         return ImageConfig(**changes | _SMALL, hops=4, layers=2), training
-    changes |= {"clevr": {"glove": "none", "parser": CLEVR_GRAMMAR}, "vqa": {"least_uses": 9}}.get(
-        dataset, {}
-    )
+    changes |= _BY_DATASET.get(dataset, {})
     training = {"batch_size": 64, "gradient_clip": 8, "halve_every": 10 if dataset == "vqa" else 0}
     return ImageConfig(**changes), THESIS_SCHEDULE | training

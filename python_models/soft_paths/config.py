@@ -35,9 +35,9 @@ class SoftPathConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     heads: tuple[Head, ...] = ("query", "exist", "count", "compare")
     slot_penalty: Weight = 0.05
     gate_penalty: Weight = 0.1
-    # The share of training after which same-attribute edges appear. With them from the start, a
-    # model may learn to compare two objects by one hop, which fails once both have relations.
-    likeness_from: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.0
+    # The share of training after which same-attribute edges and the exist head appear. Each answers
+    # most comparisons with one path, and a model that finds this first may never learn the rest.
+    shortcuts_from: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.0
 
 
 _OPEN_WORLD = {"word_dim": 64, "guide_dim": 64, "direction_dim": 64, "hidden": 64, "length": 3}
@@ -46,7 +46,7 @@ _OPEN_WORLD = {"word_dim": 64, "guide_dim": 64, "direction_dim": 64, "hidden": 6
 PRESETS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "shapes": ({"paths": 1, "length": 2, "heads": ("query", "exist", "count")}, {"steps": 2500}),
     "clevr": (
-        {"slots": "alike", "reading_order": 6, "likeness_from": 0.3},
+        {"slots": "alike", "reading_order": 6, "shortcuts_from": 0.3},
         {"steps": 5000, "curriculum_steps": 1000},
     ),
     "cog": (

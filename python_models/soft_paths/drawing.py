@@ -19,10 +19,10 @@ _MOST_ARROWS = 12
 
 def _draw_step(axes: Axes, nodes: Sequence[Node], route: Route, step: int) -> None:
     mass = route.mass[step].clip(0, 1)
-    for j in np.flatnonzero(mass > _VISIBLE):
+    for j in np.flatnonzero(mass > _VISIBLE).tolist():
         ring = {"markerfacecolor": "none", "markeredgewidth": 0.5 + 2.5 * mass[j], "markersize": 27}
         axes.plot(*nodes[j].position, "o", color=_HIGHLIGHT, alpha=0.2 + 0.8 * mass[j], **ring)
-    if step and len(mass) and (before := route.mass[step - 1]).max() > 0.5:
+    if step and (before := route.mass[step - 1]).max(initial=0) > 0.5:
         source = int(before.argmax())
         for j in np.argsort(-mass)[:_MOST_ARROWS].tolist():
             if j != source and mass[j] > 0.2:

@@ -87,13 +87,18 @@ class Heads(nn.Module):
         return dict(zip(self.gates, zip(*parts, strict=True), strict=True))
 
     def forward(
-        self, batch: GraphBatch, guidance: Guidance, ends: Tensor
+        self, batch: GraphBatch, guidance: Guidance, ends: Tensor, shortcuts: bool = True
     ) -> tuple[Prediction, dict[str, Tensor], Tensor]:
         """From destinations `[B, paths, N]`: the prediction, the gates, and the gates' penalty."""
         logits = self.gate(guidance.question).float().split([*map(len, self.gates.values())], -1)
         log_gates = {k: v.log_softmax(-1) for k, v in zip(self.gates, logits, strict=True)}
         penalty = -torch.stack([part.mean() for part in log_gates.values()]).sum()
         gates = {name: part.exp() for name, part in log_gates.items()}
+        if not shortcuts and {"exist", "compare"} <= self.heads:
+            is_exist = torch.arange(len(self.gates["head"]), device=ends.device) == self.gates["head"].index(
+                "exist"
+            )
+            gates["head"] = log_gates["head"].masked_fill(is_exist, -torch.inf).softmax(-1)
         with torch.autocast(ends.device.type, enabled=False):  # probabilities need float32
             return self._answer(batch, guidance, ends.float().clamp(0, 1), gates), gates, penalty
 

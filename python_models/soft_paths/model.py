@@ -42,13 +42,13 @@ class SoftPathModel(nn.Module):
         self.heads = Heads(config, schema)
         self.answers = self.heads.words.names
 
-    def forward(self, batch: GraphBatch, likeness: bool = True) -> Output:
-        """Without `likeness`, no edge says that its ends share an attribute."""
+    def forward(self, batch: GraphBatch, shortcuts: bool = True) -> Output:
+        """`shortcuts` are those of `SoftPathConfig.shortcuts_from`."""
         if self.config.reasoning != "paths":
             return Output(self.baseline(batch), batch.nodes.new_zeros(()), None)
         guidance = self.guide(batch.words)
-        paths = self.traveler(self.builder(batch, likeness), guidance.directions)
-        prediction, gates, gate_penalty = self.heads(batch, guidance, paths[:, :, -1])
+        paths = self.traveler(self.builder(batch, shortcuts), guidance.directions)
+        prediction, gates, gate_penalty = self.heads(batch, guidance, paths[:, :, -1], shortcuts)
         penalty = self.config.slot_penalty * guidance.penalty + self.config.gate_penalty * gate_penalty
         return Output(prediction, penalty, Journey(paths, guidance.slots, gates))
 

@@ -85,6 +85,6 @@ class Training(task.Training):
         return self.trained.model.parameter_groups()
 
     def loss(self, model: nn.Module, batch: tuple[GraphBatch, Targets], progress: float) -> Tensor:
-        out = model(batch[0], progress >= self.trained.saved.config.likeness_from)
+        out = model(batch[0], progress >= self.trained.saved.config.shortcuts_from)
         surprise = -(out.prediction.likelihood(batch[1]) + 1e-6).log().mean()
         return surprise + max(0, 1 - progress / _PENALTY_ENDS) * out.penalty

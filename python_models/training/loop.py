@@ -127,7 +127,7 @@ class Trainer:
         return {device.type: torch.get_device_module(device), "cpu": torch}
 
     def _update(self, parts: Parts, progress: float) -> None:
-        accelerator, total = self.accelerator, 0.0
+        accelerator, total = self.accelerator, torch.zeros((), device=self.accelerator.device)
         for group in self.optimizer.param_groups:
             group["lr"] = self.schedule.learning_rate(self.step, progress) * group["share"]
         for number, (batch, weight) in enumerate(parts, 1):

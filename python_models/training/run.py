@@ -99,7 +99,7 @@ class Run:
         if history:
             with SummaryWriter(self.folder / "tensorboard", purge_step=history[-1]["step"]) as writer:
                 row = history[-1]
-                scalars = {name: row[name] for name in ("loss", "accuracy", "mse") if name in row}
+                scalars = {name: value for name, value in row.items() if name in ("loss", "accuracy", "mse")}
                 scalars |= {f"groups/{name}": value for name, value in row.get("groups", {}).items()}
                 for name, value in scalars.items():
                     writer.add_scalar(name, value, row["step"])

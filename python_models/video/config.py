@@ -87,7 +87,7 @@ class ClipRnConfig(VideoConfig, frozen=True):
         return set() if self.video == "none" else {"appearance"}
 
 
-_SMALL = {"dim": 64, "word_dim": 32, "dropout": 0.0}
+_SMALL: dict[str, Any] = {"dim": 64, "word_dim": 32, "dropout": 0.0}
 _QUICK = {"batch_size": 64, "learning_rate": 0.003, "checkpoint_every": 500}
 
 
@@ -96,7 +96,7 @@ def preset(model: str, dataset: str, task: str) -> tuple[VideoConfig, dict[str, 
     changes: dict[str, Any] = {"task": task}
     if model == "cliprn-mac":
         if dataset == "gestures":
-            return ClipRnConfig(**changes | _SMALL, mac_steps=2, t=10), _QUICK | {"steps": 3000}
+            return ClipRnConfig(**changes | _SMALL, mac_steps=2, t=10), _QUICK | {"steps": 5000}
         rate = 5e-5 if task == "count" else 1e-4
         return ClipRnConfig(**changes), THESIS_SCHEDULE | {
             "batch_size": 16,
@@ -104,8 +104,8 @@ def preset(model: str, dataset: str, task: str) -> tuple[VideoConfig, dict[str, 
             "halve_every": 0,
             "gradient_clip": 8,
         }
-    if dataset == "gestures":
-        return HcrnConfig(**changes | _SMALL), _QUICK | {"steps": 4000}
+    if dataset == "gestures":  # a mean over a subset forgets its order
+        return HcrnConfig(**changes | _SMALL, motion_form="sequential"), _QUICK | {"steps": 6000}
     if dataset == "tvqa":
         changes |= {"streams": ("visual", "subtitles"), "motion_at": (), "choice_loss": "cross-entropy"}
     halve_every = 5 if task == "count" else 10

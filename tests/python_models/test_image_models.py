@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from benchmarks.tree_lstm import by_recursion
+from benchmarks.suites.tree_lstm import by_recursion
 from python_models.data.image import datasets
 from python_models.data.image.trees import fit_parse
 from python_models.data.vocabulary import list_words

@@ -13,7 +13,10 @@ from python_models.errors import InputError
 from tests.support import zoo
 
 WORDS = treebank_words("Who is driving the white car?")
-TREE = "(ROOT (SBARQ (WHNP (WP Who)) (SQ (VBZ is) (VP (VBG driving) (NP-OBJ (DT the) (JJ white) (NN car)))) (. ?)))"
+TREE = (
+    "(ROOT (SBARQ (WHNP (WP Who)) (SQ (VBZ is) "
+    "(VP (VBG driving) (NP-OBJ (DT the) (JJ white) (NN car)))) (. ?)))"
+)
 QUESTIONS = [ImageQuestion(key, "1", WORDS, "man") for key in ("007", "008")]
 
 

@@ -138,6 +138,7 @@ def test_bad_features_are_named_before_training(tmp_path, vrzoo):
     command = "train", "hcrn", "--data", zoo.tgif(tmp_path), "--out", tmp_path / "run"
     zoo.video_features(tmp_path, [key for key in range(30) if key != 17])
     assert "17 (gif17)" in vrzoo.refusal(*command)
+    (tmp_path / "x_appearance_feat.h5").unlink()
     zoo.write_hdf5(tmp_path / "x_appearance_feat.h5", ids=range(30), resnet_features=zoo.noise(30, 4, 6))
     assert "x_appearance_feat.h5: resnet_features is [30, 4, 6]" in vrzoo.refusal(*command)
     assert not (tmp_path / "run" / "config.json").exists()

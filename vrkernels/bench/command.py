@@ -11,6 +11,7 @@ import torch
 
 from ..info import environment
 from .cases import CASES, build_case
+from .forms import FORMS
 from .roofline import Roofline
 from .runner import run_case
 
@@ -96,7 +97,9 @@ def run(options: argparse.Namespace) -> int:
     print("the speed-up is in training, over the fastest PyTorch column.\n")
     print(_header(forms, on_gpu))
     for name in names:
-        row = run_case(build_case(name).to(device, dtype), forms, options.rounds, roofline)
+        row = run_case(
+            build_case(name).to(device, dtype), {k: FORMS[k] for k in forms}, options.rounds, roofline
+        )
         report["cases"][name] = row
         print(_line(name, row), flush=True)
         if options.json:  # after each case, so that a run cut short keeps what it has

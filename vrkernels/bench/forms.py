@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 Operator = Callable[..., Any]
+Form = Callable[[str], Operator]  # from an operator's name
 
 
 def onednn_linear(x: Tensor, weight: Tensor) -> Tensor:
@@ -78,4 +79,4 @@ def tuned(operator: str) -> Operator:
     return partial(eager(operator), **_TUNING[operator])
 
 
-FORMS = {"ours": ours, "eager": eager, "compiled": compiled, "tuned": tuned}
+FORMS: dict[str, Form] = {"ours": ours, "eager": eager, "compiled": compiled, "tuned": tuned}

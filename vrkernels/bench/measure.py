@@ -30,6 +30,8 @@ def wall_time(step: Step, device: torch.device, calls: int = 1) -> tuple[float, 
 
 def interleaved(steps: dict[str, Step], device: torch.device, rounds: int) -> dict[str, dict[str, float]]:
     """Times the steps in turn, so that a busy moment costs them all alike."""
+    for warm_up in steps.values():
+        warm_up()
     # Quick steps repeat within a round, to rise above the cost of the clock and of synchronising.
     calls = {k: max(1, min(50, int(0.005 / wall_time(step, device)[0]))) for k, step in steps.items()}
     samples = [{k: wall_time(step, device, calls[k]) for k, step in steps.items()} for _ in range(rounds)]

@@ -1,6 +1,6 @@
 """Checks one case, then measures it in each form."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from torch import Tensor
 from ..backends import choose_backend
 from . import accuracy, measure
 from .cases import Case
-from .forms import FORMS, Operator, eager, ours
+from .forms import Form, Operator, eager, ours
 from .roofline import Roofline
 
 
@@ -26,7 +26,24 @@ def check(case: Case) -> tuple[str, float]:
     return max(shares.items(), key=lambda item: item[1])
 
 
-def run_case(case: Case, forms: Sequence[str], rounds: int, roofline: Roofline) -> dict[str, Any]:
+def inference_step(operator: Operator, case: Case) -> measure.Step:
+    return torch.no_grad()(partial(operator, **case.arguments))
+
+
+def training_steps(operators: Mapping[str, Operator], case: Case) -> dict[str, measure.Step]:
+    """Forward plus backward, with one incoming gradient for all."""
+    leaves, cotangent = (
+        list(case.leaves.values()),
+        torch.randn_like(inference_step(ours(case.operator), case)()),
+    )
+
+    def train(operator: Operator) -> None:
+        torch.autograd.grad(operator(**case.arguments), leaves, cotangent)
+
+    return {name: partial(train, operator) for name, operator in operators.items()}
+
+
+def run_case(case: Case, forms: Mapping[str, Form], rounds: int, roofline: Roofline) -> dict[str, Any]:
     leaves = list(case.leaves.values())
     device, (worst, share) = leaves[0].device, check(case)
     row: dict[str, Any] = {
@@ -39,29 +56,20 @@ def run_case(case: Case, forms: Sequence[str], rounds: int, roofline: Roofline) 
     if not row["correct"]:
         return row
 
-    def infer(operator: Operator) -> Tensor:
-        with torch.no_grad():
-            return operator(**case.arguments)
-
-    def train(operator: Operator) -> None:
-        torch.autograd.grad(operator(**case.arguments), leaves, cotangent)
-
-    cotangent = torch.randn_like(infer(ours(case.operator)))
-    operators = {name: FORMS[name](case.operator) for name in forms}
+    operators = {name: form(case.operator) for name, form in forms.items()}
+    training = training_steps(operators, case)
+    forward = {name: inference_step(operator, case) for name, operator in operators.items()}
     measured: dict[str, dict[str, Any]] = {name: {} for name in forms}
-    for label, step in (("forward", infer), ("training", train)):
-        steps: dict[str, measure.Step] = {k: partial(step, f) for k, f in operators.items()}
-        for warm_up in steps.values():
-            warm_up()
+    for label, steps in (("forward", forward), ("training", training)):
         for name, timing in measure.interleaved(steps, device, rounds).items():
             measured[name][label] = timing
     tensors = [value for value in case.arguments.values() if isinstance(value, Tensor)]
     for name, operator in operators.items():
         found = measured[name]
-        found["peak_bytes"] = measure.peak_bytes(partial(train, operator), device)
+        found["peak_bytes"] = measure.peak_bytes(training[name], device)
         found["saved_bytes"] = measure.saved_bytes(partial(operator, **case.arguments), tensors)
         if device.type == "cuda":
-            found["training"] |= measure.gpu_activity(partial(train, operator), device)
+            found["training"] |= measure.gpu_activity(training[name], device)
 
     times = {name: found["training"]["ms"] for name, found in measured.items()}
     our_time = times.pop("ours")

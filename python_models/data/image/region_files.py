@@ -113,7 +113,7 @@ class NpzFiles(RegionSource):
                 if "image_w" in file:
                     return Regions.from_pixels(file["x"].T, file["bbox"], (file["image_w"], file["image_h"]))
                 return Regions.from_pixels(file["x"], file["bbox"], (file["width"], file["height"]))
-        except (zipfile.BadZipFile, zlib.error) as error:
+        except (zipfile.BadZipFile, zlib.error, OSError, NotImplementedError) as error:
             raise ValueError(f"{place.name}: {error}") from error
 
 

@@ -22,8 +22,14 @@ class Features(Protocol):
     """A video's appearance is `[clips, frames, channels]`, or with `height, width` after those."""
 
     name: str
-    shape: tuple[int, ...]  # of one video
-    recipe: dict[str, Any] | None  # how `vrzoo extract` made them, if it did
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one video."""
+
+    @property
+    def recipe(self) -> dict[str, Any] | None:
+        """How `vrzoo extract` made them, if it did."""
 
     def __call__(self, question: VideoQuestion) -> np.ndarray: ...
 

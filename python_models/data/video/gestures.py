@@ -38,8 +38,7 @@ def _ask(rng: Random, sequence: list[str], kind: str) -> tuple[str, str] | None:
         )
     if sequence.count(second) != 1:
         return None
-    holds = (sequence.index(second) - place) * step > 0
-    return f"does the figure {second} {word} the {first}?", "yes" if holds else "no"
+    return f"does the figure {second} before the {first}?", "yes" if sequence.index(second) < place else "no"
 
 
 def _sequence(video: str) -> list[int]:

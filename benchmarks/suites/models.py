@@ -1,0 +1,71 @@
+"""Whole training steps: forward, backward, clipping and AdamW."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from python_models.image.config import ImageConfig
+from python_models.soft_paths import SoftPathConfig
+from python_models.video.config import HcrnConfig
+from vrkernels import use_backend
+from vrkernels.bench.measure import Step
+
+from .. import workloads
+from ..workloads import Workload
+from . import Bench, Rows
+
+MODELS: dict[str, Callable[[], Workload]] = {
+    "HCRN, released": partial(workloads.video, HcrnConfig(form="released", t=1)),
+    "HCRN, thesis": partial(workloads.video, HcrnConfig()),
+    "LOGNet, 14 objects": partial(workloads.image, ImageConfig()),
+    "LOGNet, 100 objects": partial(workloads.image, ImageConfig(), B=16, N=100, S=20),
+    "soft paths, 100 nodes": partial(workloads.soft_paths, SoftPathConfig(hidden=128), B=16),
+}
+
+
+def training_step(work: Workload, bench: Bench) -> Step:
+    optimizer = torch.optim.AdamW(work.model.parameters(), 1e-5, fused=True)
+
+    def step() -> None:
+        with torch.autocast(bench.device.type, bench.dtype, enabled=bench.dtype != torch.float32):
+            loss = work.loss()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(work.model.parameters(), 8)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
+def gigaflops(work: Workload) -> float:
+    """Of the products in forward plus backward. The counter sees into no fused kernel, nor a fused LSTM."""
+    with (
+        use_backend("reference"),
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+        FlopCounterMode(display=False) as counter,
+    ):
+        work.loss().backward()
+    work.model.zero_grad()
+    return counter.get_total_flops() / 1e9
+
+
+def models(bench: Bench) -> Rows:
+    """Each model on the fused kernels, and the very same model on the `reference` backend."""
+    for name, build in MODELS.items():
+        work = build()
+        counted, step = gigaflops(work), training_step(work.to(bench.device), bench)
+        steps = {"ours": step, "reference": use_backend("reference")(step)}
+        yield name, {"gflop": counted} | bench.time_and_memory(steps)
+
+
+def hcrn_levels(bench: Bench) -> Rows:
+    """Three levels against two at 24 clips, as in the thesis's Table 5.7."""
+    built = {
+        f"{n} levels": workloads.video(HcrnConfig(levels=n), B=8, clips=24).to(bench.device) for n in (3, 2)
+    }
+    yield "training", bench.time({name: training_step(work, bench) for name, work in built.items()})
+    for work in built.values():
+        work.model.eval()
+    yield "inference", bench.time({name: torch.no_grad()(work.loss) for name, work in built.items()})

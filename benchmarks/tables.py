@@ -1,0 +1,51 @@
+"""A suite's rows as a Markdown table."""
+
+from collections.abc import Callable
+from typing import Any
+
+Row = dict[str, Any]
+FORMS = ("literal", "eager", "compiled", "tuned", "ours")
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _time(timing: Row) -> str:
+    """The median, with half the range of the rounds."""
+    spread = (
+        f" ±{50 * (timing['max_ms'] - timing['min_ms']) / timing['ms']:.0f}%" if "min_ms" in timing else ""
+    )
+    return _number(timing["ms"]) + spread
+
+
+def _operator_cells(row: Row) -> dict[str, str]:
+    if not row["correct"]:
+        return {"ours": "wrong"}
+    forms = row["forms"]
+    cells = {name: _time(forms[name]["training"]) if name in forms else "" for name in FORMS}
+    peaks = " / ".join(_number(forms[name]["peak_bytes"] / 1e6) for name in ("ours", "eager"))
+    return cells | {
+        "speed-up": f"{row['speedup']:.1f}x",
+        "roofline": f"{row['roofline_share']:.0%}",
+        "peak MB, ours / eager": peaks,
+    }
+
+
+def _cells(row: Row) -> dict[str, str]:
+    """Each time, and its ratio to the first."""
+    timings = {name: value for name, value in row.items() if isinstance(value, dict)}
+    first, *others = timings
+    cells = {first: _time(timings[first])}
+    cells |= {k: f"{_time(timings[k])} ({_number(timings[k]['ms'] / timings[first]['ms'])}x)" for k in others}
+    if "peak_bytes" in timings[first]:
+        cells["peak MB"] = " / ".join(_number(timing["peak_bytes"] / 1e6) for timing in timings.values())
+    return cells | ({"GFLOP": _number(row["gflop"])} if "gflop" in row else {})
+
+
+def markdown(suite: str, rows: dict[str, Row]) -> str:
+    describe: Callable[[Row], dict[str, str]] = _operator_cells if suite == "operators" else _cells
+    cells = [{f"{suite}, ms": name, **describe(row)} for name, row in rows.items()]
+    header = list({column: None for row in cells for column in row})
+    lines = [header, ["---"] * len(header), *([row.get(column, "") for column in header] for row in cells)]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)

@@ -30,7 +30,8 @@ class Workload(NamedTuple):
         return self.criterion(self.model(self.batch), self.targets)
 
     def to(self, device: torch.device) -> "Workload":
-        return Workload(self.model.to(device), *send_to_device(self[1:3], device), self.criterion)
+        batch, targets = send_to_device((self.batch, self.targets), device)
+        return Workload(self.model.to(device), batch, targets, self.criterion)
 
 
 def _names(count: int) -> list[str]:

@@ -14,7 +14,7 @@ from . import _native
 
 BACKENDS = ("auto", "reference", "cpu", "triton", "cuda")
 _WITH_CUDA_KERNELS = ("sample_subsets", "propagate")
-_BOUND_BY_PRODUCTS = ("conditional_relation", "lowrank_gcn")
+_BOUND_BY_PRODUCTS = ("conditional_relation", "lowrank_gcn", "dense")
 # These GPU kernels give a graph one warp or one program, so `auto` passes over them for larger ones.
 _MOST_NODES = {"propagate": {"cuda": 32, "triton": 256}, "lowrank_gcn": {"triton": 256}}
 

@@ -73,7 +73,7 @@ def cpu_settings(bench: Bench) -> Rows:
     for name in CASES if bench.device.type == "cpu" else ():
         case = build_case(name)
         step = training_step(case)
-        steps = {"default": step, "one thread": partial(_with_threads, 1, step)}
+        steps: dict[str, measure.Step] = {"default": step, "one thread": partial(_with_threads, 1, step)}
         if "avx2" in _native.instruction_sets:
             steps["avx2"] = patch.dict(os.environ, VRKERNELS_ISA="avx2")(step)
         yield name, bench.time(steps | {"bfloat16": training_step(case.to(dtype=torch.bfloat16))})

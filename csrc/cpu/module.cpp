@@ -11,6 +11,8 @@
   X(isa, subset_pool_backward)    \
   X(isa, relation_forward)        \
   X(isa, relation_backward)       \
+  X(isa, dense_forward)           \
+  X(isa, dense_backward)          \
   X(isa, gcn_forward)             \
   X(isa, gcn_backward)            \
   X(isa, pair_scores_forward)     \
@@ -56,7 +58,9 @@ PYBIND11_MODULE(_cpu, module) {
   VRK_KERNELS(VRK_BIND, isa)
 
   VRK_OFFER(baseline)
+  module.attr("is_amd") = false;
 #ifdef VRK_X86
+  module.attr("is_amd") = __builtin_cpu_is("amd") != 0;
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     VRK_OFFER(avx2)
 #ifndef VRK_EMULATE_AVX512

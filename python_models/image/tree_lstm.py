@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vrkernels.nn.init import xavier, zeros
+from vrkernels.ops.dense import dense
 
 from ..data.image.trees import Tree
 from ..layers.text import Text
@@ -68,7 +68,7 @@ class TreeLstm(nn.Module):
         self.forget, self.forget_bias = xavier(dim, dim), nn.Parameter(torch.ones(dim))
 
     def _cell(self, x: Tensor, weight: Tensor, kept: Tensor | float) -> tuple[Tensor, Tensor]:
-        admit, emit, candidate = F.linear(x, weight.flatten(0, 1), self.bias).chunk(3, -1)
+        admit, emit, candidate = dense(x, weight.flatten(0, 1), self.bias).chunk(3, -1)
         cell = admit.sigmoid() * candidate.tanh() + kept
         return emit.sigmoid() * cell.tanh(), cell
 
@@ -77,7 +77,7 @@ class TreeLstm(nn.Module):
         hidden, cells = self._cell(words.flatten(0, 1).index_select(0, forest.leaves), self.from_word, 0.0)
         for size, children, parents in forest.levels:
             below, total = hidden.index_select(0, children), hidden.new_zeros(size, hidden.shape[1])
-            kept = F.linear(below, self.forget, self.forget_bias).sigmoid() * cells.index_select(0, children)
+            kept = dense(below, self.forget, self.forget_bias).sigmoid() * cells.index_select(0, children)
             kept = total.to(kept.dtype).index_add(0, parents, kept)
             new = self._cell(total.index_add(0, parents, below), self.from_children, kept)
             hidden, cells = torch.cat([hidden, new[0]]), torch.cat([cells, new[1]])

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vrkernels.nn.init import linear, xavier, zeros
+from vrkernels.ops.dense import dense
 from vrkernels.ops.masking import keep_rows, masked_softmax
 
 from .text import Text
@@ -38,11 +39,11 @@ class Mac(nn.Module):
     def forward(self, text: Text, objects: Tensor, mask: Tensor | None = None) -> Reasoning:
         """`objects [B, N, dim]` are the knowledge base."""
         words, objects = keep_rows(text.words, text.mask), keep_rows(objects, mask)
-        queries = F.linear(text.summary, self.step_weight.flatten(0, 1), self.step_bias.flatten())
+        queries = dense(text.summary, self.step_weight.flatten(0, 1), self.step_bias.flatten())
         with_memory, alone = self.join.weight.chunk(2, 1)
         if self.deep:
             keys = self.deep["objects"](self.drop(objects))
-            unchanging = F.linear(keys, alone, self.join.bias)
+            unchanging = dense(keys, alone, self.join.bias)
 
         control, memory = text.summary, self.initial_memory.expand_as(text.summary)
         on_words, on_objects = [], []
@@ -51,7 +52,7 @@ class Mac(nn.Module):
             on_words.append(masked_softmax((words @ probe[..., None])[..., 0], text.mask))
             control = (on_words[-1][:, None] @ words)[:, 0]
             if self.deep:
-                joined = unchanging + F.linear(
+                joined = unchanging + dense(
                     keys * self.deep["memory"](self.drop(memory))[:, None], with_memory
                 )
                 scores = F.elu(self.deep["hidden"](F.elu(joined)) * control[:, None]) @ self.object_score[0]

@@ -1,7 +1,14 @@
 """The authors' initialisation: Xavier-uniform weights and zero biases."""
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+
+from ..ops.dense import dense
+
+
+class Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return dense(input, self.weight, self.bias)
 
 
 def xavier(*shape: int) -> nn.Parameter:
@@ -15,7 +22,7 @@ def zeros(*shape: int) -> nn.Parameter:
 
 
 def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs, bias)
+    layer = Linear(inputs, outputs, bias)
     nn.init.xavier_uniform_(layer.weight)
     if bias:
         nn.init.zeros_(layer.bias)

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..ops.arguments import Arguments, check_choice, check_int, check_probability
+from ..ops.dense import dense
 from ..ops.masking import keep_rows, masked_softmax
 from .attention import AdditiveAttention
 from .gcn import LowRankGCN
@@ -50,10 +51,10 @@ class _Control(nn.Module):
     def forward(self, words: Tensor, question: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         """The sum of the heads' controls `[B, steps, dim]`, and their attention."""
         seed = question if self.shared is None else self.shared(question).tanh()
-        queries = F.linear(seed, self.step_weight.flatten(0, 1), self.step_bias.flatten())
+        queries = dense(seed, self.step_weight.flatten(0, 1), self.step_bias.flatten())
         queries = queries.unflatten(-1, self.step_bias.shape)
         from_past, from_query = self.join.weight.chunk(2, 1)
-        joined = F.linear(queries, from_query, self.join.bias)
+        joined = dense(queries, from_query, self.join.bias)
         start = question if self.head_mix is None else queries[:, 0]
         controls, sums, attention = start[:, None].expand(-1, self.heads.shape[1], -1), [], []
         for t, (query, base) in enumerate(zip(queries.unbind(1), joined.unbind(1), strict=True)):
@@ -62,7 +63,7 @@ class _Control(nn.Module):
                 past = share * first + (1 - share) * second
             else:
                 past = (self.head_mix[t].softmax(0)[:, None] * controls).sum(1)
-            probes = (base + F.linear(past, from_past))[:, None] * self.heads[t % len(self.heads)]
+            probes = (base + dense(past, from_past))[:, None] * self.heads[t % len(self.heads)]
             weights = masked_softmax(probes @ words.mT, None if mask is None else mask[:, None])
             controls = weights @ words
             sums.append(controls.sum(1))
@@ -80,14 +81,14 @@ class _Modulation(nn.Module):
         self.memory = linear(dim, dim) if released and with_memory else nn.Identity()
         self.join = linear(dim * (1 + with_memory), dim)
 
-    def prepare(self, objects: Tensor) -> tuple[Tensor, Tensor]:
+    def prepare(self, objects: Tensor) -> tuple[Tensor, ...]:
         k = self.objects(objects)
-        return k, F.linear(k, self.join.weight[:, : k.shape[-1]], self.join.bias)
+        return k, dense(k, self.join.weight[:, : k.shape[-1]], self.join.bias)
 
-    def forward(self, prepared: tuple[Tensor, Tensor], memory: Tensor) -> Tensor:
+    def forward(self, prepared: tuple[Tensor, ...], memory: Tensor) -> Tensor:
         k, h = prepared
         if self.with_memory:
-            h = h + F.linear(self.memory(memory)[:, None] * k, self.join.weight[:, k.shape[-1] :])
+            h = h + dense(self.memory(memory)[:, None] * k, self.join.weight[:, k.shape[-1] :])
         return F.elu(h) if self.released else h
 
 
@@ -100,22 +101,24 @@ class _Binding(nn.Module):
         self.gate_hidden, self.gate = linear(c.dim, c.dim), linear(c.dim, 1)
         self.update = linear(2 * c.dim, c.dim)
 
-    def prepare(self, words: Tensor) -> tuple[Tensor, Tensor]:
+    def prepare(self, words: Tensor) -> tuple[Tensor, ...]:
+        """The words' keys, gates and values. Attention is linear in the last, so they are projected now."""
         # The gate's two layers have nothing between them, so they fold into one vector.
         folded = self.gate.weight @ self.gate_hidden.weight, self.gate(self.gate_hidden.bias)
-        return self.attention.project_key(words), F.linear(words, *folded)[..., 0].sigmoid()
+        values = dense(words, self.update.weight[:, words.shape[-1] :])
+        return self.attention.project_key(words), dense(words, *folded)[..., 0].sigmoid(), values
 
     def forward(
         self,
-        prepared: tuple[Tensor, Tensor],
+        prepared: tuple[Tensor, ...],
         nodes: Tensor,
         queries: Tensor,
         words: Tensor,
         mask: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
-        key, gate = prepared
-        bound, weights = self.attention(queries, words, gate=gate, mask=mask, projected_key=key)
-        return self.update(torch.cat([nodes, bound], -1)), weights
+        key, gate, values = prepared
+        bound, weights = self.attention(queries, words, values, gate=gate, mask=mask, projected_key=key)
+        return dense(nodes, self.update.weight[:, : nodes.shape[-1]], self.update.bias) + bound, weights
 
 
 class _Inputs(NamedTuple):
@@ -142,7 +145,7 @@ class _Cell(nn.Module):
         self.memory = linear(2 * c.dim, c.dim)
         self.drop = nn.Dropout(c.dropout if c.released else 0.0)
 
-    def prepare(self, x: _Inputs) -> dict[str, tuple[Tensor, Tensor]]:
+    def prepare(self, x: _Inputs) -> dict[str, tuple[Tensor, ...]]:
         """Whatever is the same at every step."""
         prepared = {"graph": self.graph.prepare(x.objects)}
         if self.binding is not None:
@@ -152,7 +155,7 @@ class _Cell(nn.Module):
         return prepared
 
     def forward(
-        self, x: _Inputs, prepared: dict[str, tuple[Tensor, Tensor]], memory: Tensor, control: Tensor
+        self, x: _Inputs, prepared: dict[str, tuple[Tensor, ...]], memory: Tensor, control: Tensor
     ) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
         c, rows = self.config, None if x.object_mask is None else x.object_mask[..., None]
         nodes = self.graph(prepared["graph"], memory)

@@ -1,0 +1,42 @@
+"""`F.linear`, on our own CPU product where that is faster than PyTorch's. It is not public."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ... import _native
+from ...backends import choose_backend, requested_backend
+from ..registry import register
+
+_LEAST_WORK = 2**22  # multiplications; below it, the call costs more than it saves
+_LEAST_SIDE = 32
+# MKL, PyTorch's BLAS on x86, runs at about half the chip's rate on AMD.
+_BLAS_IS_SLOW = _native.cpu is not None and _native.cpu.is_amd and torch.backends.mkl.is_available()
+
+
+class Inputs(NamedTuple):
+    x: Tensor  # [rows, inputs]
+    weight: Tensor
+    bias: Tensor | None
+
+
+_fused = register(__name__, Inputs)
+
+
+def _suits(x: Tensor, weight: Tensor) -> bool:
+    if not x.is_cpu or not x.dtype == weight.dtype == torch.float32 or torch.is_autocast_enabled("cpu"):
+        return False
+    outputs, inputs = weight.shape
+    if x.numel() * outputs < _LEAST_WORK or min(outputs, inputs, x.numel() // inputs) < _LEAST_SIDE:
+        return False
+    request = requested_backend()
+    wanted = request == "cpu" or (request == "auto" and _BLAS_IS_SLOW)
+    return wanted and x.shape[-1] == inputs and choose_backend("dense", x.device, x.dtype) == "cpu"
+
+
+def dense(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if not _suits(x, weight):
+        return F.linear(x, weight, bias)
+    return _fused(x.flatten(0, -2), weight, bias, "cpu").view(*x.shape[:-1], -1)

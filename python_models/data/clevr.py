@@ -1,6 +1,7 @@
 """CLEVR (Johnson et al., CVPR 2017), with its scene files as graphs."""
 
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -91,8 +92,8 @@ def read_scenes(path: Path) -> Iterator[SceneRecord]:
     return decode_each(read_json(path, _Scenes).scenes, SceneRecord, f"{path}: scene")
 
 
-def _question_type(program: list[_Step]) -> str:
-    last = (program[-1].function or program[-1].type) if program else "all"
+def _question_type(last: str) -> str:
+    """From the last step of its program."""
     if last in ("equal_integer", "less_than", "greater_than"):
         return "compare numbers"
     return {"query": "query attribute", "equal": "compare attribute"}.get(last.split("_")[0], last)
@@ -105,7 +106,11 @@ def read_questions(path: Path) -> Iterator[tuple[int, Question]]:
         if isinstance(answer, bool):  # as the official generator writes it
             answer = "yes" if answer else "no"
         answer = None if answer is None else normalize(str(answer))
-        yield record.image_index, Question(record.question, answer, _question_type(record.program))
+        last = (record.program[-1].function or record.program[-1].type) if record.program else "all"
+        yield (
+            record.image_index,
+            Question(record.question, answer, _question_type(last), kind=sys.intern(last)),
+        )
 
 
 def read(folder: Path, split: str) -> Iterator[Example]:

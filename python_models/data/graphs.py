@@ -33,6 +33,7 @@ class Question(NamedTuple):
     group: str = "all"  # for reports only; no model sees it
     frame: int = 0  # nodes of later frames are hidden
     options: Sequence[str] = ()  # for multiple choice, where the answer is one of them
+    kind: str = ""  # a finer group, for the majority baseline
 
 
 Example = tuple[Scene, Sequence[Question]]
@@ -79,7 +80,7 @@ class GraphQuestions:
 
     def __init__(self, examples: Iterable[Example]) -> None:
         self.words, self.values, self.relation_names = Numbering(), Numbering(), Numbering()
-        self.answers, self.groups = Numbering(), Numbering()
+        self.answers, self.groups, self.kinds = Numbering(), Numbering(), Numbering()
         self.node_values, self.relations = Ragged(), Ragged()  # a row for each node, and scene
         self.texts, self.option_words = Ragged(), Ragged()  # a row for each text, and option
         positions, frames, points, table = array("f"), array("i"), array("f"), array("i")
@@ -96,6 +97,7 @@ class GraphQuestions:
                 table.extend((len(self.relations) - 1, first_node, nodes, question.frame))
                 table.extend((len(self.texts) - 1, self._answer(question), self.groups[question.group]))
                 table.extend((len(self.option_words), len(question.options)))
+                table.append(self.kinds[question.kind or question.group])
                 points.extend(question.answer if isinstance(question.answer, tuple) else (math.nan,) * 2)
                 for option in question.options:
                     self.option_words.append([self.values[f"word={w}"] for w in tokenize(option)])
@@ -103,9 +105,9 @@ class GraphQuestions:
         self.position, self.node_frame = np.asarray(positions).reshape(-1, 2), np.asarray(frames)
         # One entry for each question:
         self.point = np.asarray(points).reshape(-1, 2)
-        columns = np.asarray(table).reshape(-1, 9).T
+        columns = np.asarray(table).reshape(-1, 10).T
         self.scene, self.first_node, self.nodes, self.frame, self.text = columns[:5]
-        self.answer, self.group, self.first_option, self.options = columns[5:]
+        self.answer, self.group, self.first_option, self.options, self.kind = columns[5:]
         self.length = self.texts.lengths[self.text]
 
     def __len__(self) -> int:

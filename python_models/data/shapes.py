@@ -50,7 +50,9 @@ def _ask(rng: Random, things: list[Thing], scene: Scene) -> Question | None:
         found = _matching(things, among, told)
         if len(found) != 1:
             return None
-        return Question(f"What {attribute} is the {phrase}{place}?", things[found[0]][attribute], kind)
+        return Question(
+            f"What {attribute} is the {phrase}{place}?", things[found[0]][attribute], kind, kind=attribute
+        )
     sought = rng.choice(things) if rng.random() < 0.4 else _thing(rng)
     phrase, told = _describe(rng, sought, plural=kind == "count")
     count = len(_matching(things, among, told))

@@ -39,7 +39,9 @@ class Saved(msgspec.Struct, frozen=True):
 
 
 def _usual_answers(data: ImageSplit) -> dict[str, str]:
-    return scores.usual_answers((q.groups[0], q.answer) for q in data.questions if q.answer is not None)
+    return scores.usual_answers(
+        (q.kind or q.groups[0], q.answer) for q in data.questions if q.answer is not None
+    )
 
 
 def _load(folder: Path | None, split: str, config: ImageConfig, settings: Settings) -> ImageSplit:
@@ -79,7 +81,7 @@ class Trained(task.Trained):
         if any(question.answer is None for question in asked):
             return {"count": len(asked)}
         usual = self.saved.majority or _usual_answers(data)
-        guessed = metrics.score(asked, [usual.get(question.groups[0], usual[""]) for question in asked])
+        guessed = metrics.score(asked, [usual.get(q.kind or q.groups[0], usual[""]) for q in asked])
         found = {**metrics.score(asked, answers), "count": len(asked), "majority": guessed}
         if grounded := [prior.objects > 0 for prior in data.priors or () if prior.objects.any()]:
             found["attention"], guessed["attention"] = (

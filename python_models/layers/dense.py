@@ -13,17 +13,10 @@ class Modulated(nn.Module):
         super().__init__()
         self.weight, self.bias = xavier(dim, (1 + conditions) * dim), zeros(dim)
 
-    def forward(self, x: Tensor, *conditions: Tensor, first: Tensor | None = None) -> Tensor:
-        """`x [..., rows, dim]` and conditions `[..., dim]`, whose leading axes broadcast.
-
-        The matrix `first` is applied to `x` before all else.
-        """
-        given, (own, *others) = x, self.weight.split(x.shape[-1], 1)
-        x = x if first is None else dense(x, first)
-        if first is not None and x.numel() > 2 * own.numel():  # joining the matrices is then cheaper
-            out = dense(given, dense(own, first.T), self.bias)
-        else:
-            out = dense(x, own, self.bias)
+    def forward(self, x: Tensor, *conditions: Tensor) -> Tensor:
+        """`x [..., rows, dim]` and conditions `[..., dim]`, whose leading axes broadcast."""
+        own, *others = self.weight.split(x.shape[-1], 1)
+        out = dense(x, own, self.bias)
         for weight, condition in zip(others, conditions, strict=True):
             out = out + dense(x * condition[..., None, :], weight)
         return out

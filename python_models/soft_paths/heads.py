@@ -149,7 +149,8 @@ class Heads(nn.Module):
         elif "compare" in self.heads:
             found, weights = ends[:, :2], F.pad(weights, (0, 1))
         values = sets.mean_values(found, batch.nodes)
-        words, truths = ends.new_zeros(len(ends), len(self.words.names)), dict[str, Tensor]()
+        words = ends.new_zeros(ends.shape[0], len(self.words.names))
+        truths: dict[str, Tensor] = {}
         if "query" in share:
             asked = share["query"][:, None] * gates["attribute"] @ self.attribute_values
             words = words + self.words.place("values", (weights @ values)[:, 0] * asked)

@@ -33,20 +33,20 @@ def mark(model: SoftPathModel, batcher: Batcher) -> np.ndarray:
 
 
 def majority_answers(data: GraphQuestions) -> dict[str, str]:
-    """Each group's most frequent word."""
+    """The most frequent word of each kind of question."""
     names, found = list(data.answers), {}
-    for group, number in data.groups.items():
-        answers = data.answer[(data.group == number) & (data.answer >= 0) & (data.options == 0)]
+    for kind, number in data.kinds.items():
+        answers = data.answer[(data.kind == number) & (data.answer >= 0) & (data.options == 0)]
         if len(answers):
-            found[group] = names[np.bincount(answers).argmax()]
+            found[kind] = names[np.bincount(answers).argmax()]
     return found
 
 
 def mark_majority(data: GraphQuestions, majority: dict[str, str]) -> np.ndarray:
-    """The same for a guess: the group's usual word, the first option, or the frame's centre."""
-    usual = np.array([data.answers.get(majority.get(group, ""), -9) for group in data.groups])
+    """The same for a guess: the kind's usual word, the first option, or the frame's centre."""
+    usual = np.array([data.answers.get(majority.get(kind, ""), -9) for kind in data.kinds])
     central = np.linalg.norm(data.point - 0.5, axis=1) < cog.POINTING_RADIUS
-    return central | (data.answer == np.where(data.options > 0, 0, usual[data.group]))
+    return central | (data.answer == np.where(data.options > 0, 0, usual[data.kind]))
 
 
 def summarize(dataset: str, data: GraphQuestions, right: np.ndarray) -> dict[str, Any]:

@@ -56,7 +56,9 @@ def _built_in(split: str) -> ImageSplit:
     examples = list(shapes.generate(split))
     pairs = ((str(image), question) for image, (_, asked) in enumerate(examples) for question in asked)
     questions = [
-        ImageQuestion(str(number), image, treebank_words(asked.text), str(asked.answer), (asked.group,))
+        ImageQuestion(
+            str(number), image, treebank_words(asked.text), str(asked.answer), (asked.group,), kind=asked.kind
+        )
         for number, (image, asked) in enumerate(pairs)
     ]
     regions = ((str(image), scene_regions(scene)) for image, (scene, _) in enumerate(examples))

@@ -18,7 +18,7 @@ def read_clevr_file(path: Path) -> Iterator[ImageQuestion]:
     for number, (image, asked) in enumerate(clevr.read_questions(path)):
         words = question_words(asked.text, f"{path}: question {number}")
         answer = asked.answer if isinstance(asked.answer, str) else None
-        yield ImageQuestion(str(number), str(image), words, answer, (asked.group,))
+        yield ImageQuestion(str(number), str(image), words, answer, (asked.group,), kind=asked.kind)
 
 
 def read_clevr(folder: Path, split: str) -> list[ImageQuestion]:

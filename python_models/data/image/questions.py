@@ -18,7 +18,8 @@ class ImageQuestion(NamedTuple):
     image: str
     words: Words
     answer: str | None
-    groups: tuple[str, ...] = ("all",)  # for reports only; the majority baseline goes by the first
+    groups: tuple[str, ...] = ("all",)  # for reports only
     votes: tuple[str, ...] = ()  # VQA's ten answers
     original: str = ""  # in VQA-Rephrasings, the id that its group shares
     mentions: tuple[Mention, ...] = ()
+    kind: str = ""  # what the majority baseline goes by, in place of the first group

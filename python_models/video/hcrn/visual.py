@@ -98,6 +98,7 @@ class AttentionPool(nn.Module):
     def forward(self, rows: Tensor, *queries: Tensor) -> Tensor:
         """`rows [B, 1 or A, rows, dim]` and queries `[B, 1 or A, dim]` give `[B, A, dim]`."""
         rows = self.drop(rows)
-        conditions = (layer(q) for layer, q in zip(self.queries, queries, strict=True))
-        joined = self.join(rows, *conditions, first=self.rows.weight)
+        joined = self.join(
+            self.rows(rows), *(layer(q) for layer, q in zip(self.queries, queries, strict=True))
+        )
         return torch.einsum("bar,bard->bad", self.score(F.elu(joined))[..., 0].softmax(2), rows)

@@ -45,7 +45,9 @@ def read_utf8(path: Path) -> bytes:
 def read_text(path: Path) -> str:
     """Text in UTF-8, UTF-16 or Windows-1252, with its line ends as `\\n`."""
     with opened(path) as file:
-        found = from_bytes(file.read(), cp_isolation=_ENCODINGS, threshold=math.inf).best()
+        fits = from_bytes(file.read(), cp_isolation=_ENCODINGS, threshold=math.inf)
+    # Valid UTF-8 is UTF-8, however unlike a language it looks.
+    found = next((fit for fit in fits if "utf_8" in fit.could_be_from_charset), fits.best())
     if found is None:
         raise InputError(f"{path}: this is not text in UTF-8, UTF-16 or Windows-1252")
     return re.sub(r"\r+\n?", "\n", str(found))

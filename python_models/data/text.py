@@ -2,6 +2,7 @@
 
 import re
 import sys
+import unicodedata
 
 from ..errors import InputError
 
@@ -17,14 +18,19 @@ _TREEBANK_TOKEN = re.compile(
 Words = tuple[str, ...]
 
 
+def _folded(text: str) -> str:
+    """One spelling for every letter case, and for each way to write an accent or a space."""
+    return unicodedata.normalize("NFKC", text).lower()
+
+
 def tokenize(text: str) -> list[str]:
     """Lower-cased words, and the marks that separate clauses. A final ? or . is optional."""
-    return _TOKEN.findall(text.lower())
+    return _TOKEN.findall(_folded(text))
 
 
 def treebank_words(text: str) -> Words:
     """Lower-cased and without a final `?`, divided as the authors' vocabularies and GloVe are."""
-    text = text.lower().replace("’", "'").strip().removesuffix("?")
+    text = _folded(text).replace("’", "'").strip().removesuffix("?")
     return tuple(map(sys.intern, _TREEBANK_TOKEN.findall(text)))
 
 
@@ -37,7 +43,7 @@ def question_words(text: str, where: object) -> Words:
 
 def normalize(label: str) -> str:
     """An answer or an attribute's value, whatever its letter case and spacing."""
-    return " ".join(label.lower().split())
+    return " ".join(_folded(label).split())
 
 
 class Numbering(dict[str, int]):

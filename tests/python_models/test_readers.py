@@ -70,6 +70,16 @@ def test_a_table_as_users_save_it(tmp_path, variant):
     assert inspect(saved) == inspect(clean)
 
 
+@pytest.mark.parametrize(
+    ("word", "encoding", "expected"),
+    [("郸测乖昆" * 9, "utf-8", "郸测乖昆" * 9), ("Cafe\u0301", "utf-8", "café"), ("café", "cp1252", "café")],
+)
+def test_letters_and_numbers_survive_their_spelling(tmp_path, word, encoding, expected):
+    path = tmp_path / "Test_count_question.csv"
+    path.write_text(f"gif_name,question,answer,key\ngif,how often {word},4E+00,1\n", encoding)
+    assert [(q.words[-1], q.answer) for q in tgif.read_file(path, "count")] == [(expected, 4)]
+
+
 @pytest.mark.parametrize("variant", SAVED_AS)
 def test_json_as_users_save_it(tmp_path, clevr, variant):
     for path in clevr.glob("*val*"):

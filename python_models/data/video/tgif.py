@@ -1,6 +1,7 @@
 """TGIF-QA (Jang et al., CVPR 2017): repeated action, transition, count and frame questions."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -32,9 +33,10 @@ class _Row(msgspec.Struct):
 
 
 def _integer(text: str, allowed: range, where: str) -> int:
-    if not (whole := text.removesuffix(".0")).isdecimal() or int(whole) not in allowed:
-        raise InputError(f"{where}: the answer must be a number from 0 to {allowed[-1]}, not {text!r}")
-    return int(whole)
+    with suppress(ValueError):
+        if (number := float(text)) in allowed:
+            return int(number)
+    raise InputError(f"{where}: the answer must be a number from 0 to {allowed[-1]}, not {text!r}")
 
 
 def read_file(path: Path, task: str) -> Iterator[VideoQuestion]:

@@ -20,6 +20,7 @@ def _load(name: str, needs: str) -> tuple[ModuleType | None, str | None]:
 cpu, cpu_problem = _load("_cpu", "a C++17 compiler (GCC or Clang)")
 cuda, cuda_problem = _load("_cuda", "the CUDA toolkit's nvcc")
 instruction_sets: dict[str, ModuleType] = cpu.instruction_sets if cpu else {}
+features: set[str] = cpu.features if cpu else set()  # "amd", and the 16-bit dtypes that it multiplies
 _FASTEST = next(reversed(instruction_sets), "none")
 
 
@@ -32,9 +33,12 @@ def instruction_set() -> str:
     return name or _FASTEST
 
 
-def run_cpu(kernel: str, **arguments: Any) -> None:
+def run_cpu(kernel: str, bfloat16: bool = False, **arguments: Any) -> None:
+    """`bfloat16` says that the float32 tensors were made from that dtype, so products may use it."""
     kernels = instruction_sets[instruction_set()]
-    getattr(kernels, kernel)(threads=torch.get_num_threads(), **arguments)
+    getattr(kernels, kernel)(
+        threads=torch.get_num_threads(), bfloat16_products=bfloat16 and "bfloat16" in features, **arguments
+    )
 
 
 def run_cuda(kernel: str, device: torch.device, **arguments: Any) -> None:

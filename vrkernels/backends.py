@@ -90,11 +90,10 @@ def backend_problem(backend: str, device: torch.device, dtype: torch.dtype) -> s
 
 
 def _torch_multiplies_faster(dtype: torch.dtype) -> bool:
-    """Our CPU products are float32, and match a BLAS only with AVX2 or AVX-512."""
-    return _native.cpu is not None and (
-        _native.instruction_set() == "baseline"
-        or str(dtype).removeprefix("torch.") in _native.cpu.fast_half_products
-    )
+    """Our CPU products need AVX2. In 16 bits they are fast only on AMD; Intel's way is AMX, which we lack."""
+    chosen, name = _native.instruction_set(), str(dtype).removeprefix("torch.")
+    ours_are_narrow = name == "bfloat16" and chosen == "avx512" and "amd" in _native.features
+    return chosen == "baseline" or (name in _native.features and not ours_are_narrow)
 
 
 @torch.compiler.assume_constant_result

@@ -1,5 +1,6 @@
 // The second half of additive attention: masked softmax, gate, and the weighted sum of values.
 #include "gemm.h"
+#include "stored.h"
 
 namespace vrk::VRK_ISA {
 namespace {
@@ -10,10 +11,15 @@ struct Attention {
   const Index B = call.dim("scores", 0), N = call.dim("scores", -2), S = call.dim("scores", -1);
   const Index d = call.dim("value", 2), padded = round_up(S, kLanes);
   const float* scores = call.floats("scores", {B, N, S});
-  const float* value = call.floats("value", {B, S, d});
+  const Stored value{call, "value", {B, S, d}};
   const float* gate = call.optional_floats("gate", {B, S});
   const std::uint8_t* mask = call.optional_mask("mask", {B, S});
   const double work = double(N) * S * (d / 4 + 8);
+
+  Stored like_value(std::string_view name, Index rows) const {
+    if (call.kind(name) != call.kind("value")) reject(name, "must have the dtype of value");
+    return {call, name, {B, rows, d}};
+  }
 };
 
 // One sample with its masked keys squeezed out.
@@ -21,18 +27,18 @@ struct Sample {
   const Attention& a;
   const Scratch<Index> keys{a.S};
   const Scratch<> gate{a.padded}, share{a.N * a.padded}, gated{a.N * a.padded};
-  const Scratch<> squeezed{a.mask ? a.S * a.d : 0};
+  const Scratch<> squeezed{a.mask || a.value.narrow ? a.S * a.d : 0};
+  const Scratch<> wide{a.value.narrow ? a.N * a.d : 0};  // the output, or its gradient
   Index s = 0;
-  bool in_place = true;  // the kept keys come first, so values need no copy
+  bool in_place = true;  // the values are float32 and the kept ones come first, so need no copy
   Matrix value{nullptr, a.d};
 
   void read(Index b) {
     s = list_kept(advance(a.mask, b * a.S), 0, a.S, keys);
-    in_place = s == 0 || keys[s - 1] == s - 1;
-    const float* values = a.value + b * a.S * a.d;
-    value.data = in_place ? values : squeezed;
+    in_place = !a.value.narrow && (s == 0 || keys[s - 1] == s - 1);
+    value.data = in_place ? a.value.floats(b * a.S * a.d, nullptr) : squeezed;
     for (Index j = 0; j < s && !in_place; ++j)
-      std::copy_n(values + keys[j] * a.d, a.d, squeezed + j * a.d);
+      a.value.copy_to(squeezed + j * a.d, (b * a.S + keys[j]) * a.d, a.d);
     const Index width = round_up(s, kLanes);
     for (Index j = 0; j < width; ++j) gate[j] = j < s && a.gate ? a.gate[b * a.S + keys[j]] : 1.f;
     for (Index i = 0; i < a.N; ++i) {
@@ -58,13 +64,15 @@ struct Sample {
 
 void attend_forward(const Call& call) {
   const Attention a{call};
-  float* out = call.floats("out", {a.B, a.N, a.d});
+  const Stored out = a.like_value("out", a.N);
   float* weights = call.optional_floats("weights", {a.B, a.N, a.S});
   a.team.run(a.B, a.work, [&](Tasks& tasks) {
     Sample x{a};
     for (Index b; tasks.next(b);) {
       x.read(b);
-      multiply({a.N, a.d, x.s, {x.gated, a.padded}, x.value, out + b * a.N * a.d, a.d});
+      const Index at = b * a.N * a.d;
+      multiply({a.N, a.d, x.s, {x.gated, a.padded}, x.value, out.floats(at, x.wide), a.d});
+      if (out.narrow) out.copy_from(x.wide, at, a.N * a.d);
       for (Index i = 0; i < a.N && weights; ++i)
         x.write(x.gated + i * a.padded, weights + (b * a.N + i) * a.S);
     }
@@ -73,25 +81,26 @@ void attend_forward(const Call& call) {
 
 void attend_backward(const Call& call) {
   const Attention a{call};
-  const float* grad_out = call.floats("grad_out", {a.B, a.N, a.d});
+  const Stored grad_out = a.like_value("grad_out", a.N);
   const float* grad_weights = call.optional_floats("grad_weights", {a.B, a.N, a.S});
   float* grad_scores = call.floats("grad_scores", {a.B, a.N, a.S});
-  float* grad_value = call.floats("grad_value", {a.B, a.S, a.d});
+  const Stored grad_value = a.like_value("grad_value", a.S);
   float* grad_gate = call.optional_floats("grad_gate", {a.B, a.S});
   a.team.run(a.B, 2 * a.work, [&](Tasks& tasks) {
     Sample x{a};
     const Scratch<> grad_gated(a.N * a.padded), gate_total(a.padded);
     for (Index b; tasks.next(b);) {
       x.read(b);
-      const Matrix grad{grad_out + b * a.N * a.d, a.d};
+      if (grad_out.narrow) grad_out.copy_to(x.wide, b * a.N * a.d, a.N * a.d);
+      const Matrix grad{grad_out.floats(b * a.N * a.d, x.wide), a.d};
       multiply({a.N, x.s, a.d, grad, x.value.transposed(), grad_gated, a.padded});
-      float* grad_values = grad_value + b * a.S * a.d;
+      const Index at = b * a.S * a.d;
       multiply({x.s, a.d, a.N, Matrix{x.gated, a.padded}.transposed(), grad,
-                x.in_place ? grad_values : x.squeezed, a.d});
+                x.in_place ? grad_value.floats(at, nullptr) : x.squeezed, a.d});
       const Index written = x.in_place ? x.s : 0;
-      clear(grad_values + written * a.d, (a.S - written) * a.d);
+      grad_value.clear(at + written * a.d, (a.S - written) * a.d);
       for (Index j = written; j < x.s; ++j)
-        std::copy_n(x.squeezed + j * a.d, a.d, grad_values + x.keys[j] * a.d);
+        grad_value.copy_from(x.squeezed + j * a.d, at + x.keys[j] * a.d, a.d);
 
       clear(gate_total, a.padded);
       for (Index i = 0; i < a.N; ++i) {

@@ -4,6 +4,8 @@
 
 #include <vector>
 
+#include "bfloat_pairs.h"
+
 namespace vrk::VRK_ISA {
 namespace {
 
@@ -13,7 +15,7 @@ constexpr Index kPanel = kTileVectors * kLanes;
 constexpr Index kBlockDepth = 256, kBlockColumns = 256, kBlockRows = 16 * kTileRows;
 constexpr Index kFitsL1 = 6144;  // floats
 
-template <int Rows, int Vectors, class Lanes>
+template <bool Pairs, int Rows, int Vectors, class Lanes>
 VRK_INLINE void tile(Index depth, Matrix a, const float* b, Index b_stride, float* c,
                      Index c_stride, bool accumulate, Lanes lanes) {
   Vec total[Rows][Vectors] = {};
@@ -29,7 +31,12 @@ VRK_INLINE void tile(Index depth, Matrix a, const float* b, Index b_stride, floa
     VRK_UNROLL for (int j = 0; j < Vectors; ++j) row[j] = lanes.load(b + j * kLanes);
     VRK_UNROLL for (int i = 0; i < Rows; ++i) {
       const Vec scale = splat(column[i * a.row_stride]);
-      VRK_UNROLL for (int j = 0; j < Vectors; ++j) total[i][j] += scale * row[j];
+      VRK_UNROLL for (int j = 0; j < Vectors; ++j) {
+        if constexpr (Pairs)
+          add_pair_products(total[i][j], scale, row[j]);
+        else
+          total[i][j] += scale * row[j];
+      }
     }
   }
   VRK_UNROLL for (int i = 0; i < Rows; ++i) {
@@ -46,16 +53,17 @@ struct Panels {
   Index row_stride, panel_stride;
 };
 
-template <int Rows = kTileRows>
+template <bool Pairs, int Rows = kTileRows>
 void strip(Index rows, Index n, Index depth, Matrix a, Panels b, float* c, Index c_stride,
            bool accumulate) {
   if constexpr (Rows > 1)
-    if (rows < Rows) return strip<Rows - 1>(rows, n, depth, a, b, c, c_stride, accumulate);
+    if (rows < Rows) return strip<Pairs, Rows - 1>(rows, n, depth, a, b, c, c_stride, accumulate);
   const float* panel = b.data;
   for (; n >= kPanel; n -= kPanel, c += kPanel, panel += b.panel_stride)
-    tile<Rows, kTileVectors>(depth, a, panel, b.row_stride, c, c_stride, accumulate, AllLanes{});
+    tile<Pairs, Rows, kTileVectors>(depth, a, panel, b.row_stride, c, c_stride, accumulate,
+                                    AllLanes{});
   for_lanes(n, [&](Index j, auto lanes) VRK_LAMBDA {
-    tile<Rows, 1>(depth, a, panel + j, b.row_stride, c + j, c_stride, accumulate, lanes);
+    tile<Pairs, Rows, 1>(depth, a, panel + j, b.row_stride, c + j, c_stride, accumulate, lanes);
   });
 }
 
@@ -105,29 +113,34 @@ void pack_strips(Matrix a, Index m, Index depth, float* packed) {
   }
 }
 
+template <bool Pairs>
 void multiply_blocked(const Product& p) {
   // Kept between calls, because fresh pages would cost more than a small product.
-  static thread_local const Scratch<> packed_b(kBlockDepth * kBlockColumns);
-  static thread_local const Scratch<> packed_a(kBlockDepth * kBlockRows);
+  static thread_local const Scratch<> packed_b(kBlockDepth * kBlockColumns * (1 + Pairs));
+  static thread_local const Scratch<> packed_a(kBlockDepth * kBlockRows * (1 + Pairs));
+  constexpr Index kStep = kBlockDepth * (1 + Pairs);
   for (Index j = 0; j < p.n; j += kBlockColumns) {
     const Index n = std::min(kBlockColumns, p.n - j);
-    for (Index at = 0; at < p.k; at += kBlockDepth) {
-      const Index depth = std::min(kBlockDepth, p.k - at);
-      const Matrix b = p.b.from(at, j);
+    for (Index at = 0; at < p.k; at += kStep) {
+      const Index step = std::min(kStep, p.k - at), depth = ceil_div(step, 1 + Pairs);
+      Matrix b = p.b.from(at, j);
+      if constexpr (Pairs) b = to_pairs(b, step, n, packed_b + kBlockDepth * kBlockColumns);
       Panels panels{b.data, b.row_stride, kPanel};
       if (b.column_stride != 1 || (p.m > kTileRows && depth * b.row_stride > kFitsL1)) {
         pack_panels(b, depth, n, packed_b);
         panels = {packed_b, kPanel, depth * kPanel};
       }
-      const bool pack_a = p.a.column_stride != 1 && depth * p.a.column_stride > kFitsL1;
       for (Index block = 0; block < p.m; block += kBlockRows) {
         const Index m = std::min(kBlockRows, p.m - block);
-        if (pack_a) pack_strips(p.a.from(block, at), m, depth, packed_a);
+        Matrix a = p.a.from(block, at);
+        if constexpr (Pairs)
+          a = to_pairs(a.transposed(), step, m, packed_a + kBlockDepth * kBlockRows).transposed();
+        const bool pack_a = a.column_stride != 1 && depth * a.column_stride > kFitsL1;
+        if (pack_a) pack_strips(a, m, depth, packed_a);
         for (Index i = 0; i < m; i += kTileRows) {
-          const Matrix a =
-              pack_a ? Matrix{packed_a + i * depth, 1, kTileRows} : p.a.from(block + i, at);
-          strip(m - i, n, depth, a, panels, p.c + (block + i) * p.c_stride + j, p.c_stride,
-                p.accumulate || at > 0);
+          const Matrix rows = pack_a ? Matrix{packed_a + i * depth, 1, kTileRows} : a.from(i, 0);
+          strip<Pairs>(m - i, n, depth, rows, panels, p.c + (block + i) * p.c_stride + j,
+                       p.c_stride, p.accumulate || at > 0);
         }
       }
     }
@@ -167,11 +180,11 @@ bool suits_dots(const Product& p) {
          std::min(p.m, p.n) <= 40;
 }
 
-void multiply_block(const Product& p, bool by_dots) {
+void multiply_block(const Product& p, bool by_dots, bool in_pairs = false) {
   if (p.k == 0) {
     for (Index i = 0; i < p.m && !p.accumulate; ++i) clear(p.c + i * p.c_stride, p.n);
   } else if (!by_dots) {
-    multiply_blocked(p);
+    in_pairs ? multiply_blocked<kLanes == 16>(p) : multiply_blocked<false>(p);
   } else if (p.m <= p.n) {  // the long operand passes through once
     for (Index j = 0; j < p.n; j += 4)
       for (Index i = 0; i < p.m;) i += dot_tile(p, i, j);
@@ -211,9 +224,10 @@ void multiply(const Team& team, const Product* products, Index count) {
                            p.b.from(0, j), p.c + i * p.c_stride + j, p.c_stride, p.accumulate},
                           suits_dots(p)});
   }
+  const bool pairs = team.bfloat16_products;
   const auto tasks = static_cast<Index>(blocks.size());
   team.for_each(tasks, work / std::max<Index>(tasks, 1),
-                [&](Index i) { multiply_block(blocks[i].product, blocks[i].by_dots); });
+                [&](Index i) { multiply_block(blocks[i].product, blocks[i].by_dots, pairs); });
 }
 
 }  // namespace vrk::VRK_ISA

@@ -36,15 +36,19 @@ VRK_KERNELS(VRK_DECLARE, avx512)
 
 namespace py = pybind11;
 
-// The 16-bit dtypes that this CPU multiplies in hardware.
-static py::list fast_half_products() {
-  py::list dtypes;
+// What decides whose products are the faster.
+static py::set features() {
+  py::set found;
+#ifdef VRK_EMULATE_AVX512
+  found.add("bfloat16");
+#endif
 #ifdef VRK_X86
   unsigned a, b, c, d;
-  if (__get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 5 & 1) dtypes.append("bfloat16");
-  if (__get_cpuid_count(7, 0, &a, &b, &c, &d) && d >> 23 & 1) dtypes.append("float16");
+  if (__builtin_cpu_is("amd")) found.add("amd");
+  if (__get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 5 & 1) found.add("bfloat16");
+  if (__get_cpuid_count(7, 0, &a, &b, &c, &d) && d >> 23 & 1) found.add("float16");
 #endif
-  return dtypes;
+  return found;
 }
 
 PYBIND11_MODULE(_cpu, module) {
@@ -58,9 +62,7 @@ PYBIND11_MODULE(_cpu, module) {
   VRK_KERNELS(VRK_BIND, isa)
 
   VRK_OFFER(baseline)
-  module.attr("is_amd") = false;
 #ifdef VRK_X86
-  module.attr("is_amd") = __builtin_cpu_is("amd") != 0;
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     VRK_OFFER(avx2)
 #ifndef VRK_EMULATE_AVX512
@@ -72,7 +74,7 @@ PYBIND11_MODULE(_cpu, module) {
     }
   }
 #endif
-  module.attr("fast_half_products") = fast_half_products();
+  module.attr("features") = features();
   module.attr("instruction_sets") = instruction_sets;
 #ifdef _OPENMP
   module.attr("threaded") = true;

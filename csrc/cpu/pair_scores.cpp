@@ -4,6 +4,7 @@
 // unwritten.
 #include "gemm.h"
 #include "pair_tiles.h"
+#include "stored.h"
 
 namespace vrk::VRK_ISA {
 namespace {
@@ -18,11 +19,10 @@ struct Pairs {
   const Index S = call.dim("target", 2), h = call.dim("source", 3);
   const Index E = call.has("edges") ? call.dim("edges", 3) : 0;
   const bool relu = call.integer("relu");
-  const float* source = call.floats("source", {B, T, N, h});
-  const float* target = call.floats("target", {B, T, S, h});
-  const float* weight = call.floats("weight", {T, h});
+  const Stored source{call, "source", {B, T, N, h}}, target{call, "target", {B, T, S, h}};
+  const Stored weight{call, "weight", {T, h}};
   const float* edges = call.optional_floats("edges", {B, N, S, E});
-  const float* edge_weight = E ? call.floats("edge_weight", {T, E, h}) : nullptr;  // transposed
+  const Stored edge_weight{call, "edge_weight", {T, E, h}, !E};  // transposed
   const std::uint8_t* source_mask = call.optional_mask("source_mask", {B, N});
   const std::uint8_t* target_mask = call.optional_mask("target_mask", {B, S});
   const std::uint8_t* edge_mask = call.optional_mask("edge_mask", {B, N, S});
@@ -58,11 +58,11 @@ struct Tile {
     units = std::min(kSlice, p.h - first_unit);
     width = round_up(units, kPairWidth);
     const Index group = sample * p.T + step;
-    const float reach = copy_rows(p.source + group * p.N * p.h + first_unit, sources, n, a) +
-                        copy_rows(p.target + group * p.S * p.h + first_unit, targets, s, b);
-    copy_row(p.weight + step * p.h + first_unit, w);
+    const float reach = copy_rows(p.source, group * p.N * p.h + first_unit, sources, n, a) +
+                        copy_rows(p.target, group * p.S * p.h + first_unit, targets, s, b);
+    copy_row(p.weight, step * p.h + first_unit, w);
     for (Index e = 0; e < p.E; ++e)
-      copy_row(p.edge_weight + (step * p.E + e) * p.h + first_unit, projection + e * width);
+      copy_row(p.edge_weight, (step * p.E + e) * p.h + first_unit, projection + e * width);
     factored = !p.relu && !p.E && reach <= FactoredTanh::kLargestSum &&
                reach >= FactoredTanh::kSmallestSum;
     if (factored) exponentiate(a, n * width), exponentiate(b, s * width);
@@ -84,23 +84,22 @@ struct Tile {
   }
 
   // Returns the largest magnitudes.
-  VRK_INLINE Vec copy_row(const float* in, float* out) const {
+  VRK_INLINE Vec copy_row(const Stored& in, Index at, float* out) const {
     Vec top{};
     if (units < width) store(out + width - kLanes, Vec{});
-    for_lanes(units, [&](Index u, auto lanes) VRK_LAMBDA {
-      const Vec v = lanes.load(in + u);
+    in.read(at, units, [&](Index u, Vec v, auto) VRK_LAMBDA {
       store(out + u, v);
       top = at_least(top, magnitude(v));
     });
     return top;
   }
 
-  float copy_rows(const float* in, const Index* kept, Index count, float* out) const {
+  float copy_rows(const Stored& in, Index at, const Index* kept, Index count, float* out) const {
     Vec top{};
     for (Index i = 0; i < count; ++i) {
-      const float* ahead = in + kept[std::min(i + 4, count - 1)] * p.h;
-      for (Index u = 0; u < units; u += 16) __builtin_prefetch(ahead + u);
-      top = at_least(top, copy_row(in + kept[i] * p.h, out + i * width));
+      const Index ahead = at + kept[std::min(i + 4, count - 1)] * p.h;
+      for (Index u = 0; u < units; u += 16) __builtin_prefetch(in.address(ahead + u));
+      top = at_least(top, copy_row(in, at + kept[i] * p.h, out + i * width));
     }
     return largest(top);
   }
@@ -165,16 +164,16 @@ struct TileGradient {
 
   // Applies the factor w, and writes zeros for the masked rows.
   void write_rows(const float* squeezed, const Index* kept, Index count, Index rows,
-                  float* out) const {
+                  const Stored& out, Index at) const {
     const float scale = tile.factored ? 4 : 1, *weight = tile.w;
-    for (Index row = 0, i = 0; row < rows; ++row, out += p.h) {
+    for (Index row = 0, i = 0; row < rows; ++row, at += p.h) {
       if (i == count || kept[i] != row) {
-        clear(out, tile.units);
+        out.clear(at, tile.units);
         continue;
       }
       const float* in = squeezed + i++ * tile.width;
-      for_lanes(tile.units, [=](Index u, auto lanes) VRK_LAMBDA {
-        lanes.store(out + u, load(in + u) * (load(weight + u) * scale));
+      out.write(at, tile.units, [=](Index u, auto) VRK_LAMBDA {
+        return load(in + u) * (load(weight + u) * scale);
       });
     }
   }
@@ -235,8 +234,8 @@ void pair_scores_backward(const Call& call) {
   const Pairs p{call};
   const Index chunks = call.dim("grad_weight", 0);
   const float* grad_scores = call.floats("grad_scores", {p.B, p.T, p.N, p.S});
-  float* grad_source = call.floats("grad_source", {p.B, p.T, p.N, p.h});
-  float* grad_target = call.floats("grad_target", {p.B, p.T, p.S, p.h});
+  const Stored grad_source{call, "grad_source", {p.B, p.T, p.N, p.h}};
+  const Stored grad_target{call, "grad_target", {p.B, p.T, p.S, p.h}};
   float* grad_weight = call.floats("grad_weight", {chunks, p.T, p.h});
   float* grad_edge_weight =
       p.E ? call.floats("grad_edge_weight", {chunks, p.T, p.E, p.h}) : nullptr;
@@ -256,8 +255,8 @@ void pair_scores_backward(const Call& call) {
           const Index unit = slice * kSlice;
           g.tile.fetch(sample, step, unit);
           g.derive(advance(grad_edges, group * p.N * p.S * p.E));
-          g.write_rows(g.a, g.tile.sources, g.tile.n, p.N, grad_source + group * p.N * p.h + unit);
-          g.write_rows(g.b, g.tile.targets, g.tile.s, p.S, grad_target + group * p.S * p.h + unit);
+          g.write_rows(g.a, g.tile.sources, g.tile.n, p.N, grad_source, group * p.N * p.h + unit);
+          g.write_rows(g.b, g.tile.targets, g.tile.s, p.S, grad_target, group * p.S * p.h + unit);
           g.add_weights(grad_weight + partial * p.h + unit,
                         advance(grad_edge_weight, partial * p.E * p.h + unit));
         }

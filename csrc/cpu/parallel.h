@@ -59,8 +59,11 @@ class Tasks {
 // Tasks write to disjoint memory, so results do not depend on which thread takes which.
 struct Team {
   Index threads;
+  bool bfloat16_products;  // shared products round their operands; only for a CPU that has those
 
-  explicit Team(const Call& call) : threads(std::max<Index>(1, call.integer("threads"))) {}
+  explicit Team(const Call& call)
+      : threads(std::max<Index>(1, call.integer("threads"))),
+        bfloat16_products(call.has("bfloat16_products") && call.integer("bfloat16_products")) {}
 
   // One thread where `work`, in element operations, is worth less than waking the others.
   Index threads_for(double work) const { return work < 3e4 ? 1 : threads; }

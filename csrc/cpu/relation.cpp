@@ -1,10 +1,12 @@
 // The conditional relation: pool every size in one pass over x, run one product a size, then
 // apply ELU, gate and the mean over subsets in one pass. The condition's share of the product is
 // computed once for each distinct condition.
+#include <utility>
 #include <vector>
 
 #include "gemm.h"
 #include "members.h"
+#include "stored.h"
 
 namespace vrk::VRK_ISA {
 namespace {
@@ -26,8 +28,9 @@ struct Relation {
 
   const float* cond = call.floats("cond", {conds, C, d});
   const std::int32_t* subsets = call.indices("subsets", {tables, S, t, width});
-  const float* weight[2] = {call.floats("weight", {S, e, fan_in}),
-                            call.optional_floats("gate_weight", {S, e, fan_in})};
+  const Stored weight[2] = {{call, "weight", {S, e, fan_in}},
+                            {call, "gate_weight", {S, e, fan_in}, true}};
+  const Scratch<> wide_weight{weight[0].narrow || weight[1].narrow ? e * fan_in : 0};
   // [mean; mean * conditions] and the linear layers' outputs, which forward keeps for backward.
   float* pooled = call.floats("pooled", {S, rows, f});
   float* linear = call.floats("linear", {heads, S, rows, e});
@@ -41,6 +44,14 @@ struct Relation {
     return subsets + ((b / table_repeat % tables * S + s) * t + i) * width;
   }
   Index row(Index s, Index b, Index i, Index k) const { return s * rows + (b * t + i) * K + k; }
+  // A bfloat16 layer is widened, and lasts until the next is asked for.
+  Matrix layer(Index head, Index s) const {
+    if (weight[head].narrow)
+      team.for_each(e, fan_in, [&](Index i) {
+        weight[head].copy_to(wide_weight + i * fan_in, (s * e + i) * fan_in, fan_in);
+      });
+    return {weight[head].floats(s * e * fan_in, wide_weight), fan_in};
+  }
   Members members() const { return {width, n, K * d}; }
 
   // Marks the subsets of (b, s) that have members, and returns the weight of each in their mean.
@@ -213,7 +224,7 @@ void relation_forward(const Call& call) {
   std::vector<Product> products;
   for (Index s = 0; s < r.S; ++s)
     for (Index head = 0; head < r.heads; ++head) {
-      const Matrix w = Matrix{r.weight[head] + s * r.e * r.fan_in, r.fan_in}.transposed();
+      const Matrix w = r.layer(head, s).transposed();
       const Index layer = head * r.S + s;
       products.push_back({r.rows,
                           r.e,
@@ -229,6 +240,7 @@ void relation_forward(const Call& call) {
                           w.from(r.f, 0),
                           cond_share + layer * r.conds * r.e,
                           r.e});
+      if (r.weight[head].narrow) multiply(r.team, std::exchange(products, {}));
     }
   multiply(r.team, products);
   r.heads == 2 ? activate<true>(r, cond_share) : activate<false>(r, cond_share);
@@ -242,8 +254,9 @@ void relation_backward(const Call& call) {
   float* grad_share = call.floats("grad_share", {r.heads, r.S, r.conds, r.e});
   float* grad_pooled = call.floats("grad_pooled", {r.S, r.rows, r.f});
   float* grad_cond = call.floats("grad_cond", {r.conds, flat});
-  float* grad_weight[2] = {call.optional_floats("grad_weight", {r.S, r.e, r.fan_in}),
-                           call.optional_floats("grad_gate_weight", {r.S, r.e, r.fan_in})};
+  const Stored grad_weight[2] = {{call, "grad_weight", {r.S, r.e, r.fan_in}, true},
+                                 {call, "grad_gate_weight", {r.S, r.e, r.fan_in}, true}};
+  const Scratch<> wide_grad(grad_weight[0].narrow || grad_weight[1].narrow ? r.e * r.fan_in : 0);
   r.heads == 2 ? activate_backward<true>(r, grad_linear, grad_share)
                : activate_backward<false>(r, grad_linear, grad_share);
 
@@ -251,13 +264,14 @@ void relation_backward(const Call& call) {
   for (Index s = 0; s < r.S; ++s)
     for (Index head = 0; head < r.heads; ++head) {
       const Index layer = head * r.S + s;
-      const Matrix w{r.weight[head] + s * r.e * r.fan_in, r.fan_in};
+      const Matrix w = r.layer(head, s);
       const Matrix per_row{grad_linear + layer * r.rows * r.e, r.e};
       const Matrix per_cond{grad_share + layer * r.conds * r.e, r.e};
       std::vector<Product> products{
           {r.rows, r.f, r.e, per_row, w, grad_pooled + s * r.rows * r.f, r.f, head > 0},
           {r.conds, flat, r.e, per_cond, w.from(0, r.f), grad_cond, flat, true}};
-      if (float* grad_w = advance(grad_weight[head], s * r.e * r.fan_in)) {
+      if (grad_weight[head]) {
+        float* grad_w = grad_weight[head].floats(s * r.e * r.fan_in, wide_grad);
         const Matrix pooled{r.pooled + s * r.rows * r.f, r.f};
         products.insert(products.begin(),
                         {r.e, r.f, r.rows, per_row.transposed(), pooled, grad_w, r.fan_in});
@@ -265,6 +279,10 @@ void relation_backward(const Call& call) {
             {r.e, flat, r.conds, per_cond.transposed(), {r.cond, flat}, grad_w + r.f, r.fan_in});
       }
       multiply(r.team, products);
+      if (grad_weight[head].narrow)
+        r.team.for_each(r.e, r.fan_in, [&](Index i) {
+          grad_weight[head].copy_from(wide_grad + i * r.fan_in, (s * r.e + i) * r.fan_in, r.fan_in);
+        });
     }
   pool_backward(r, grad_pooled);
 

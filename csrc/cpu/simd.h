@@ -54,6 +54,7 @@ VRK_INLINE void store(float* p, T v) {
 }
 
 struct AllLanes {
+  static constexpr int count = kLanes;
   VRK_INLINE Vec load(const float* p) const { return VRK_ISA::load(p); }
   VRK_INLINE void store(float* p, Vec v) const { VRK_ISA::store(p, v); }
   VRK_INLINE void add(float* p, Vec v) const { store(p, load(p) + v); }

@@ -46,8 +46,8 @@ _OPEN_WORLD = {"word_dim": 64, "guide_dim": 64, "direction_dim": 64, "hidden": 6
 PRESETS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "shapes": ({"paths": 1, "length": 2, "heads": ("query", "exist", "count")}, {"steps": 2500}),
     "clevr": (
-        {"slots": "alike", "reading_order": 6, "shortcuts_from": 0.3, "gate_penalty": 0.2},
-        {"steps": 6000, "curriculum_steps": 1000},
+        {"slots": "alike", "reading_order": 6, "shortcuts_from": 0.55, "gate_penalty": 0.2},
+        {"steps": 7000, "curriculum_steps": 1000},
     ),
     "cog": (
         {

@@ -32,7 +32,7 @@ def _imitate_cuda(monkeypatch):
 
     prepared = registry._prepared
     monkeypatch.setattr(backends, "_resolve", resolve)
-    monkeypatch.setattr(registry, "_prepared", lambda value, _: prepared(value, "cpu"))
+    monkeypatch.setattr(registry, "_prepared", lambda value, *_: prepared(value, "cpu"))
     monkeypatch.setattr(_native, "run_cuda", lambda name, _, **args: _native.run_cpu(name, **args))
 
 

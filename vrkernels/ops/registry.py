@@ -7,7 +7,8 @@ An operator is a package with a named tuple of inputs and a module for each back
     backward(inputs, saved, grads, needed)  -> {name of an input: its gradient}
 
 `allocate` doubles as the shape-only implementation. Backends see contiguous tensors, in float32
-on the CPU; their outputs and gradients are cast back here.
+on the CPU; their outputs and gradients are cast back here. A backend's `READS_BFLOAT16` names the
+inputs, and `grads`, that it takes in that dtype unconverted.
 """
 
 import functools
@@ -38,10 +39,12 @@ def backend_module(package: str, backend: str) -> ModuleType:
     return importlib.import_module(f"{package}.{backend}")
 
 
-def _prepared(value: Any, backend: str) -> Any:
+def _prepared(value: Any, backend: str, reads_bfloat16: bool = False) -> Any:
     if not isinstance(value, Tensor):
         return value
-    if backend == "cpu" and value.dtype in (torch.bfloat16, torch.float16):
+    if backend == "cpu" and (
+        value.dtype == torch.float16 or (value.dtype == torch.bfloat16 and not reads_bfloat16)
+    ):
         return value.to(torch.float32, memory_format=torch.contiguous_format)
     # A negated view is contiguous, but its memory holds the other sign.
     return (value.resolve_neg() if value.is_neg() else value).contiguous()
@@ -83,10 +86,14 @@ class _Registration:
         )
         torch.library.register_autograd(self.backward_op, self.refuse, lib=LIBRARY)
 
+    def prepare(self, values: Sequence[Any], backend: str, names: Sequence[str]) -> list[Any]:
+        as_is = getattr(backend_module(self.package, backend), "READS_BFLOAT16", ())
+        return [_prepared(value, backend, name in as_is) for name, value in zip(names, values, strict=True)]
+
     def forward(self, *arguments: Any, run: bool = True) -> Tensor | tuple[Tensor, ...]:
         *values, backend = arguments
         kernels = backend_module(self.package, backend)
-        inputs = self.inputs(*[_prepared(value, backend) for value in values])
+        inputs = self.inputs(*self.prepare(values, backend, self.inputs._fields))
         results = list(kernels.allocate(inputs))
         if run:
             kernels.forward(inputs, *results)
@@ -103,9 +110,9 @@ class _Registration:
         *values, backend, needs = arguments[first_input:]
         needed = self.needed(values, needs)
         found = backend_module(self.package, backend).backward(
-            self.inputs(*[_prepared(value, backend) for value in values]),
+            self.inputs(*self.prepare(values, backend, self.inputs._fields)),
             [tensor.contiguous() for tensor in arguments[self.outputs : first_input]],
-            [_prepared(grad, backend) for grad in arguments[: self.outputs]],
+            self.prepare(arguments[: self.outputs], backend, ["grads"] * self.outputs),
             needed,
         )
         return [_like(found[name], value) for name, value in needed.items()]

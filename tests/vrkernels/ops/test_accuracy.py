@@ -38,6 +38,12 @@ def test_several_tiles(backend, name, dtype):
     assert_accurate(cases.LARGE[name](), backend, dtype)
 
 
+@pytest.mark.parametrize("nodes", [49, 527, 1041])
+def test_bfloat16_products_of_odd_and_long_depth(native, nodes):
+    assert_accurate(cases.gcn(1, nodes, 131, 1, 2, masked=True), native, torch.bfloat16)
+    assert_accurate(cases.gcn(1, 99, nodes, 1, 1), native, torch.bfloat16)
+
+
 @pytest.mark.parametrize("name", cases.EMPTY)
 def test_empty_axes(backend, name):
     assert_accurate(cases.EMPTY[name](), backend)

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from ...backends import choose_backend
@@ -24,6 +25,7 @@ class Inputs(NamedTuple):
     cond_repeat: int
     subsets_repeat: int
     multiplicative: bool
+    bfloat16: bool  # the caller's dtype, as the CPU backend sees only float32
 
 
 _fused = register(__name__, Inputs, saved=3)
@@ -102,5 +104,6 @@ def conditional_relation(
     cond, cond_repeat = _distinct_rows(cond, cond_axes, 2, lead)
     subsets, subsets_repeat = _distinct_rows(subsets, subsets_axes, 3, lead)
     x = x.reshape(math.prod(lead), n, K, d)
-    out = _fused(x, cond, subsets, *layers, cond_repeat, subsets_repeat, multiplicative, backend)[0]
+    options = cond_repeat, subsets_repeat, multiplicative, check.dtype == torch.bfloat16
+    out = _fused(x, cond, subsets, *layers, *options, backend)[0]
     return out.view(*lead, *out.shape[1:])

@@ -7,6 +7,8 @@ from ..._native import run_cpu
 from ..registry import Gradients
 from . import Inputs
 
+READS_BFLOAT16 = ("weight", "gate_weight")
+
 
 def allocate(a: Inputs) -> list[Tensor]:
     """The output, the products' left operand, their results, and nothing for Triton's sizes."""

@@ -13,7 +13,7 @@ from ..registry import register
 _LEAST_WORK = 2**22  # multiplications; below it, the call costs more than it saves
 _LEAST_SIDE = 32
 # MKL, PyTorch's BLAS on x86, runs at about half the chip's rate on AMD.
-_BLAS_IS_SLOW = _native.cpu is not None and _native.cpu.is_amd and torch.backends.mkl.is_available()
+_BLAS_IS_SLOW = "amd" in _native.features and torch.backends.mkl.is_available()
 
 
 class Inputs(NamedTuple):

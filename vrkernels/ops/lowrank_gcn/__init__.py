@@ -26,6 +26,7 @@ class Inputs(NamedTuple):
     dropout_threshold: int
     dropout_scale: float
     for_backward: bool  # otherwise no layer's state is kept
+    bfloat16: bool  # the caller's dtype, as the CPU backend sees only float32
 
 
 _fused = register(__name__, Inputs, saved=3)
@@ -88,4 +89,5 @@ def lowrank_gcn(
     tensors = x, factor, w1, b1, w2
     for_backward = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
     threshold, scale = reference.dropout_constants(dropout_p)
-    return _fused(*tensors, mask, seed, layers, threshold, scale, for_backward, backend)[0]
+    options = layers, threshold, scale, for_backward, check.dtype == torch.bfloat16
+    return _fused(*tensors, mask, seed, *options, backend)[0]

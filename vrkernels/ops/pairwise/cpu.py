@@ -24,7 +24,7 @@ def score(p: Pairs, scores: Tensor) -> None:
 
 
 def score_backward(p: Pairs, grad_scores: Tensor, with_edges: bool = False) -> Gradients:
-    (B, T, _, h), zeros = p.source.shape, p.source.new_zeros
+    (B, T, _, h), zeros = p.source.shape, p.weight.new_zeros
     chunks = min(B, _CHUNKS)
     found: Gradients = {"source": torch.empty_like(p.source), "target": torch.empty_like(p.target)}
     partial = {"weight": zeros(chunks, T, h)}

@@ -8,6 +8,8 @@ from ..propagate import cpu as propagate
 from ..registry import Gradients
 from . import Inputs
 
+READS_BFLOAT16 = ("source", "target")
+
 
 def allocate(a: Inputs) -> list[Tensor]:
     """The output, its float32 copy, and the edges' scores."""

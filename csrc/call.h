@@ -38,6 +38,9 @@ class Call {
   Index dim(std::string_view name, int axis) const;  // a negative axis counts from the end
   void* data(std::string_view name, Kind kind, Shape shape, bool optional = false) const;
 
+  // For large new tensors, whose first touch of each small page can cost a sixth of a kernel.
+  void prefer_huge_pages(std::initializer_list<std::string_view> names) const;
+
   float* floats(std::string_view name, Shape shape) const {
     return static_cast<float*>(data(name, Kind::float32, shape));
   }

@@ -138,6 +138,7 @@ struct Gcn {
 void gcn_forward(const Call& call) {
   const Gcn g{call};
   const Index d = g.d, r = g.r;
+  call.prefer_huge_pages({"states", "hidden", "out"});
   float* out = call.floats("out", {g.B, g.N, d});
   g.for_samples([&](Index b) {
     float* pooled = g.pooled(0) + b * r * d;
@@ -177,6 +178,7 @@ void gcn_backward(const Call& call) {
   const Index d = g.d, r = g.r, thin_rows = g.B * r;
   if (g.slots != g.layers || g.thin_slots != g.layers)
     reject("states", "were not kept for backward");
+  call.prefer_huge_pages({"hidden", "grad_sum", "grad_x"});
   const float* grad_out = call.floats("grad_out", {g.B, g.N, d});
   float* grad_x = call.floats("grad_x", {g.B, g.N, d});
   float* grad_factor = call.floats("grad_factor", {g.B, g.N, r});

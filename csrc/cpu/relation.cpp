@@ -219,6 +219,7 @@ void multiply(const Team& team, const std::vector<Product>& products) {
 void relation_forward(const Call& call) {
   const Relation r{call};
   r.check();
+  call.prefer_huge_pages({"pooled", "linear", "cond_share", "out"});
   float* cond_share = call.floats("cond_share", {r.heads, r.S, r.conds, r.e});
   pool(r);
   std::vector<Product> products;
@@ -249,6 +250,8 @@ void relation_forward(const Call& call) {
 void relation_backward(const Call& call) {
   const Relation r{call};
   r.check();
+  call.prefer_huge_pages(
+      {"grad_linear", "grad_share", "grad_pooled", "grad_weight", "grad_gate_weight", "grad_x"});
   const Index flat = r.C * r.d;
   float* grad_linear = call.floats("grad_linear", {r.heads, r.S, r.rows, r.e});
   float* grad_share = call.floats("grad_share", {r.heads, r.S, r.conds, r.e});

@@ -18,7 +18,8 @@ class Stored {
   void* address(Index at) const { return static_cast<char*>(data_) + at * (narrow ? 2 : 4); }
   void clear(Index at, Index n) const { std::memset(address(at), 0, n * (narrow ? 2 : 4)); }
 
-  // body(offset, values, lanes) over the n elements from `at`; the last vector is padded with zeros.
+  // body(offset, values, lanes) over the n elements from `at`; the last vector is padded with
+  // zeros.
   template <class Body>
   VRK_INLINE void read(Index at, Index n, Body body) const {
     const char* in = static_cast<char*>(address(at));

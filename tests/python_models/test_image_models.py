@@ -9,6 +9,7 @@ from PIL import Image
 
 from benchmarks.suites.tree_lstm import by_recursion
 from python_models.data.image import datasets
+from python_models.data.image.scenes import CHANNELS
 from python_models.data.image.trees import fit_parse
 from python_models.data.vocabulary import list_words
 from python_models.image import ImageConfig, ImageModel, ImageSchema
@@ -45,7 +46,7 @@ def data(clevr):
 def build(data, **changes):
     config = ImageConfig(**{"dim": 8, "word_dim": 4, "hops": 2, "layers": 2} | changes)
     answers = sorted({question.answer for question in data.questions})
-    schema = ImageSchema(list_words(q.words for q in data.questions), answers, 18)
+    schema = ImageSchema(list_words(q.words for q in data.questions), answers, CHANNELS)
     return ImageModel(config, schema), ImageBatcher(data, config, schema)
 
 

@@ -24,6 +24,9 @@ _COLUMNS = {word: _VALUES.index(_SYNONYMS.get(word, word)) for word in [*_VALUES
 _NOUNS = ("cube", "block", "sphere", "ball", "cylinder", "thing", "object")
 _PIXELS = {"small": 20, "large": 40}  # half an object's side, at the scene's middle depth
 _SPREAD = 1.7  # the deviation of an object's coordinates
+# In sines and cosines of two places, "left of" is nearly bilinear, which attention can learn.
+_FREQUENCIES = 0.7, 1.4, 2.8
+CHANNELS = len(_VALUES) + 2 * (1 + 2 * len(_FREQUENCIES)) + 1
 Places = Sequence[tuple[float, float]]
 
 
@@ -33,9 +36,11 @@ def scene_regions(scene: Scene, ground: Places | None = None) -> Regions:
     Attention always sums to one, so only that extra region lets it count, or find nothing.
     """
     centres = np.array([node.position for node in scene.nodes], np.float32).reshape(-1, 2) / clevr.IMAGE_SIZE
-    features = np.zeros((len(scene.nodes) + 1, len(_VALUES) + 3), np.float32)
+    places = np.reshape(ground, (-1, 2)) / _SPREAD if ground else (centres - 0.5) * (4, -4)
+    phases = np.kron(places, _FREQUENCIES)
+    features = np.zeros((len(scene.nodes) + 1, CHANNELS), np.float32)
     features[0, -1] = 1
-    features[1:, -3:-1] = np.reshape(ground, (-1, 2)) / _SPREAD if ground else (centres - 0.5) * (4, -4)
+    features[1:, len(_VALUES) : -1] = np.hstack([places, np.sin(phases), np.cos(phases)])
     for row, node in enumerate(scene.nodes, 1):
         features[row, [_column(scene, value.partition("=")[2]) for value in node.values]] = 1
     half = np.array([_half_side(node) for node in scene.nodes]).reshape(-1, 1) / clevr.IMAGE_SIZE

@@ -1,15 +1,18 @@
 """Recognises a data folder by its official file names, and loads a split of it."""
 
 from collections.abc import Collection, Iterator
+from functools import partial
 from pathlib import Path
 
 from tqdm import tqdm
 
 from ..errors import InputError, MissingSplit
 from . import ai2d, clevr, cog, gqa, shapes
+from .cache import cached
 from .files import find_files
-from .graphs import Example, GraphQuestions
+from .graphs import Example, GraphQuestions, Ragged
 from .splits import is_kept
+from .text import Numbering
 
 BUILT_IN = "shapes"
 READERS = {"clevr": clevr, "cog": cog, "gqa": gqa, "ai2d": ai2d}
@@ -33,18 +36,28 @@ def read_examples(folder: Path | None, split: str) -> Iterator[Example]:
     return shapes.generate(split) if folder is None else READERS[recognize(folder)].read(folder, split)
 
 
-def load(
-    folder: Path | None, split: str, groups: Collection[str] = (), fraction: float = 1.0
-) -> GraphQuestions:
-    """The split's questions, or only those of some `groups`. Each must have an answer."""
+def _parse(folder: Path | None, split: str, groups: Collection[str], fraction: float) -> GraphQuestions:
     examples = tqdm(
         read_examples(folder, split), f"reading {split}", unit=" scenes", leave=False, disable=None
     )
-    data = GraphQuestions(
+    return GraphQuestions(
         (scene, [q for q in questions if not groups or q.group in groups])
         for index, (scene, questions) in enumerate(examples)
         if is_kept(index, fraction)
     )
+
+
+def load(
+    folder: Path | None, split: str, groups: Collection[str] = (), fraction: float = 1.0
+) -> GraphQuestions:
+    """The split's questions, or only those of some `groups`. Each must have an answer."""
+    parse = partial(_parse, folder, split, groups, fraction)
+    if folder is None or recognize(folder) == "ai2d":  # which is small, and also reads a list of diagrams
+        data = parse()
+    else:
+        data = cached(
+            folder, f"graphs {split} {groups} {fraction}", parse, (GraphQuestions, Ragged, Numbering)
+        )
     where = f"the split {split!r} of {folder or 'the built-in task'}"
     if not len(data):
         raise MissingSplit(f"{where} has no questions" + (f" in {', '.join(groups)}" if groups else ""))

@@ -1,8 +1,9 @@
 """Opens pickles of plain values and numeric or text arrays, and runs nothing that they name."""
 
 import pickle
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -29,17 +30,22 @@ _ALLOWED = {
 
 
 class _Restricted(pickle.Unpickler):
+    def __init__(self, file: IO[bytes], also: Iterable[Any]) -> None:
+        super().__init__(file, encoding="latin-1")
+        self.allowed = _ALLOWED | {f"{kind.__module__}.{kind.__name__}": kind for kind in also}
+
     def find_class(self, module: str, name: str) -> Any:
         known = f"{module.replace('numpy._core', 'numpy.core')}.{name}"
-        if known not in _ALLOWED:
+        if known not in self.allowed:
             raise pickle.UnpicklingError(f"it refers to {module}.{name}, which is not allowed")
-        return _ALLOWED[known]
+        return self.allowed[known]
 
 
-def read_pickle(path: Path) -> dict[Any, Any]:
+def read_pickle(path: Path, also: Iterable[Any] = ()) -> dict[Any, Any]:
+    """`also` allows further classes, which must be harmless to construct."""
     with opened(path) as file:
         try:
-            found = _Restricted(file, encoding="latin-1").load()
+            found = _Restricted(file, also).load()
         except Exception as error:  # a damaged pickle can raise nearly anything
             raise InputError(f"{path} is not a pickle of plain data: {error}") from error
     if not isinstance(found, dict):

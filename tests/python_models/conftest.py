@@ -47,6 +47,11 @@ class Vrzoo:
         return out
 
 
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("VRKERNELS_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
 @pytest.fixture
 def vrzoo(capsys):
     return Vrzoo(capsys)

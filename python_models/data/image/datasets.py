@@ -3,21 +3,23 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from ...errors import InputError, MissingSplit
 from .. import preprocessed, shapes
+from ..cache import cached
 from ..datasets import BUILT_IN
 from ..files import find_files
 from ..splits import is_kept
 from ..text import treebank_words
 from . import official, parses, pickled, priors, vqa
 from .priors import Prior
-from .questions import ImageQuestion
+from .questions import ImageQuestion, Mention
 from .region_files import open_region_files
-from .regions import RegionSource
+from .regions import Regions, RegionSource
 from .scenes import SceneObjects, scene_regions
 from .trees import Tree
 
@@ -73,7 +75,8 @@ def _images_of(split: str) -> str:
 def _read(folder: Path, split: str) -> ImageSplit:
     dataset, vectors = recognize(folder), dict[str, np.ndarray]()
     try:
-        questions = _READERS[dataset][1](folder, split)
+        read = partial(_READERS[dataset][1], folder, split)
+        questions = cached(folder, f"questions {split}", read, (ImageQuestion, Mention))
     except MissingSplit:
         if not find_files(folder, preprocessed.QUESTION_FILES):
             raise
@@ -81,7 +84,9 @@ def _read(folder: Path, split: str) -> ImageSplit:
     regions = open_region_files(folder, _images_of(split))
     if regions is None and dataset != "clevr":
         raise InputError(f"{folder} has no region features (HDF5, npz or TSV); `vrzoo extract` makes them")
-    regions = regions or SceneObjects.of_clevr(folder, _images_of(split))
+    if regions is None:
+        from_scenes = partial(SceneObjects.of_clevr, folder, _images_of(split))
+        regions = cached(folder, f"scenes {_images_of(split)}", from_scenes, (SceneObjects, Regions))
     return ImageSplit(questions, regions, word_vectors=vectors)
 
 

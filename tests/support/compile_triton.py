@@ -59,7 +59,8 @@ CALLS = {name: lambda name=name: [_two_samples(name)] for name in CASES} | {
     "sparse": lambda: [cases.sparse_walk(64, 256, cases.NORMS)],
 }
 EXTRA_CALLS = {
-    "lengths": lambda: [case for n in (1, 3, 16, 17) for case in _varied(n)],
+    "length-one": lambda: _varied(1),
+    "other-lengths": lambda: [case for n in (3, 16, 17) for case in _varied(n)],
     "typical": lambda: [build() for build in cases.TYPICAL.values()],
     "awkward": lambda: [build() for build in (cases.LARGE | cases.EMPTY).values()],
 }

@@ -8,7 +8,6 @@ import json
 import os
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -56,9 +55,9 @@ def test_float32_obeys_the_tf32_setting(precision):
 
 
 def test_lengths_and_batches_compile_nothing_new():
-    found = compile_kernels("sm_90", "float16", "lengths")
-    versions = Counter(row["kernel"] for row in found["compiled"])
-    assert versions == dict.fromkeys(set(found["kernels"]) - {"pair_edges_backward"}, 1)
+    found = compile_kernels("sm_90", "float16", "length-one", "other-lengths")
+    expected = {(kernel, "length-one") for kernel in set(found["kernels"]) - {"pair_edges_backward"}}
+    assert {(row["kernel"], row["case"]) for row in found["compiled"]} == expected
 
 
 @pytest.mark.skipif(not ALL_TARGETS, reason="slow; set VRKERNELS_ALL_TARGETS=1")

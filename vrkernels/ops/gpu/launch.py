@@ -47,6 +47,7 @@ class Kernel:
         keys = "default", bits, f"{architecture(like.device)}/{bits}"
         settings: dict[str, Any] = {k: v for key in keys for k, v in rows.get(key, {}).items()}
         settings.setdefault("maxnreg", _MOST_REGISTERS)
+        settings["enable_fp_fusion"] = True  # Triton 3.9 announces that the default will change
         if self.multiplies:
             tf32 = bits == "32" and torch.backends.cuda.matmul.fp32_precision == "tf32"
             settings["PRECISION"] = "tf32" if tf32 else "ieee"

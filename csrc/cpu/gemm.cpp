@@ -15,9 +15,10 @@ constexpr Index kPanel = kTileVectors * kLanes;
 constexpr Index kBlockDepth = 256, kBlockColumns = 256, kBlockRows = 16 * kTileRows;
 constexpr Index kFitsL1 = 6144;  // floats
 
+// `ahead`, if given, is two later rows of `a`, which are fetched into L2 during the arithmetic.
 template <bool Pairs, int Rows, int Vectors, class Lanes>
 VRK_INLINE void tile(Index depth, Matrix a, const float* b, Index b_stride, float* c,
-                     Index c_stride, bool accumulate, Lanes lanes) {
+                     Index c_stride, bool accumulate, Lanes lanes, const float* ahead = nullptr) {
   Vec total[Rows][Vectors] = {};
   if (depth >= 64) {
     VRK_UNROLL for (int i = 0; i < Rows; ++i)
@@ -25,20 +26,28 @@ VRK_INLINE void tile(Index depth, Matrix a, const float* b, Index b_stride, floa
             __builtin_prefetch(c + i * c_stride + j, 1);
   }
   const float* column = a.data;
+  const auto advance_by = [&](Index steps) VRK_LAMBDA {
 #pragma GCC unroll 2
-  for (Index p = 0; p < depth; ++p, column += a.column_stride, b += b_stride) {
-    Vec row[Vectors];
-    VRK_UNROLL for (int j = 0; j < Vectors; ++j) row[j] = lanes.load(b + j * kLanes);
-    VRK_UNROLL for (int i = 0; i < Rows; ++i) {
-      const Vec scale = splat(column[i * a.row_stride]);
-      VRK_UNROLL for (int j = 0; j < Vectors; ++j) {
-        if constexpr (Pairs)
-          add_pair_products(total[i][j], scale, row[j]);
-        else
-          total[i][j] += scale * row[j];
+    for (; steps > 0; --steps, column += a.column_stride, b += b_stride) {
+      Vec row[Vectors];
+      VRK_UNROLL for (int j = 0; j < Vectors; ++j) row[j] = lanes.load(b + j * kLanes);
+      VRK_UNROLL for (int i = 0; i < Rows; ++i) {
+        const Vec scale = splat(column[i * a.row_stride]);
+        VRK_UNROLL for (int j = 0; j < Vectors; ++j) {
+          if constexpr (Pairs)
+            add_pair_products(total[i][j], scale, row[j]);
+          else
+            total[i][j] += scale * row[j];
+        }
       }
     }
+  };
+  for (; Rows == kTileRows && ahead && depth >= 16; depth -= 16, ahead += 16) {
+    __builtin_prefetch(ahead, 0, 2);
+    __builtin_prefetch(ahead + a.row_stride, 0, 2);
+    advance_by(16);
   }
+  advance_by(depth);
   VRK_UNROLL for (int i = 0; i < Rows; ++i) {
     VRK_UNROLL for (int j = 0; j < Vectors; ++j) {
       float* out = c + i * c_stride + j * kLanes;
@@ -53,15 +62,17 @@ struct Panels {
   Index row_stride, panel_stride;
 };
 
+// The first of `rows` rows, as many as a tile has.
 template <bool Pairs, int Rows = kTileRows>
 void strip(Index rows, Index n, Index depth, Matrix a, Panels b, float* c, Index c_stride,
            bool accumulate) {
   if constexpr (Rows > 1)
     if (rows < Rows) return strip<Pairs, Rows - 1>(rows, n, depth, a, b, c, c_stride, accumulate);
   const float* panel = b.data;
-  for (; n >= kPanel; n -= kPanel, c += kPanel, panel += b.panel_stride)
+  const Index fetched = a.column_stride == 1 && depth >= 64 ? std::min<Index>(rows, 2 * Rows) : 0;
+  for (Index i = Rows; n >= kPanel; n -= kPanel, c += kPanel, panel += b.panel_stride, i += 2)
     tile<Pairs, Rows, kTileVectors>(depth, a, panel, b.row_stride, c, c_stride, accumulate,
-                                    AllLanes{});
+                                    AllLanes{}, i + 2 <= fetched ? a.from(i, 0).data : nullptr);
   for_lanes(n, [&](Index j, auto lanes) VRK_LAMBDA {
     tile<Pairs, Rows, 1>(depth, a, panel + j, b.row_stride, c + j, c_stride, accumulate, lanes);
   });

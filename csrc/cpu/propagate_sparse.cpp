@@ -2,6 +2,8 @@
 //
 // The edges are cut into runs, and each run adds into its own copy of the nodes. The copies then
 // merge in order, so there are no atomics and the bits do not depend on the number of threads.
+#include <cmath>
+
 #include "common/norm.h"
 #include "parallel.h"
 
@@ -9,11 +11,21 @@ namespace vrk::VRK_ISA {
 namespace {
 
 constexpr Index kBlock = 256;  // edges whose exponentials are taken together
+constexpr float kMild = 20;    // logits up to this size need no shift before exp
 constexpr float kLowest = std::numeric_limits<float>::lowest();
 
 struct Pair {
   float first, second;
 };
+
+// Calls body(e) for each e below n, from four places in turn. Neighbouring edges often share a
+// node, and in order, each update would wait for the one before.
+template <class Body>
+VRK_INLINE void interleave(Index n, Body body) {
+  const Index quarter = n / 4;
+  for (Index e = 0; e < quarter; ++e) VRK_UNROLL for (int i = 0; i < 4; ++i) body(e + i * quarter);
+  for (Index e = 4 * quarter; e < n; ++e) body(e);
+}
 
 struct Edges {
   const Call& call;
@@ -30,7 +42,7 @@ struct Edges {
   const std::int32_t *source = call.indices("edge_index", {2, count}), *target = source + count;
   const float* logits = call.floats("logits", {steps, count});
   float* path = call.floats("path", {steps + 1, nodes});
-  // For each source, the softmax's maximum and scale; or for each target, noisy-or's product of
+  // For each source, the softmax's shift and scale; or for each target, noisy-or's product of
   // non-zero factors and its number of zeros.
   Pair* statistics = reinterpret_cast<Pair*>(call.floats("statistics", {steps, nodes, 2}));
   const Scratch<> copies{2 * runs * nodes};
@@ -77,15 +89,32 @@ struct Edges {
     reduce(0.f, add, [](float a, float b) { return a + b; }, finish);
   }
 
+  bool needs_shift(Index step) const {
+    std::atomic<bool> large{false};
+    for_blocks([&](Index, Index begin, Index n) {
+      const float* in = logits + step * count + begin;
+      int found = 0;
+      for (Index e = 0; e < n; ++e) found |= !(std::abs(in[e]) <= kMild);
+      if (found) large.store(true, std::memory_order_relaxed);
+    });
+    return large;
+  }
+
   // The weights of n edges; under softmax, before their source's scale.
-  VRK_INLINE void weigh(Index step, Index begin, Index n, float* out) const {
+  VRK_INLINE void weigh(Index step, Index begin, Index n, float* out, bool shifted = false) const {
     const float* in = logits + step * count + begin;
     const bool softmax = norms[step] == kSoftmax;
     const Pair* of_node = statistics + step * nodes;
-    for (Index e = 0; e < n && softmax; ++e) out[e] = of_node[source[begin + e]].first;
+    for (Index e = 0; e < n && shifted; ++e) out[e] = of_node[source[begin + e]].first;
     for_lanes(n, [&](Index e, auto lanes) VRK_LAMBDA {
+      // The lists are read in turn, in bursts too short for the hardware to see them coming.
+      const Index ahead = std::min(begin + e + kBlock, count - 1);
+      __builtin_prefetch(logits + step * count + ahead);
+      __builtin_prefetch(source + ahead);
+      __builtin_prefetch(target + ahead);
       const Vec logit = lanes.load(in + e);
-      lanes.store(out + e, softmax ? exp(logit - lanes.load(out + e)) : sigmoid(logit));
+      lanes.store(out + e,
+                  softmax ? exp(shifted ? logit - lanes.load(out + e) : logit) : sigmoid(logit));
     });
   }
 };
@@ -94,27 +123,34 @@ void softmax_step(const Edges& g, Index step, float* weights) {
   const float *mass = g.path + step * g.nodes, *logits = g.logits + step * g.count;
   Pair* of_node = g.statistics + step * g.nodes;
   const Scratch<> sent(g.nodes);
-  g.reduce(
-      kLowest,
-      [&](float* top, Index begin, Index n) {
-        for (Index e = begin; e < begin + n; ++e)
-          top[g.source[e]] = std::max(top[g.source[e]], logits[e]);
-      },
-      [](float a, float b) { return std::max(a, b); },
-      [&](Index i, float top) { of_node[i].first = top; });
+  const bool shifted = g.needs_shift(step);
+  if (shifted)
+    g.reduce(
+        kLowest,
+        [&](float* top, Index begin, Index n) {
+          interleave(n, [&](Index e) VRK_LAMBDA {
+            float& at = top[g.source[begin + e]];
+            at = std::max(at, logits[begin + e]);
+          });
+        },
+        [](float a, float b) { return std::max(a, b); },
+        [&](Index i, float top) { of_node[i].first = top; });
   g.sum(
       [&](float* total, Index begin, Index n) {
-        g.weigh(step, begin, n, weights + begin);
-        for (Index e = begin; e < begin + n; ++e) total[g.source[e]] += weights[e];
+        g.weigh(step, begin, n, weights + begin, shifted);
+        interleave(n,
+                   [&](Index e) VRK_LAMBDA { total[g.source[begin + e]] += weights[begin + e]; });
       },
       [&](Index i, float total) {
-        of_node[i].second = total == 0 ? 0 : 1 / total;
+        of_node[i] = {shifted ? of_node[i].first : 0, total == 0 ? 0 : 1 / total};
         sent[i] = mass[i] * of_node[i].second;
       });
   g.sum(
       [&](float* total, Index begin, Index n) {
-        for (Index e = begin; e < begin + n; ++e)
-          total[g.target[e]] += sent[g.source[e]] * weights[e];
+        float flow[kBlock];
+        VRK_UNROLL for (Index e = 0; e < n; ++e) flow[e] =
+            sent[g.source[begin + e]] * weights[begin + e];
+        VRK_UNROLL for (Index e = 0; e < n; ++e) total[g.target[begin + e]] += flow[e];
       },
       [&](Index j, float total) { g.path[(step + 1) * g.nodes + j] = total; });
 }
@@ -156,21 +192,27 @@ void softmax_backward(const Edges& g, Index step, const float* arriving, float* 
                       float* through) {
   const float* mass = g.path + step * g.nodes;
   const Scratch<Pair> sent_and_through(g.nodes);  // together, for one cache miss an edge
+  const Pair* of_node = g.statistics + step * g.nodes;
+  const bool shifted = std::any_of(of_node, of_node + g.nodes, [](Pair p) { return p.first != 0; });
   g.sum(
       [&](float* total, Index begin, Index n) {
-        g.weigh(step, begin, n, out + begin);
-        for (Index e = begin; e < begin + n; ++e)
-          total[g.source[e]] += out[e] * arriving[g.target[e]];
+        float w[kBlock];
+        g.weigh(step, begin, n, w, shifted);
+        VRK_UNROLL for (Index e = begin; e < begin + n; ++e) out[e] = arriving[g.target[e]];
+        interleave(
+            n, [&](Index e) VRK_LAMBDA { total[g.source[begin + e]] += w[e] * out[begin + e]; });
       },
       [&](Index i, float total) {
-        const float scale = g.statistics[step * g.nodes + i].second;
+        const float scale = of_node[i].second;
         through[i] = total * scale;
         sent_and_through[i] = {mass[i] * scale, through[i]};
       });
   g.for_blocks([&](Index, Index begin, Index n) {
-    for (Index e = begin; e < begin + n; ++e) {
-      const Pair from = sent_and_through[g.source[e]];
-      out[e] *= from.first * (arriving[g.target[e]] - from.second);
+    float w[kBlock];  // an exponential costs less than fetching `arriving` again
+    g.weigh(step, begin, n, w, shifted);
+    VRK_UNROLL for (Index e = 0; e < n; ++e) {
+      const Pair& from = sent_and_through[g.source[begin + e]];
+      out[begin + e] = w[e] * from.first * (out[begin + e] - from.second);
     }
   });
 }
@@ -200,6 +242,7 @@ void sigmoid_backward(const Edges& g, Index step, const float* arriving, float* 
 void sparse_forward(const Call& call) {
   const Edges g{call};
   g.check();
+  call.prefer_huge_pages({"weights"});
   float* weights = call.floats("weights", {g.count});
   std::copy_n(call.floats("start", {g.nodes}), g.nodes, g.path);
   for (Index step = 0; step < g.steps; ++step) {
@@ -217,6 +260,7 @@ void sparse_forward(const Call& call) {
 void sparse_backward(const Call& call) {
   const Edges g{call};
   g.check();
+  call.prefer_huge_pages({"grad_logits"});
   const float* grad_path = call.floats("grad_path", {g.steps + 1, g.nodes});
   float* grad_logits = call.floats("grad_logits", {g.steps, g.count});
   float* arriving = call.floats("grad_start", {g.nodes});

@@ -4,6 +4,7 @@ import torch
 import transformers
 
 from python_models.data.vocabulary import padded
+from python_models.layers.lstm import SummaryLstm
 from python_models.video import ClipRnConfig, ClipRnMac, Hcrn, HcrnConfig, VideoSchema
 from python_models.video.batches import VideoBatch
 from python_models.video.hcrn.textual import segment_places
@@ -157,3 +158,13 @@ def test_the_genuine_action_questions_with_stand_in_features(tmp_path, vrzoo):
         }
     run = vrzoo.train("hcrn", zoo.video_features(tmp_path, sorted(keys)), tmp_path / "run", "batch_size=256")
     assert vrzoo.json("evaluate", run, "--data", tmp_path, "--split", "test")["count"] == 2274
+
+
+@pytest.mark.parametrize("steps", [1, 5])
+def test_the_summary_lstm_equals_pytorchs(steps):
+    lstm, x = SummaryLstm(7, 6), torch.randn(3, steps, 7, requires_grad=True)
+    found, expected = (
+        (state, torch.autograd.grad(state.square().sum(), [x, *lstm.parameters()]))
+        for state in (lstm.last(x), lstm(x)[0][:, -1])
+    )
+    torch.testing.assert_close(found, expected)

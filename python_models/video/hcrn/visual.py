@@ -8,6 +8,7 @@ from vrkernels.nn.init import linear
 
 from ...errors import InputError
 from ...layers.dense import Modulated
+from ...layers.lstm import SummaryLstm
 from ..config import HcrnConfig, Level, VideoSchema
 from .units import relation_unit, subset_sizes
 
@@ -20,7 +21,7 @@ class RelationLevel(nn.Module):
         self.n, self.by_motion, self.by_question, self.summarize = n, None, None, None
         if name in config.motion_at:
             channels = schema.motion[1]
-            self.summarize = nn.LSTM(channels, config.dim, batch_first=True) if name == "video" else None
+            self.summarize = SummaryLstm(channels, config.dim) if name == "video" else None
             self.motion = linear(config.dim if name == "video" else channels, config.dim)
             self.by_motion, n = relation_unit(config, n, config.motion_form), len(subset_sizes(config, n))
         if name in config.question_at:
@@ -34,8 +35,8 @@ class RelationLevel(nn.Module):
         x = x.unflatten(1, (-1, self.n))
         if self.by_motion is not None and motion is not None:
             if self.summarize is not None:
-                states = self.summarize(motion.unflatten(1, (x.shape[1], -1)).flatten(0, 1))[0]
-                motion = states[:, -1].unflatten(0, x.shape[:2])
+                groups = motion.unflatten(1, (x.shape[1], -1)).flatten(0, 1)
+                motion = self.summarize.last(groups).unflatten(0, x.shape[:2])
             x = self.by_motion(x, self.motion(motion)[:, :, None])
         if self.by_question is not None and queries is not None:
             x = self.by_question(x, queries[:, None])

@@ -3,6 +3,7 @@
 // The edges are cut into runs, and each run adds into its own copy of the nodes. The copies then
 // merge in order, so there are no atomics and the bits do not depend on the number of threads.
 #include <cmath>
+#include <functional>
 
 #include "common/norm.h"
 #include "parallel.h"
@@ -42,8 +43,8 @@ struct Edges {
   const std::int32_t *source = call.indices("edge_index", {2, count}), *target = source + count;
   const float* logits = call.floats("logits", {steps, count});
   float* path = call.floats("path", {steps + 1, nodes});
-  // For each source, the softmax's shift and scale; or for each target, noisy-or's product of
-  // non-zero factors and its number of zeros.
+  // For each source, the softmax's shift (without one, its total's rounding error) and total; or
+  // for each target, noisy-or's product of non-zero factors and its number of zeros.
   Pair* statistics = reinterpret_cast<Pair*>(call.floats("statistics", {steps, nodes, 2}));
   const Scratch<> copies{2 * runs * nodes};
 
@@ -86,7 +87,7 @@ struct Edges {
 
   template <class Add, class Finish>
   void sum(Add add, Finish finish) const {
-    reduce(0.f, add, [](float a, float b) { return a + b; }, finish);
+    reduce(0.f, add, std::plus<float>{}, finish);
   }
 
   bool needs_shift(Index step) const {
@@ -100,7 +101,7 @@ struct Edges {
     return large;
   }
 
-  // The weights of n edges; under softmax, before their source's scale.
+  // The weights of n edges; under softmax, before the division by their total.
   VRK_INLINE void weigh(Index step, Index begin, Index n, float* out, bool shifted = false) const {
     const float* in = logits + step * count + begin;
     const bool softmax = norms[step] == kSoftmax;
@@ -135,15 +136,19 @@ void softmax_step(const Edges& g, Index step, float* weights) {
         },
         [](float a, float b) { return std::max(a, b); },
         [&](Index i, float top) { of_node[i].first = top; });
-  g.sum(
-      [&](float* total, Index begin, Index n) {
+  g.reduce(
+      0.0,
+      [&](double* total, Index begin, Index n) {
         g.weigh(step, begin, n, weights + begin, shifted);
         interleave(n,
                    [&](Index e) VRK_LAMBDA { total[g.source[begin + e]] += weights[begin + e]; });
       },
-      [&](Index i, float total) {
-        of_node[i] = {shifted ? of_node[i].first : 0, total == 0 ? 0 : 1 / total};
-        sent[i] = mass[i] * of_node[i].second;
+      std::plus<double>{},
+      [&](Index i, double total) {
+        const auto rounded = static_cast<float>(total);
+        of_node[i] = {shifted ? of_node[i].first : static_cast<float>(total - rounded),
+                      rounded == 0 ? 1 : rounded};
+        sent[i] = mass[i] / of_node[i].second;
       });
   g.sum(
       [&](float* total, Index begin, Index n) {
@@ -193,19 +198,23 @@ void softmax_backward(const Edges& g, Index step, const float* arriving, float* 
   const float* mass = g.path + step * g.nodes;
   const Scratch<Pair> sent_and_through(g.nodes);  // together, for one cache miss an edge
   const Pair* of_node = g.statistics + step * g.nodes;
-  const bool shifted = std::any_of(of_node, of_node + g.nodes, [](Pair p) { return p.first != 0; });
-  g.sum(
-      [&](float* total, Index begin, Index n) {
+  const bool shifted = g.needs_shift(step);
+  // In double, so that a source whose mass all reaches one node gets gradients of exactly zero.
+  g.reduce(
+      0.0,
+      [&](double* total, Index begin, Index n) {
         float w[kBlock];
         g.weigh(step, begin, n, w, shifted);
         VRK_UNROLL for (Index e = begin; e < begin + n; ++e) out[e] = arriving[g.target[e]];
-        interleave(
-            n, [&](Index e) VRK_LAMBDA { total[g.source[begin + e]] += w[e] * out[begin + e]; });
+        interleave(n, [&](Index e) VRK_LAMBDA {
+          total[g.source[begin + e]] += double(w[e]) * out[begin + e];
+        });
       },
-      [&](Index i, float total) {
-        const float scale = of_node[i].second;
-        through[i] = total * scale;
-        sent_and_through[i] = {mass[i] * scale, through[i]};
+      std::plus<double>{},
+      [&](Index i, double total) {
+        const double rest = shifted ? 0 : of_node[i].first;
+        through[i] = static_cast<float>(total / (of_node[i].second + rest));
+        sent_and_through[i] = {mass[i] / of_node[i].second, through[i]};
       });
   g.for_blocks([&](Index, Index begin, Index n) {
     float w[kBlock];  // an exponential costs less than fetching `arriving` again

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.ticker import NullFormatter, ScalarFormatter
+from matplotlib.ticker import LogLocator, ScalarFormatter
 
 from python_models.plotting import saved_figure
 
@@ -66,7 +66,9 @@ def sweeps(report: Report, out: Path) -> None:
                     axes.loglog(sizes, values, "o-", color=_COLORS[form], label=form, markersize=3)
                 axes.plot(sizes, np.array(work) * values[0] / work[0], "k:", label="growth of the work")
                 axes.set_xticks(sizes, map(str, sizes))
-                axes.xaxis.set_minor_formatter(NullFormatter())
+                axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+                axes.yaxis.set_major_formatter("{x:g}")
+                axes.minorticks_off()
                 axes.set(xlabel=title, ylabel=unit)
         handles = grid[0, 0].get_legend_handles_labels()
         figure.legend(*handles, loc="outside upper center", ncols=4, frameon=False, title=_hardware(report))

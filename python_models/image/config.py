@@ -87,7 +87,8 @@ def preset(backbone: Backbone, dataset: str, from_scenes: bool) -> tuple[ImageCo
     if dataset == "shapes":
         return ImageConfig(**changes | _SMALL, hops=2, layers=2), _QUICK | {"steps": 3000}
     if from_scenes:
-        training = _QUICK | {"steps": 24000, "curriculum_steps": 10000, "checkpoint_every": 2000}
+        # Under AdamW alone, LOGNet may stall below 80% for thousands of steps.
+        training = _QUICK | {"optimizer": "muon", "steps": 14000, "curriculum_steps": 6000}
         return ImageConfig(**changes | _SMALL, hops=4, layers=2, rank=4), training
     changes |= _BY_DATASET.get(dataset, {})
     training = {"batch_size": 64, "gradient_clip": 8, "halve_every": 10 if dataset == "vqa" else 0}

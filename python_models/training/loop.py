@@ -17,6 +17,7 @@ from tqdm import tqdm
 
 from ..errors import InputError
 from .loading import Parts, training_batches
+from .optimizers import new_optimizer
 from .run import Run
 from .schedule import Schedule
 from .settings import Settings
@@ -59,10 +60,7 @@ class Trainer:
         self.task, self.settings, self.run, self.accelerator = task, settings, run, accelerator
         self.schedule = Schedule(settings, task.order.epoch_steps)
         self.bare_model = task.trained.model.to(accelerator.device).train()
-        groups = [{"params": p, "share": share} for p, share in task.parameter_groups() if p]
-        optimizer = torch.optim.AdamW(
-            groups, betas=(0.9, settings.beta2), weight_decay=settings.weight_decay, fused=True
-        )
+        optimizer = new_optimizer(self.bare_model, task.parameter_groups(), settings)
         self.model, self.optimizer = accelerator.prepare(self.bare_model, optimizer)
         self.step, self.earlier_seconds = 0, 0.0
         self.history: list[dict[str, Any]] = []

@@ -23,6 +23,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     batch_size: Positive = 128  # of a step, over all processes
     accumulate: Positive = 1  # each process takes its share of a batch in this many parts
     precision: Literal["float32", "bfloat16", "float16"] = "float32"
+    optimizer: Literal["adamw", "muon"] = "adamw"  # Muon leaves all but the hidden matrices to AdamW
     learning_rate: Amount = 0.01
     warmup_steps: Natural = 100
     decay_share: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.4  # the rate falls to zero over it

@@ -57,6 +57,18 @@ def test_a_crashed_run_resumes_to_the_same_bits(tmp_path, vrzoo, clevr, monkeypa
     assert [row["loss"] for row in history(resumed)] == [row["loss"] for row in history(whole)]
 
 
+def test_muon_resumes_to_the_same_bits(tmp_path, vrzoo, clevr, monkeypatch):
+    settings = *NOISY, "optimizer=muon", "dim=32"
+    whole = vrzoo.train("mac", clevr, tmp_path / "whole", *settings, steps=6)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        at_step(patch, 3, lambda _: 1 / 0)
+        vrzoo.train("mac", clevr, tmp_path / "broken", *settings, steps=6)
+    resumed = resume(vrzoo, "mac", clevr, tmp_path / "broken")
+    torch.testing.assert_close(weights(resumed), weights(whole), rtol=0, atol=0)
+    state = torch.load(whole / "checkpoint.pt")["optimizer"]["state"]
+    assert {"momentum" in entry for entry in state.values()} == {True, False}
+
+
 def test_a_kill_in_the_middle_of_a_checkpoint(tmp_path, vrzoo, clevr):
     script = (
         "import os, sys; from python_models.__main__ import main\n"

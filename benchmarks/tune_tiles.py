@@ -26,6 +26,7 @@ from vrkernels.ops.gpu import launch
 Settings = dict[str, int]
 _RANGES = {"num_warps": (1, 16), "num_stages": (1, 5), "UNROLL": (1, 8)}
 _TILE_RANGE = 16, 256
+_FIXED = "PRECISION", "maxnreg", "enable_fp_fusion"
 _WORTHWHILE = 0.97  # of the best time so far
 
 
@@ -71,7 +72,7 @@ def _time(kernel: str, calls: list[cases.Case]) -> float:
 def tune(kernel: str, key: str, calls: list[cases.Case], deadline: float) -> None:
     like = next(iter(calls[0].leaves.values()))
     settings = launch.KERNELS[kernel].on(like).settings
-    best = {name: value for name, value in settings.items() if name not in ("PRECISION", "maxnreg")}
+    best = {name: value for name, value in settings.items() if name not in _FIXED}
     first = best_time = _time(kernel, calls)
     tried = [best]
     while time.monotonic() < deadline:

@@ -33,12 +33,11 @@ def instruction_set() -> str:
     return name or _FASTEST
 
 
-def run_cpu(kernel: str, bfloat16: bool = False, **arguments: Any) -> None:
-    """`bfloat16` says that the float32 tensors were made from that dtype, so products may use it."""
+def run_cpu(kernel: str, **arguments: Any) -> None:
+    """The argument `bfloat16` says that the float32 tensors came from that dtype, so products may use it."""
     kernels = instruction_sets[instruction_set()]
-    getattr(kernels, kernel)(
-        threads=torch.get_num_threads(), bfloat16_products=bfloat16 and "bfloat16" in features, **arguments
-    )
+    narrow = arguments.pop("bfloat16", False) and "bfloat16" in features
+    getattr(kernels, kernel)(threads=torch.get_num_threads(), bfloat16_products=narrow, **arguments)
 
 
 def run_cuda(kernel: str, device: torch.device, **arguments: Any) -> None:

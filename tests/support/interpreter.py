@@ -29,20 +29,6 @@ def _patch_once_a_launch():
     interpreter._patch_lang, interpreter.GridExecutor.__call__ = patch_once, launch_afresh
 
 
-def _type_comparisons():
-    """Triton 3.9 types a comparison as its operands, and then refuses a scalar one in a mask."""
-    import triton.language as tl
-    from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
-
-    binary = InterpreterBuilder.binary_op
-
-    def binary_op(self, *operands):
-        result = binary(self, *operands)
-        return TensorHandle(result.data, tl.int1) if result.data.dtype == np.bool_ else result
-
-    InterpreterBuilder.binary_op = binary_op
-
-
 def enable():
     if importlib.util.find_spec("triton") is None:
         return
@@ -51,7 +37,6 @@ def enable():
     from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
     _patch_once_a_launch()
-    _type_comparisons()
 
     def widened(handle):
         if handle.dtype.scalar != tl.bfloat16:

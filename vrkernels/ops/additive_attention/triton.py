@@ -12,6 +12,7 @@ from ..gpu.functions import (
     LOWEST,
     kept,
     multiply,
+    only_if,
     program,
     read,
     softmax_scale,
@@ -51,7 +52,7 @@ def attend_forward(
     for first in range(0, S, KEYS):
         key = span(first, KEYS)
         real = kept(mask, b, key, S)
-        live, writes = (row < N)[:, None] & real, (row < N)[:, None] & (key < S) & (part == 0)
+        live, writes = (row < N)[:, None] & real, only_if((row < N)[:, None] & (key < S), part == 0)
         share = tl.exp(read(scores + rows + key, live) - top[:, None]) * softmax_scale(mass)[:, None]
         share = tl.where(live, share, 0.0)
         gated = (share * _gate(gate, b * S + key, real)).to(value.dtype.element_ty)

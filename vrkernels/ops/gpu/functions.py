@@ -31,6 +31,12 @@ def kept(mask: Pointer, sample: Block, index: Block, length: Block) -> Block:
 
 
 @triton.jit
+def only_if(mask: Block, condition: Block) -> Block:
+    """`mask & condition` for a scalar condition, which the interpreter of Triton 3.9 gives a wrong dtype."""
+    return tl.where(condition, mask, False)
+
+
+@triton.jit
 def read(pointers: Pointer, inside: Block) -> Block:
     return tl.load(pointers, inside, other=0.0).to(tl.float32)
 

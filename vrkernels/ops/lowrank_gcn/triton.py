@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..gpu.functions import elu, elu_slope, kept, multiply, program, read, span
+from ..gpu.functions import elu, elu_slope, kept, multiply, only_if, program, read, span
 from ..gpu.launch import Block, Kernel, Length, Pointer, constexpr
 from ..registry import Gradients
 from . import Inputs
@@ -132,7 +132,7 @@ def gcn_forward(
                 at, inside = node[:, None] * d + column, (node < N)[:, None] & (column < d)
                 y = tl.where(real[:, None], elu(y + read(before + at, inside)), 0.0)
                 tl.store(after + at, y, inside)
-                tl.store(out + at, y, inside & (layer == layers - 1))
+                tl.store(out + at, y, only_if(inside, layer == layers - 1))
         tl.debug_barrier()
 
 

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..gpu.functions import kept, multiply, program, read, span, tanh
+from ..gpu.functions import kept, multiply, only_if, program, read, span, tanh
 from ..gpu.launch import Block, Kernel, Length, Pointer, constexpr
 from ..registry import Gradients
 from . import Pairs
@@ -91,8 +91,8 @@ def _sweep(
         node = tl.zeros_like(b) + index
         pair = row * others + node if IS_SOURCE else node * rows + row
         other_real = kept(other_mask, b, node, others)
-        allowed = real & other_real & kept(edge_mask, b, pair, pairs)
-        hidden = held + read(other + (step * others + node) * h + column, other_real & (column < h))
+        allowed = only_if(real, other_real) & kept(edge_mask, b, pair, pairs)
+        hidden = held + read(other + (step * others + node) * h + column, only_if(column < h, other_real))
         hidden = _add_edges(
             hidden, edges, edge_weight, b * pairs + pair, allowed, step % T, column, h, E, PRECISION
         )
@@ -125,7 +125,7 @@ def pair_scores_backward(
     step, job = job // jobs, job % jobs
     w, feature = (read(weight + step % T * h + column, column < h), span(job % PARTS * _EDGES, _EDGES))
     if job < tiles * PARTS:
-        row, leads = span(job // PARTS * ROWS, ROWS), (column < h) & (job % PARTS == 0)
+        row, leads = span(job // PARTS * ROWS, ROWS), only_if(column < h, job % PARTS == 0)
         to_source, to_weight, to_edge_weight = _sweep(
             source, target, source_mask, target_mask, edges, edge_weight, edge_mask, grad_scores,
             step, row, column, feature, T, N, S, h, E, True, RELU, APPROXIMATE, UNROLL, PRECISION,

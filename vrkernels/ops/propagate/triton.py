@@ -11,6 +11,7 @@ from ..gpu.functions import (
     INFINITY,
     LOWEST,
     kept,
+    only_if,
     product_down,
     product_of_others,
     program,
@@ -164,7 +165,7 @@ def propagate_backward(
             j, last = span(first, COLUMNS), (b * (steps + 1) + steps) * N
             final = read(grad_path + last + j, kept(mask, b, j, N))
             tl.store(grad_mass + last + j, final, j < N)
-            tl.store(grad_start + b * N + j, final, (j < N) & (steps == 0))
+            tl.store(grad_start + b * N + j, final, only_if(j < N, steps == 0))
     for back in range(end - begin):
         step = end - 1 - back
         norm, at = norms >> 2 * (step - begin) & 3, (b * (steps + 1) + step) * N
@@ -202,7 +203,7 @@ def propagate_backward(
             real = kept(mask, b, i, N)
             through = tl.where(real, through + read(grad_path + at + i, real), 0.0)
             tl.store(grad_mass + at + i, through, i < N)
-            tl.store(grad_start + b * N + i, through, (i < N) & (step == 0))
+            tl.store(grad_start + b * N + i, through, only_if(i < N, step == 0))
         if bias is not None:
             tl.store(grad_bias + b * steps + step, tl.sum(to_bias, 0))
         tl.debug_barrier()

@@ -97,7 +97,8 @@ def main(architecture, precision, *names):
     torch.backends.cuda.matmul.fp32_precision = "tf32" if precision == "tf32" else "ieee"
     dtype = torch.float32 if precision == "tf32" else getattr(torch, precision)
     launch.architecture = lambda device: architecture
-    backends.backend_problem = lambda *_: None
+    problem = backends.backend_problem
+    backends.backend_problem = lambda name, *rest: None if name == "triton" else problem(name, *rest)
     found = {}
 
     def compile_only(self, programs, **arguments):

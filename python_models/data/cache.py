@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import platformdirs
 
 from ..errors import InputError
-from .files import find_files
+from .files import find_files, replacing
 from .pickles import read_pickle
 
 T = TypeVar("T")
@@ -40,11 +40,10 @@ def cached(folder: Path, what: str, build: Callable[[], T], classes: Iterable[An
         if (found := read_pickle(entry, (*classes, *_ARRAYS))).get("stamps") == stamps:
             return found["value"]
 
-    value, partial = build(), entry.with_suffix(f".{os.getpid()}")
-    with contextlib.suppress(OSError), contextlib.ExitStack() as tidy:  # a full disk costs only time
+    value = build()
+    with contextlib.suppress(OSError, InputError):  # a full disk costs only time
         home.mkdir(parents=True, exist_ok=True)
-        tidy.callback(partial.unlink, missing_ok=True)
-        with partial.open("wb") as file:
+        # A run's processes all write this entry at once, so each has a file of its own.
+        with replacing(entry, str(os.getpid())) as partial, partial.open("wb") as file:
             pickle.dump({"stamps": stamps, "value": value}, file, pickle.HIGHEST_PROTOCOL)
-        partial.replace(entry)
     return value

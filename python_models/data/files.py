@@ -110,9 +110,9 @@ def find_file(folder: Path, name: str, described: str) -> Path:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, suffix: str = "partial") -> Iterator[Path]:
     """Gives a place to write, which takes the name `path` only once it is whole and on the disk."""
-    partial = path.with_name(f"{path.name}.partial")
+    partial = path.with_name(f"{path.name}.{suffix}")
     try:
         yield partial
         with partial.open("rb+") as file:

@@ -25,7 +25,7 @@ class Inputs(NamedTuple):
     cond_repeat: int
     subsets_repeat: int
     multiplicative: bool
-    bfloat16: bool  # the caller's dtype, as the CPU backend sees only float32
+    bfloat16: bool  # the caller's dtype, as the CPU backend gets `x` in float32
 
 
 _fused = register(__name__, Inputs, saved=3)

@@ -120,6 +120,8 @@ def _resolve(
 def choose_backend(operator: str, device: torch.device, dtype: torch.dtype, nodes: int = 0) -> str:
     request = requested_backend()
     _check_name("VRKERNELS_BACKEND", request)
+    if request == "auto" and torch.compiler.is_exporting():
+        return "reference"  # an exported program must run without this library
     limits = _MOST_NODES.get(operator, {}) if device.type == "cuda" else {}
     unfit = tuple(name for name, most in limits.items() if nodes > most)
     backend, problem = _resolve(request, operator, device, dtype, unfit)

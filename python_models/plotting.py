@@ -10,7 +10,7 @@ from matplotlib import colors
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .data.graphs import Node, Scene
+from .data.graph.graphs import Node, Scene
 from .errors import InputError
 
 _MARKERS = {"cube": "s", "square": "s", "sphere": "o", "circle": "o", "cylinder": "8"}

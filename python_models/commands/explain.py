@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from .. import families
-from ..data.media import read_image
-from ..data.scene_files import ChosenScene, find_image
+from ..data.graph.scene_files import ChosenScene, find_image
+from ..data.io.media import read_image
 from ..errors import InputError
 from ..image.drawing import Backdrop, draw_comparison, draw_steps
 from ..soft_paths.drawing import draw

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from accelerate import PartialState
 
-from ..data.media import IMAGE_ENDINGS, VIDEO_ENDINGS, find_media
+from ..data.io.media import IMAGE_ENDINGS, VIDEO_ENDINGS, find_media
 from ..data.video.features import DATASETS
 from ..errors import InputError
 from ..extraction.images import ImageRecipe, RegionExtractor

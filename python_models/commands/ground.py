@@ -9,11 +9,11 @@ import msgspec
 from accelerate import PartialState
 from tqdm import tqdm
 
-from ..data.files import read_json_lines
 from ..data.image import datasets
 from ..data.image.priors import Grounding, PriorRecord
 from ..data.image.regions import by_image_id
-from ..data.media import IMAGE_ENDINGS, find_media, read_image
+from ..data.io.files import read_json_lines
+from ..data.io.media import IMAGE_ENDINGS, find_media, read_image
 from ..errors import InputError
 from ..extraction.images import GROUNDER, Grounder
 

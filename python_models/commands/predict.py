@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from .. import families
-from ..data import shapes
-from ..data.datasets import BUILT_IN
-from ..data.graphs import Question
+from ..data.graph import shapes
+from ..data.graph.datasets import BUILT_IN
+from ..data.graph.graphs import Question
+from ..data.graph.scene_files import ChosenScene, read_scene
 from ..data.image.scenes import record_regions, scene_regions
-from ..data.scene_files import ChosenScene, read_scene
 from ..errors import InputError
-from ..image import asking as image_asking
-from ..soft_paths import asking as path_asking
+from ..image import predict as image_predict
+from ..soft_paths import predict as path_predict
 
 
 def add_question_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,29 +47,29 @@ def choose_scene(trained: Any, options: argparse.Namespace) -> ChosenScene:
     return ChosenScene(next(shapes.generate("val"))[0])
 
 
-def follow_paths(trained: Any, options: argparse.Namespace) -> tuple[ChosenScene, int, path_asking.Answer]:
+def follow_paths(trained: Any, options: argparse.Namespace) -> tuple[ChosenScene, int, path_predict.Answer]:
     chosen = choose_scene(trained, options)
     frame = chosen.frames - 1 if options.frame is None else options.frame
     if not 0 <= frame < chosen.frames:
         raise InputError(f"--frame must be from 0 to {chosen.frames - 1}, not {frame}")
     question = Question(options.question, frame=frame, options=options.options)
-    return chosen, frame, path_asking.ask(trained.model, chosen.scene, question, options.allow_unknown)
+    return chosen, frame, path_predict.ask(trained.model, chosen.scene, question, options.allow_unknown)
 
 
 def look_at_image(
     trained: Any, options: argparse.Namespace
-) -> tuple[ChosenScene | None, image_asking.Answer]:
+) -> tuple[ChosenScene | None, image_predict.Answer]:
     chosen = choose_scene(trained, options) if trained.saved.from_scenes else None
     if chosen and chosen.record and trained.dataset != BUILT_IN:
         regions = record_regions(chosen.record, chosen.scene.name)
     elif chosen:
         regions = scene_regions(chosen.scene)
     elif options.image:
-        regions = image_asking.detect(trained, options.image)
+        regions = image_predict.detect(trained, options.image)
     else:
         raise InputError(f"{options.run} needs an --image")
     extras = {"parse": options.parse, "allow_unknown": options.allow_unknown}
-    return chosen, image_asking.ask(trained, regions, options.question, **extras)
+    return chosen, image_predict.ask(trained, regions, options.question, **extras)
 
 
 def _watch_video(trained: Any, options: argparse.Namespace) -> tuple[str | int, float | None]:
@@ -80,8 +80,8 @@ def _watch_video(trained: Any, options: argparse.Namespace) -> tuple[str | int, 
         "motion": options.motion,
         "allow_unknown": options.allow_unknown,
     }
-    asking = importlib.import_module("python_models.video.asking")  # slow to import
-    return asking.ask(trained, options.video, options.question, options.options, **extras)
+    video_predict = importlib.import_module("python_models.video.predict")  # slow to import
+    return video_predict.ask(trained, options.video, options.question, options.options, **extras)
 
 
 def run(options: argparse.Namespace) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from .. import families
-from ..data import datasets
-from ..data.graphs import GraphQuestions
+from ..data.graph import datasets
+from ..data.graph.graphs import GraphQuestions
 from ..errors import InputError
 from ..plotting import saved_figure
 from ..soft_paths.config import Head

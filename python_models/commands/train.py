@@ -10,7 +10,7 @@ import msgspec
 import torch
 
 from .. import families
-from ..data.files import read_text
+from ..data.io.files import read_text
 from ..errors import InputError
 from ..training.loop import Trainer, new_accelerator
 from ..training.run import Run, RunConfig

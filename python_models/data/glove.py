@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError
-from .files import find_files, opened
-from .pickles import read_pickle
+from .io.files import find_files, opened
+from .io.pickles import read_pickle
 
 _FILES = r"glove.*\.(txt|pkl)"
 _GAP = re.compile(r"[ \t]+")  # a token may hold a no-break space

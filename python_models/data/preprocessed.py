@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 
 from ..errors import InputError
-from .files import find_files, read_json
-from .pickles import read_pickle
+from .io.files import find_files, read_json
+from .io.pickles import read_pickle
 from .text import Words
 from .vocabulary import OTHER_ANSWER, by_number
 

@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from ..data.image.regions import overlaps
-from ..data.media import read_image
+from ..data.io.media import read_image
 from ..errors import InputError
 from ..pretrained_models import from_pretrained
 from ..training.settings import Count

@@ -13,9 +13,9 @@ import numpy as np
 import safetensors.numpy
 from tqdm import tqdm
 
-from ..data.files import replacing, write_atomically
-from ..data.hdf5 import Hdf5
-from ..data.recipes import read_recipe, write_recipe
+from ..data.io.files import replacing, write_atomically
+from ..data.io.hdf5 import Hdf5
+from ..data.io.recipes import read_recipe, write_recipe
 from ..errors import InputError, UnreadableMedia
 
 Arrays = dict[str, np.ndarray]  # by their dataset's name

@@ -10,10 +10,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from ..data import clevr
-from ..data.graphs import Scene
+from ..data.graph import clevr
+from ..data.graph.graphs import Scene
 from ..plotting import draw_scene, saved_figure
-from .asking import Answer
+from .predict import Answer
 
 _EDGE, _BINDING, _ATTENTION = "#e4002b", "#0097a7", "#00a651"
 _MOST_EDGES, _MOST_BINDINGS, _COLUMNS = 6, 5, 4

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from .. import scores
 from ..data import glove
-from ..data.files import write_atomically
 from ..data.image import datasets
 from ..data.image.datasets import ImageSplit
 from ..data.image.region_files import has_region_files
 from ..data.image.scenes import SceneObjects
+from ..data.io.files import write_atomically
 from ..data.vocabulary import list_answers, list_words
 from ..errors import InputError
 from ..training import task

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..data.batcher import Targets
-from ..data.schema import Schema
+from ..data.graph.schema import Schema
+from .batches import Targets
 from .config import SoftPathConfig
 
 

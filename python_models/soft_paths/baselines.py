@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from ..data.batcher import GraphBatch
-from ..data.schema import Schema
+from ..data.graph.schema import Schema
 from .answers import Prediction, node_points
+from .batches import GraphBatch
 from .config import SoftPathConfig
 from .graph import GraphBuilder
 from .guide import QuestionEncoder

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ..data.schema import Schema
+from ..data.graph.schema import Schema
 from .config import SoftPathConfig
 
 PATHS = 4  # two for each clause

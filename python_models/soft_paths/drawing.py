@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..data.graphs import Node, Scene
+from ..data.graph.graphs import Node, Scene
 from ..plotting import draw_scene, saved_figure
-from .asking import Answer, Route
+from .predict import Answer, Route
 
 _HIGHLIGHT = "#ff5c00"
 _VISIBLE = 0.05  # the least mass that is drawn

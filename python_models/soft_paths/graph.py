@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..data.batcher import GraphBatch
-from ..data.schema import Schema
+from ..data.graph.schema import Schema
+from .batches import GraphBatch
 from .config import SoftPathConfig
 
 

@@ -9,11 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..data.batcher import GraphBatch
-from ..data.schema import Schema
+from ..data.graph.schema import Schema
 from ..errors import InputError
 from . import clauses, sets
 from .answers import AnswerWords, Prediction, node_points
+from .batches import GraphBatch
 from .config import SoftPathConfig
 from .guide import Guidance
 from .readout import Choice, Readout

@@ -2,10 +2,10 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from ..data.batcher import GraphBatch
-from ..data.schema import Schema
+from ..data.graph.schema import Schema
 from .answers import Prediction
 from .baselines import Baseline
+from .batches import GraphBatch
 from .config import SoftPathConfig
 from .graph import GraphBuilder
 from .guide import Guide

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ..data.batcher import GraphBatch
+from .batches import GraphBatch
 from .config import SoftPathConfig
 from .sets import mean_values
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..data import cog
-from ..data.batcher import Batcher, GraphBatch, Targets
-from ..data.graphs import GraphQuestions
+from ..data.graph import cog
+from ..data.graph.graphs import GraphQuestions
 from ..training.loading import evaluate_each
+from .batches import Batcher, GraphBatch, Targets
 from .model import SoftPathModel
 
 _PAIRS_A_BATCH = 2**17  # node pairs, which bound a batch's memory

@@ -7,15 +7,15 @@ from typing import Any
 import msgspec
 from torch import Tensor, nn
 
-from ..data import datasets
-from ..data.batcher import Batcher, GraphBatch, Targets
-from ..data.graphs import GraphQuestions
-from ..data.schema import Schema
+from ..data.graph import datasets
+from ..data.graph.graphs import GraphQuestions
+from ..data.graph.schema import Schema
 from ..errors import InputError
 from ..training import task
 from ..training.order import BatchOrder
 from ..training.run import RunConfig
 from ..training.settings import Settings, with_overrides
+from .batches import Batcher, GraphBatch, Targets
 from .config import PRESETS, Head, SoftPathConfig
 from .model import SoftPathModel
 from .scoring import majority_answers, mark, mark_majority, summarize

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.utils.tensorboard import SummaryWriter
 
-from ..data.files import read_json, write_atomically
+from ..data.io.files import read_json, write_atomically
 from ..errors import InputError
 from .settings import Settings
 

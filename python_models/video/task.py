@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from .. import scores
 from ..data import glove
-from ..data.files import write_atomically
+from ..data.io.files import write_atomically
 from ..data.video import datasets
 from ..data.video.datasets import VideoSplit
 from ..data.video.questions import VideoQuestion, decoder_of
@@ -22,9 +22,8 @@ from ..training.order import BatchOrder
 from ..training.run import RunConfig
 from ..training.settings import Settings, with_overrides
 from .batches import VideoBatch, VideoBatcher
-from .cliprn import ClipRnMac
 from .config import ClipRnConfig, HcrnConfig, VideoConfig, VideoSchema, preset
-from .hcrn import Hcrn
+from .model import build_model
 
 Config = TypeVar("Config", bound=VideoConfig)
 
@@ -54,12 +53,10 @@ class Trained(task.Trained):
     family = "video"
 
     def __init__(self, config: RunConfig) -> None:
-        kind: Any = Hcrn if config.model == "hcrn" else ClipRnMac
-        self.saved: Saved[Any] = task.read_details(
-            config, Saved[HcrnConfig] if kind is Hcrn else Saved[ClipRnConfig]
-        )
+        layout: Any = Saved[HcrnConfig] if config.model == "hcrn" else Saved[ClipRnConfig]
+        self.saved: Saved[Any] = task.read_details(config, layout)
         self.dataset, self.batch_size = config.dataset, config.settings.batch_size
-        self.model = kind(self.saved.config, self.saved.schema)
+        self.model = build_model(self.saved.config, self.saved.schema)
 
     def read(self, folder: Path | None, split: str, settings: Settings | None = None) -> VideoSplit:
         config = self.saved.config

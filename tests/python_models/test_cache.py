@@ -5,8 +5,9 @@ import pickle
 import numpy as np
 import pytest
 
-from python_models.data import cache, clevr, datasets
+from python_models.data.graph import clevr, datasets
 from python_models.data.image import datasets as images
+from python_models.data.io import cache
 from tests.support import zoo
 
 

@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from python_models.data import clevr as clevr_files
 from python_models.data import glove
+from python_models.data.graph import clevr as clevr_files
 from python_models.data.image import datasets as images
 from python_models.data.image.region_files import open_region_files
 from python_models.data.inspection import inspect
-from python_models.data.pickles import read_pickle
+from python_models.data.io.pickles import read_pickle
 from python_models.data.video import datasets as videos
 from python_models.data.video import subtitles, tgif
 from python_models.errors import InputError

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from python_models import families
-from python_models.data import cog, datasets
-from python_models.data.batcher import Batcher
-from python_models.data.schema import Schema
+from python_models.data.graph import cog, datasets
+from python_models.data.graph.schema import Schema
 from python_models.soft_paths import SoftPathConfig, SoftPathModel, sets
+from python_models.soft_paths.batches import Batcher
 from python_models.soft_paths.scoring import summarize
 from python_models.training.run import SHIPPED
 from tests.support import zoo

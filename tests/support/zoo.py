@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 import pytest
 
-from python_models.data import shapes
+from python_models.data.graph import shapes
 
 SHARED = Path(__file__).parents[3] / "shared"
 needs_samples = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the sample files in ../shared")

@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import InputError, MissingSplit
-from .. import preprocessed, shapes
-from ..cache import cached
-from ..datasets import BUILT_IN
-from ..files import find_files
+from .. import preprocessed
+from ..graph import shapes
+from ..graph.datasets import BUILT_IN
+from ..io.cache import cached
+from ..io.files import find_files
 from ..splits import is_kept
 from ..text import treebank_words
 from . import official, parses, pickled, priors, vqa

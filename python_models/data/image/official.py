@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from .. import clevr, gqa
-from ..files import find_file
+from ..graph import clevr, gqa
+from ..io.files import find_file
 from ..text import normalize, question_words, treebank_words
 from .questions import ImageQuestion, Mention
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import InputError
-from ..files import read_text
+from ..io.files import read_text
 from ..text import Words
 from .questions import ImageQuestion
 from .scenes import bracket_noun_phrases

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..files import find_file
+from ..io.files import find_file
 from ..preprocessed import QuestionPickle, Vocabulary
 from .questions import ImageQuestion
 

@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 
 from ...errors import InputError
-from .. import gqa
-from ..files import decode, read_json_lines
+from ..graph import gqa
+from ..io.files import decode, read_json_lines
 from .questions import ImageQuestion
 from .regions import RegionSource, overlaps
 from .scenes import described_objects

@@ -10,10 +10,10 @@ import msgspec
 import numpy as np
 
 from ...errors import InputError
-from ..files import find_file, find_files, read_json
-from ..hdf5 import Hdf5
+from ..io.files import find_file, find_files, read_json
+from ..io.hdf5 import Hdf5
+from ..io.recipes import read_recipe
 from ..preprocessed import narrowed
-from ..recipes import read_recipe
 from .regions import WHOLE_IMAGE, Regions, RegionSource, by_image_id
 
 _GQA = r"gqa_objects(_\d+)?\.h5"

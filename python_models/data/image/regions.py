@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ...errors import InputError
-from ..graphs import MAX_NODES
+from ..graph.graphs import MAX_NODES
 
 T = TypeVar("T")
 WHOLE_IMAGE = np.array([[0, 0, 1, 1]], np.float32)

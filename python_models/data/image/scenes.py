@@ -8,9 +8,9 @@ import msgspec
 import numpy as np
 
 from ...errors import InputError
-from .. import clevr
-from ..files import find_file
-from ..graphs import Node, Scene
+from ..graph import clevr
+from ..graph.graphs import Node, Scene
+from ..io.files import find_file
 from ..text import Words
 from .regions import WHOLE_IMAGE, Regions, RegionSource
 

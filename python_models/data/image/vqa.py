@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from ...errors import InputError
-from ..files import decode_each, find_file, find_files, read_json
+from ..io.files import decode_each, find_file, find_files, read_json
 from ..text import question_words
 from .questions import ImageQuestion
 

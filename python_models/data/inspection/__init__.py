@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..files import opened, text_start
+from ..io.files import opened, text_start
 from . import binary_files, json_files, text_files
 from .reports import Report
 

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from ...errors import InputError
-from ..hdf5 import Hdf5
 from ..image.region_files import NpzFiles
-from ..pickles import read_pickle
+from ..io.hdf5 import Hdf5
+from ..io.pickles import read_pickle
+from ..io.recipes import read_recipe
 from ..preprocessed import QuestionPickle
-from ..recipes import read_recipe
 from .reports import Report, counted
 
 _FEATURES = {

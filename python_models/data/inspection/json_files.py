@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 
 from ...errors import InputError
-from .. import ai2d, clevr, cog, gqa
-from ..files import decode, read_json, read_json_lines, read_utf8
+from ..graph import ai2d, clevr, cog, gqa
 from ..image import official, priors, vqa
+from ..io.files import decode, read_json, read_json_lines, read_utf8
 from ..preprocessed import Vocabulary
 from ..video import msvd, subtitles, svqa, tvqa
 from .reports import Report, counted, of_questions

@@ -8,7 +8,7 @@ from .. import glove
 from ..image import parses
 from ..image.region_files import TsvFiles
 from ..image.trees import read_brackets
-from ..tables import find_header
+from ..io.tables import find_header
 from ..video import msvd, subtitles, svqa, tgif
 from .reports import Report, counted, of_questions
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...errors import InputError, MissingSplit
 from .. import preprocessed
-from ..files import find_files
+from ..io.files import find_files
 from ..splits import is_kept
 from . import gestures, msvd, pickled, subtitles, svqa, tgif, tvqa
 from .features import Features, open_features

@@ -7,10 +7,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from ...errors import InputError
-from ..files import find_files
-from ..hdf5 import Hdf5
+from ..io.files import find_files
+from ..io.hdf5 import Hdf5
+from ..io.recipes import read_recipe
 from ..preprocessed import narrowed
-from ..recipes import read_recipe
 from .questions import VideoQuestion, require_videos
 
 DATASETS = {"appearance": "resnet_features", "motion": "resnext_features"}

@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 
 from ...errors import InputError
-from ..files import decode_each, find_file, find_files, read_json, read_text
-from ..tables import read_table
+from ..io.files import decode_each, find_file, find_files, read_json, read_text
+from ..io.tables import read_table
 from ..text import normalize, question_words
 from .questions import Questions, VideoQuestion
 

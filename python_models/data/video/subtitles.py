@@ -8,7 +8,7 @@ import msgspec
 import srt
 
 from ...errors import InputError
-from ..files import find_files, read_json_lines, read_text
+from ..io.files import find_files, read_json_lines, read_text
 from ..text import Words, treebank_words
 from .questions import VideoQuestion, require_videos
 

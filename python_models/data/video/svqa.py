@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from ...errors import InputError
-from ..files import decode_each, find_file, read_json, read_text
+from ..io.files import decode_each, find_file, read_json, read_text
 from ..text import normalize, question_words
 from .questions import Questions, VideoQuestion
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 
 from ...errors import InputError
-from ..files import find_file, find_files
+from ..io.files import find_file, find_files
+from ..io.tables import read_table
 from ..splits import tenth_of
-from ..tables import read_table
 from ..text import normalize, question_words
 from .questions import COUNT_RANGE, Questions, VideoQuestion
 

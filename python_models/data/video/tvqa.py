@@ -9,7 +9,7 @@ from typing import Annotated
 import msgspec
 
 from ...errors import InputError
-from ..files import find_file, read_json_lines
+from ..io.files import find_file, read_json_lines
 from ..text import MAX_WORDS, question_words, treebank_words
 from .questions import Questions, VideoQuestion
 

@@ -14,7 +14,7 @@ from typing import IO, Any, TypeVar, cast
 import msgspec
 from charset_normalizer import from_bytes
 
-from ..errors import InputError, MissingSplit
+from ...errors import InputError, MissingSplit
 
 T = TypeVar("T")
 _SEARCH_DEPTH = 2

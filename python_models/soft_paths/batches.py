@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .graphs import GraphQuestions, spread
-from .schema import OTHER, Schema
-from .text import UNKNOWN
+from ..data.graph.graphs import GraphQuestions, spread
+from ..data.graph.schema import OTHER, Schema
+from ..data.text import UNKNOWN
 
 
 class GraphBatch(NamedTuple):

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import msgspec
 
-from ..errors import InputError
+from ...errors import InputError
 from .files import read_text
 
 T = TypeVar("T")

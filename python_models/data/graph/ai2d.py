@@ -7,11 +7,11 @@ from statistics import fmean
 
 import msgspec
 
-from ..errors import InputError
-from .files import find_files, read_json, read_text
+from ...errors import InputError
+from ..io.files import find_files, read_json, read_text
+from ..splits import tenth_of
+from ..text import tokenize
 from .graphs import Example, Node, Point, Question, Scene
-from .splits import tenth_of
-from .text import tokenize
 
 QUESTION_FILES = r".+\.png\.json"
 SPLITS = ("train", "val", "test", "all")

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import msgspec
 
-from ..errors import InputError
-from .files import decode_each, find_file, read_json
+from ...errors import InputError
+from ..io.files import decode_each, find_file, read_json
+from ..text import normalize
 from .graphs import MAX_NODES, Example, Node, Question, Scene
-from .text import normalize
 
 QUESTION_FILES = r"CLEVR_\w+_questions\.json"
 IMAGE_SIZE = 480, 320

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ..data.batcher import Batcher
-from ..data.graphs import GraphQuestions, Point, Question, Scene
+from ..data.graph.graphs import GraphQuestions, Point, Question, Scene
 from ..data.text import tokenize
 from ..data.vocabulary import refuse_unknown
 from ..errors import InputError
 from . import clauses
+from .batches import Batcher
 from .model import Journey, SoftPathModel
 
 

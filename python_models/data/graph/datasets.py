@@ -6,13 +6,13 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ..errors import InputError, MissingSplit
+from ...errors import InputError, MissingSplit
+from ..io.cache import cached
+from ..io.files import find_files
+from ..splits import is_kept
+from ..text import Numbering
 from . import ai2d, clevr, cog, gqa, shapes
-from .cache import cached
-from .files import find_files
 from .graphs import Example, GraphQuestions, Ragged
-from .splits import is_kept
-from .text import Numbering
 
 BUILT_IN = "shapes"
 READERS = {"clevr": clevr, "cog": cog, "gqa": gqa, "ai2d": ai2d}

@@ -7,7 +7,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ..errors import InputError
+from ...errors import InputError
 
 
 class Hdf5:

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import msgspec
 
-from ..errors import InputError, MissingSplit
-from .files import find_files, read_json_lines
+from ...errors import InputError, MissingSplit
+from ..io.files import find_files, read_json_lines
+from ..text import normalize
 from .graphs import MAX_NODES, Example, Node, Point, Question, Scene
-from .text import normalize
 
 QUESTION_FILES = r"cog_\w+\.json"
 POINTING_RADIUS = 0.15

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import platformdirs
 
-from ..errors import InputError
+from ...errors import InputError
 from .files import find_files, replacing
 from .pickles import read_pickle
 
@@ -33,7 +33,7 @@ def cached(folder: Path, what: str, build: Callable[[], T], classes: Iterable[An
     stamps = _stamps(find_files(folder := folder.resolve(), r".+\.json"))
     if sum(size for _, size, *_ in stamps) < _LEAST_BYTES:
         return build()
-    stamps += _stamps(sorted(Path(__file__).parent.rglob("*.py")))
+    stamps += _stamps(sorted(Path(__file__).parents[1].rglob("*.py")))
     home = Path(os.environ.get("VRKERNELS_CACHE") or platformdirs.user_cache_dir("vrkernels"))
     entry = home / hashlib.sha256(repr((folder, what)).encode()).hexdigest()[:32]
     with contextlib.suppress(InputError):

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import InputError
-from .text import MAX_WORDS, Numbering, tokenize
+from ...errors import InputError
+from ..text import MAX_WORDS, Numbering, tokenize
 
 MAX_NODES = 1024
 Point = tuple[float, float]

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from ..errors import InputError
+from ...errors import InputError
+from ..io.files import decode, read_json, read_json_lines
 from . import ai2d, clevr, cog, gqa
-from .files import decode, read_json, read_json_lines
 from .graphs import Scene
 
 

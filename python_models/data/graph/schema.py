@@ -3,8 +3,8 @@
 import msgspec
 import numpy as np
 
+from ..text import PAD, UNKNOWN
 from .graphs import GraphQuestions
-from .text import PAD, UNKNOWN
 
 MAX_RELATIONS = 32  # the most frequent get a flag each; the rest share the last
 OTHER = "<other>"

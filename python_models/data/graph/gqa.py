@@ -7,10 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from ..errors import InputError
-from .files import decode, find_file, find_files, read_json
+from ...errors import InputError
+from ..io.files import decode, find_file, find_files, read_json
+from ..text import normalize
 from .graphs import Example, Node, Question, Scene
-from .text import normalize
 
 QUESTION_FILES = r"\w+_sceneGraphs\.json"  # what tells a GQA folder apart
 

@@ -1,0 +1,9 @@
+"""Builds the video model that a configuration describes."""
+
+from .cliprn import ClipRnMac
+from .config import ClipRnConfig, HcrnConfig, VideoSchema
+from .hcrn import Hcrn
+
+
+def build_model(config: HcrnConfig | ClipRnConfig, schema: VideoSchema) -> Hcrn | ClipRnMac:
+    return Hcrn(config, schema) if isinstance(config, HcrnConfig) else ClipRnMac(config, schema)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -15,18 +16,30 @@ from .errors import InputError
 
 _MARKERS = {"cube": "s", "square": "s", "sphere": "o", "circle": "o", "cylinder": "8"}
 _MARKERS |= {"triangle": "^", "cross": "P", "vbar": "|", "hbar": "_"}
+_PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}
+
+
+@contextmanager
+def new_figure(width: float, height: float) -> Iterator[Figure]:
+    """The size is in inches. Text that is added within the block is never read as a formula."""
+    with matplotlib.rc_context(_PLAIN_TEXT):
+        yield Figure((width, height), dpi=110, layout="constrained")
+
+
+def save_figure(figure: Figure, out: Path) -> None:
+    """The file's ending chooses its format."""
+    if out.suffix.lower().lstrip(".") not in figure.canvas.get_supported_filetypes():
+        raise InputError(f"{out} should end in .png, .svg or .pdf")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with matplotlib.rc_context(_PLAIN_TEXT):
+        figure.savefig(out)
 
 
 @contextmanager
 def saved_figure(out: Path, width: float, height: float) -> Iterator[Figure]:
-    """The size is in inches, and the file's ending chooses its format."""
-    with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}):
-        figure = Figure((width, height), dpi=110, layout="constrained")
-        if out.suffix.lower().lstrip(".") not in figure.canvas.get_supported_filetypes():
-            raise InputError(f"{out} should end in .png, .svg or .pdf")
+    with new_figure(width, height) as figure:
         yield figure
-        out.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(out)
+    save_figure(figure, out)
 
 
 def _draw_node(axes: Axes, node: Node, age: int, crowded: bool) -> None:

@@ -128,11 +128,11 @@ class Trainer:
         accelerator, total = self.accelerator, torch.zeros((), device=self.accelerator.device)
         for group in self.optimizer.param_groups:
             group["lr"] = self.schedule.learning_rate(self.step, progress) * group["share"]
+        self.task.enter(progress)
+        share = total.new_full((), progress)
         for number, (batch, weight) in enumerate(parts, 1):
             with accelerator.no_sync(self.model) if number < len(parts) else nullcontext():
-                loss = (
-                    self.task.loss(self.model, send_to_device(batch, accelerator.device), progress) * weight
-                )
+                loss = self.task.loss(self.model, send_to_device(batch, accelerator.device), share) * weight
                 accelerator.backward(loss)
             total += loss.detach()
         norm = accelerator.clip_grad_norm_(self.model.parameters(), self.settings.gradient_clip)

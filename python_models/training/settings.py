@@ -38,6 +38,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     split: str = "train"
     groups: tuple[str, ...] = ()  # train on these kinds of question only
     fraction: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0  # of the training scenes, videos or images
+    pad_to: Count = 1  # a batch's lengths are rounded up to a multiple, so that few shapes occur
 
 
 # Plain Adam, halved every ten epochs, as throughout the thesis.

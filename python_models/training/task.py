@@ -1,7 +1,7 @@
 """What the training loop and the commands need from a family of models."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,12 +9,15 @@ import msgspec
 from torch import Tensor, nn
 
 from ..errors import InputError, MissingSplit
+from ..queries import Answer, Explanation, Query
 from .loading import Batcher
 from .order import BatchOrder
 from .run import RunConfig
 from .settings import Settings
 
 Details = TypeVar("Details", bound=msgspec.Struct)
+Labels = dict[str, dict[int, Sequence[str]]]  # a weight's key, one of its axes, and each index's name
+_SETTINGS_OF_THE_DATA = {"task", "glove", "parser", "most_answers", "least_uses"}
 
 
 def read_details(config: RunConfig, layout: type[Details]) -> Details:
@@ -30,11 +33,19 @@ def require_answers(questions: Iterable[Any], split: str) -> None:
             raise InputError(f"question {question.id} of the split {split!r} has no answer to learn")
 
 
+def require_finite(scores: Tensor) -> Tensor:
+    """The largest of a row of NaN would pass for an answer. This waits for the device."""
+    if not scores.isfinite().all():
+        raise InputError("the model's output is not finite; its input may hold huge numbers, or NaN")
+    return scores
+
+
 class Trained(ABC):
     """A model, with all that it needs to read new data."""
 
     family: str  # the package that it comes from
     dataset: str
+    saved: Any  # what `Training.describe` gave
     model: Any  # an nn.Module, whose `config` is a msgspec.Struct
 
     @abstractmethod
@@ -49,8 +60,20 @@ class Trained(ABC):
     def evaluate(self, data: Any, predictions: Path | None = None) -> dict[str, Any]:
         """`count`, and where answers are known `accuracy`, `groups` and `majority`."""
 
+    def predict(self, queries: Sequence[Query]) -> list[Answer]:
+        """Answers them as one batch. The caller turns gradients off, and reports the warnings."""
+        raise NotImplementedError
+
+    def explain(self, query: Query, against: "Trained | None" = None) -> Explanation:
+        """Draws what the answer rests on, beside another model's if one is given."""
+        raise NotImplementedError
+
+    def labels(self) -> Labels:
+        """The weights with an axis of words, answers or the like, which fine-tuning matches by name."""
+        raise NotImplementedError
+
     def check_dataset(self, found: str, folder: Path | None) -> None:
-        if found != self.dataset:
+        if self.dataset and found != self.dataset:  # an authors' checkpoint may not name one
             given = f"{folder} holds {found}" if folder else "no --data was given"
             raise InputError(f"the model was trained on {self.dataset}, but {given}")
 
@@ -78,12 +101,38 @@ class Training(ABC):
     def describe(config: Any, data: Any) -> msgspec.Struct:
         """What a run must remember: the model's `config`, its vocabulary and its input's shape."""
 
+    @staticmethod
+    def inherited(config: Any) -> dict[str, Any]:
+        """Those of a trained model's settings that a run which starts from its weights takes over."""
+        settings = msgspec.structs.asdict(config)
+        return {name: value for name, value in settings.items() if name not in _SETTINGS_OF_THE_DATA}
+
+    @staticmethod
+    def extended(saved: Any, earlier: Any) -> Any:
+        """`saved`, with the words and answers of the model that it starts from too."""
+        joined = {
+            kind: list(dict.fromkeys([*own, *getattr(earlier.schema, kind)]))
+            for kind in ("words", "answers")
+            if (own := getattr(saved.schema, kind))  # BERT lists no words, and multiple choice no answers
+        }
+        return msgspec.structs.replace(saved, schema=msgspec.structs.replace(saved.schema, **joined))
+
     @abstractmethod
     def __init__(self, trained: Any, data: Any, settings: Settings) -> None: ...
 
+    def enter(self, progress: float) -> Hashable:
+        """Makes the choices that Python takes for the next step, and returns them.
+
+        A step is replayed as a CUDA graph only while they stay the same.
+        """
+        return None
+
     @abstractmethod
-    def loss(self, model: nn.Module, batch: Any, progress: float) -> Tensor:
-        """The batch's mean. `model` may be a distributed wrapper."""
+    def loss(self, model: nn.Module, batch: Any, progress: Any) -> Tensor:
+        """The batch's mean, without waiting for the device.
+
+        `model` may be a distributed wrapper. `progress` is a scalar on the device, from 0 to 1.
+        """
 
     def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
         """Parameters, with their share of the learning rate."""

@@ -1,0 +1,54 @@
+"""What a user asks of a trained model, and what comes back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Query:
+    """One question, with all that a model may need to answer it."""
+
+    question: str
+    scene: Path | Mapping[str, Any] | None = None  # a file, or what it would hold
+    image: Path | None = None
+    video: Path | None = None
+    options: tuple[str, ...] = ()  # for multiple choice
+    index: str | None = None  # which scene of a file that holds several
+    frame: int | None = None  # COG's current frame; None is the last
+    parse: str | None = None  # the question in Penn brackets, for GAP without a parser
+    subtitles: Path | None = None
+    motion: str | None = None  # `module:function`, the user's own motion backbone
+    features: Path | None = None  # a data folder, whose feature files hold the image or video
+    allow_unknown: bool = False
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A model's answer to one question.
+
+    Attributes:
+        answer: A word, one of the options, a count, or a point `(x, y)`. None if the model has none.
+        probability: From 0 to 1. None for a video model's count, which is a regression.
+        warnings: Reasons to doubt the answer, such as a word that the model never met.
+    """
+
+    answer: str | int | tuple[float, float] | None
+    probability: float | None
+    warnings: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        if self.answer is None:
+            return "no answer"
+        text = "({:.3f}, {:.3f})".format(*self.answer) if isinstance(self.answer, tuple) else str(self.answer)
+        return text if self.probability is None else f"{text} ({self.probability:.0%})"
+
+
+class Explanation(NamedTuple):
+    answer: Answer
+    figure: "Figure"
+    details: dict[str, Any]  # the numbers behind the figure, as plain values

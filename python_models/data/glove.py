@@ -1,7 +1,5 @@
 """GloVe word vectors (Pennington, Socher and Manning, EMNLP 2014)."""
 
-import io
-import json
 import re
 from collections.abc import Container, Iterator
 from pathlib import Path
@@ -9,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError
-from .io.files import find_files, opened
+from .io.files import find_files
 from .io.pickles import read_pickle
+from .io.text import stream_lines
 
 _FILES = r"glove.*\.(txt|pkl)"
 _GAP = re.compile(r"[ \t]+")  # a token may hold a no-break space
@@ -19,23 +18,20 @@ _GAP = re.compile(r"[ \t]+")  # a token may hold a no-break space
 def entries(path: Path, wanted: Container[str] | None = None) -> Iterator[tuple[str, np.ndarray]]:
     """Streams the file, which can be gigabytes, and parses only the lines of `wanted` tokens."""
     width = 0
-    with opened(path) as file:
-        encoding = json.detect_encoding(file.read(4))
-        file.seek(0)
-        for number, line in enumerate(io.TextIOWrapper(file, encoding), 1):
-            line = line.strip(" \t\n")
-            if not line or (width and wanted is not None and _GAP.split(line, 1)[0] not in wanted):
-                continue
-            fields = _GAP.split(line)
-            if not width and len(fields) == 2 and all(map(str.isdecimal, fields)):
-                continue  # word2vec's header
-            width = width or max(1, len(fields) - 1)
-            try:
-                vector = np.array(fields[1:][-width:], np.float32).reshape(width)
-            except ValueError:
-                raise InputError(f"{path}: line {number} is not a token and {width} numbers") from None
-            if wanted is None or " ".join(fields[:-width]) in wanted:
-                yield " ".join(fields[:-width]), vector
+    for number, line in stream_lines(path):
+        line = line.strip(" \t\n")
+        if not line or (width and wanted is not None and _GAP.split(line, 1)[0] not in wanted):
+            continue
+        fields = _GAP.split(line)
+        if not width and len(fields) == 2 and all(map(str.isdecimal, fields)):
+            continue  # word2vec's header
+        width = width or max(1, len(fields) - 1)
+        try:
+            vector = np.array(fields[1:][-width:], np.float32).reshape(width)
+        except ValueError:
+            raise InputError(f"{path}: line {number} is not a token and {width} numbers") from None
+        if wanted is None or " ".join(fields[:-width]) in wanted:
+            yield " ".join(fields[:-width]), vector
     if not width:
         raise InputError(f"{path}: the file is empty")
 

@@ -15,6 +15,7 @@ _TREEBANK_TOKEN = re.compile(
     rf"|\w+(?:[-./+]\w+|(?<=\d)[,:]\d+|'(?!{_CLITIC})\w+)*"  # t-shirt, 10,000, o'clock
     r"|\S"
 )
+_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
 Words = tuple[str, ...]
 
 
@@ -44,6 +45,13 @@ def question_words(text: str, where: object) -> Words:
 def normalize(label: str) -> str:
     """An answer or an attribute's value, whatever its letter case and spacing."""
     return " ".join(_folded(label).split())
+
+
+def normalize_value(label: str) -> str:
+    """Also without the zeros that a spreadsheet or pandas puts after a whole number."""
+    text = normalize(label)
+    whole = _WHOLE_NUMBER.fullmatch(text)
+    return whole[1] if whole else text
 
 
 class Numbering(dict[str, int]):

@@ -3,28 +3,15 @@
 import difflib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ..errors import InputError
+from ..tokens import Tokens as Tokens
 from .text import PAD, UNKNOWN, Words
 
 OTHER_ANSWER = "<other>"  # stands for an answer whose text a preprocessed file has lost
-
-
-class Tokens(NamedTuple):
-    ids: Tensor  # [..., S], padded with zeros
-    lengths: Tensor  # [...], each one at least
-
-    @property
-    def mask(self) -> Tensor:
-        return torch.arange(self.ids.shape[-1], device=self.ids.device) < self.lengths[..., None]
-
-    def grouped(self, *shape: int) -> "Tokens":
-        return Tokens(self.ids.reshape(*shape, self.ids.shape[-1]), self.lengths.reshape(shape))
 
 
 def padded(rows: Sequence[Sequence[int]]) -> Tokens:

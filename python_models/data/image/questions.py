@@ -17,9 +17,10 @@ class ImageQuestion(NamedTuple):
     id: str
     image: str
     words: Words
-    answer: str | None
+    answer: str | int | None  # with options, the right one's place
     groups: tuple[str, ...] = ("all",)  # for reports only
     votes: tuple[str, ...] = ()  # VQA's ten answers
     original: str = ""  # in VQA-Rephrasings, the id that its group shares
     mentions: tuple[Mention, ...] = ()
     kind: str = ""  # what the majority baseline goes by, in place of the first group
+    options: tuple[Words, ...] = ()

@@ -8,7 +8,7 @@ import msgspec
 from ...errors import InputError
 from ..graph import ai2d, clevr, cog, gqa
 from ..image import official, priors, vqa
-from ..io.files import decode, read_json, read_json_lines, read_utf8
+from ..io.files import decode, read_json, read_json_lines, read_json_text
 from ..preprocessed import Vocabulary
 from ..video import msvd, subtitles, svqa, tvqa
 from .reports import Report, counted, of_questions
@@ -91,12 +91,12 @@ def _keyed(path: Path, fields: _Fields) -> Report | None:
 
 
 def inspect(path: Path) -> Report:
-    data = read_utf8(path).lstrip()
-    if data.startswith(b"["):
+    data = read_json_text(path).lstrip()
+    if data.startswith("["):
         found = _array(path, _first(data, path))
     else:
-        line = data.partition(b"\n")[0].partition(b"\r")[0].rstrip()
-        fields = decode(line if line.endswith(b"}") else data, _Fields, path)
+        line = data.partition("\n")[0].rstrip()
+        fields = decode(line if line.endswith("}") else data, _Fields, path)
         found = (
             _lines(path, fields)
             if _LINE_FIELDS & fields.keys()

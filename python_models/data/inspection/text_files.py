@@ -13,9 +13,13 @@ from ..video import msvd, subtitles, svqa, tgif
 from .reports import Report, counted, of_questions
 
 
+def _has(start: str, *columns: str) -> bool:
+    return find_header(start, columns).has(*columns)
+
+
 def _tgif_task(path: Path, start: str) -> str:
-    if find_header(start, ["a1"]) is None:
-        return "count" if find_header(start, ["type"]) is None else "frameqa"
+    if not _has(start, "a1"):
+        return "frameqa" if _has(start, "type") else "count"
     return "transition" if "transition" in path.name.lower() or re.search(r"\bTRANS\d", start) else "action"
 
 
@@ -23,11 +27,11 @@ def inspect(path: Path, start: str) -> Report:
     line = start.partition("\n")[0].rstrip()
     if not line:
         raise InputError(f"{path}: the file is empty")
-    if find_header(start, ["gif_name"]) is not None:
+    if _has(start, "gif_name"):
         return of_questions(
             f"tgif-qa-{_tgif_task(path, start)}", tgif.read_file(path, _tgif_task(path, start))
         )
-    if find_header(start, ["video", "question"]) is not None:
+    if _has(start, "video", "question"):
         return of_questions("msrvtt-qa-csv", msvd.read_csv_file(path, {}))
     if re.search(r"\d --> \d", start):
         return counted("subrip", subtitles.read_srt(path))

@@ -1,47 +1,109 @@
-"""Tables with a header, whatever their separator."""
+"""Tables with a header, whatever their separator, and tables of JSON lines."""
 
 import csv
 import io
-import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from ...errors import InputError
-from .files import read_text
+from .files import read_json_lines, read_text
 
 T = TypeVar("T")
+Cells = dict[str, str]  # a row's filled cells, by their column's name
 _MOST_TITLE_LINES = 20
+_MOST_HEADER_LETTERS = 10_000
+_SEPARATORS = "\t,;|"  # with one column, the first leaves a question's commas alone
 
 
-def find_header(text: str, columns: Collection[str]) -> int | None:
-    """The number, from 0, of the first line that names all those columns."""
-    for number, line in enumerate(text.split("\n", _MOST_TITLE_LINES + 1)[: _MOST_TITLE_LINES + 1]):
-        if set(columns) <= {cell.strip("\"' ") for cell in re.split(r"[\t,;|]", line.lower())}:
-            return number
-    return None
+class Header(NamedTuple):
+    line: int  # from 0
+    separator: str
+    names: list[str]
+
+    def has(self, *columns: str) -> bool:
+        return set(columns) <= set(self.names)
+
+
+def _column_name(cell: str) -> str:
+    return "_".join(cell.strip().strip("\"'#").lower().replace("-", " ").split())
+
+
+def find_header(text: str, columns: Collection[str]) -> Header:
+    """The first of the top lines that names the most of those columns."""
+    lines = text.split("\n", _MOST_TITLE_LINES + 1)[: _MOST_TITLE_LINES + 1]
+    candidates = []
+    for number, line in enumerate(lines):
+        line = line[:_MOST_HEADER_LETTERS].replace("\0", "")
+        for separator in _SEPARATORS:
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            candidates.append(Header(number, separator, [_column_name(cell) for cell in cells]))
+    return max(candidates, key=lambda header: len(set(columns).intersection(header.names)))
+
+
+def read_rows(
+    path: Path, required: Collection[str], optional: Collection[str] = (), allow_short: bool = False
+) -> tuple[Header, Iterator[tuple[int, Cells]]]:
+    """The header, and each row with its line's number. A short row's last cells are empty, if allowed."""
+    text = read_text(path)
+    if not text.strip():
+        raise InputError(f"{path}: the file is empty")
+    header = find_header(text, [*required, *optional])
+    if missing := [name for name in required if name not in header.names]:
+        found = ", ".join(header.names)[:200]
+        raise InputError(f"{path}: the header in row {header.line + 1} has no column {missing[0]}: {found}")
+    if repeated := [name for name, count in Counter(header.names).items() if name and count > 1]:
+        raise InputError(f"{path}: the header in row {header.line + 1} has the column {repeated[0]} twice")
+    return header, _rows_below(header, text, path, allow_short)
+
+
+def _rows_below(header: Header, text: str, path: Path, allow_short: bool) -> Iterator[tuple[int, Cells]]:
+    body = "".join(text.split("\n", header.line + 1)[header.line + 1 :])
+    rows = csv.reader(io.StringIO(body), delimiter=header.separator, skipinitialspace=True, strict=True)
+    width = max(column for column, name in enumerate(header.names, 1) if name)
+    first_line = line = header.line + 2
+    try:
+        for row in rows:
+            cells = [cell.strip() for cell in row]
+            is_header_again = [_column_name(cell) for cell in cells] == header.names
+            if any(cells) and not is_header_again:
+                if any(cells[width:]) or (len(cells) < width and not allow_short):
+                    hint = f"; put quotes around a cell with {header.separator!r}" * (len(cells) > width)
+                    raise InputError(
+                        f"{path}: line {line} has {len(cells)} fields, and the header {width}{hint}"
+                    )
+                yield line, {name: cell for name, cell in zip(header.names, cells, strict=False) if cell}
+            line = first_line + rows.line_num
+    except csv.Error as error:
+        raise InputError(f"{path}: line {line}: {error}; check its quotes") from error
 
 
 def read_table(path: Path, layout: type[T]) -> Iterator[tuple[str, T]]:
     """Each row, with its place for messages. `layout` is a struct whose fields name the columns."""
-    text, required = read_text(path), [f.name for f in msgspec.structs.fields(layout) if f.required]  # type: ignore[arg-type]
-    if (first := find_header(text, required)) is None:
-        raise InputError(f"{path}: there is no header with the columns {', '.join(required)}")
-    text, where = text.split("\n", first)[-1], f"{path}: line {first + 1}"
-    try:
-        separator = csv.Sniffer().sniff(text.partition("\n")[0], "\t,;|").delimiter
-        rows = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
-        names = [name.strip().lower() for name in next(rows)]
-        width = max(column for column, name in enumerate(names, 1) if name)
-        for row in rows:
-            where, cells = f"{path}: line {first + rows.line_num}", [cell.strip() for cell in row]
-            if not any(cells):
-                continue
-            if len(cells) < width or any(cells[width:]):
-                raise InputError(f"{where} has {len(cells)} fields, and the header {width}")
-            filled = {name: cell for name, cell in zip(names, cells, strict=False) if cell}
-            yield where, msgspec.convert(filled, layout, strict=False)
-    except (csv.Error, msgspec.ValidationError) as error:
-        raise InputError(f"{where}: {error}") from error
+    fields = msgspec.structs.fields(layout)  # type: ignore[arg-type]
+    _, rows = read_rows(path, [field.name for field in fields if field.required])
+    for line, cells in rows:
+        where = f"{path}: line {line}"
+        try:
+            yield where, msgspec.convert(cells, layout, strict=False)
+        except msgspec.ValidationError as error:
+            raise InputError(f"{where}: {error}") from error
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "" if value is None else str(value).strip()
+
+
+def read_json_rows(path: Path, scalars: Collection[str]) -> Iterator[tuple[str, Cells]]:
+    """JSON lines as rows, each with its place. The `scalars` columns must not hold lists or objects."""
+    for where, record in read_json_lines(path, dict[str, Any]):
+        named = {_column_name(key): value for key, value in record.items()}
+        for name in scalars:
+            if isinstance(named.get(name), list | dict):
+                raise InputError(f"{where}: {name} must be text or a number")
+        yield where, {name: cell for name, value in named.items() if (cell := _cell(value))}

@@ -1,0 +1,141 @@
+"""Recognises which dataset a folder holds. A reader is only ever given a folder that this has named."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import InputError
+from .io.files import find_files
+from .io.question_tables import COLUMNS, KINDS, Kind, read_questions
+from .io.tables import find_header
+from .io.text import text_start
+
+TABLE = "table"  # the user's own questions
+MSVD = "msvd-qa/msrvtt-qa"
+NEXT_QA = "next-qa"
+SVQA = "svqa"
+BUILT_IN: dict[Kind, str] = {"graph": "shapes", "image": "shapes", "video": "gestures"}
+TGIF_FILES = r"\w+_(action|transition|count|frameqa)_question\.[ct]sv"
+_MODELS: dict[Kind, str] = {
+    "graph": "soft-paths",
+    "image": "lognet, mac or updn",
+    "video": "hcrn or cliprn-mac",
+}
+_SPLIT = r"(train|val|valid|validation|dev|test)"
+_NEXT_QA_TYPES = re.compile(r"[,;\t](CW|CH|TN|TC|TP|DB|DC|DL|DO)\b")
+
+
+class Layout(NamedTuple):
+    kind: Kind
+    dataset: str
+    files: str  # the pattern of the names that tell it apart
+    example: str
+
+
+_LAYOUTS = (
+    Layout("graph", "clevr", r"CLEVR_\w+_questions\.json", "CLEVR_train_questions.json"),
+    Layout("graph", "cog", r"cog_\w+\.json", "cog_0.json"),
+    Layout("graph", "gqa", r"\w+_sceneGraphs\.json", "train_sceneGraphs.json"),
+    Layout("graph", "ai2d", r".+\.png\.json", "questions/0.png.json"),
+    Layout(
+        "image",
+        "clevr",
+        r"CLEVR_(train|val|test)[AB]?_questions\.json|CLEVR-Humans-\w+\.json|.*clevr.*_questions\.pt",
+        "CLEVR_train_questions.json",
+    ),
+    Layout(
+        "image",
+        "gqa",
+        r"\w+_(balanced|all)_questions\.json|.*gqa.*_questions\.pt",
+        "train_balanced_questions.json",
+    ),
+    Layout(
+        "image",
+        "vqa",
+        r"v2_OpenEnded_mscoco_.+_questions\.json|(?!svqa|tvqa).*vqa.*_questions\.pt",
+        "v2_OpenEnded_*_questions.json",
+    ),
+    Layout("video", "tgif-qa", rf"{TGIF_FILES}|tgif.*_questions\.pt", "Train_action_question.csv"),
+    Layout("video", "tvqa", r"tvqa_(train|val|test\w*)\.jsonl|tvqa.*_questions\.pt", "tvqa_train.jsonl"),
+    Layout("video", SVQA, r"\w+_svqa_ids\.txt|svqa.*_questions\.pt", "train_svqa_ids.txt"),
+    Layout("video", MSVD, r"(?!tgif|tvqa|svqa|.*(clevr|gqa)).+_questions\.pt", "train_qa.json"),
+)
+
+
+def numbered_table(start: str) -> str | None:
+    """The benchmark of a table, given its start, if it numbers its videos as HQGA's and NExT-QA's do."""
+    header = find_header(start, ["video", "video_id", "question"])
+    column = next((name for name in ("video", "video_id") if header.has(name, "question")), None)
+    rows = [line for line in start.split("\n")[header.line + 1 :] if re.search(r"\w", line)]
+    if column is None or not rows:
+        return None
+    cells = dict(zip(header.names, rows[0].split(header.separator), strict=False))
+    if not header.has("qid") and not cells.get(column, "").strip("\"' ").isdecimal():
+        return None
+    if re.search(r"\.\w{3,4}\W*$", cells.get(column, "")):  # a file's name
+        return None
+    if header.has("a0") or (header.has("type") and _NEXT_QA_TYPES.search(rows[0])):
+        return NEXT_QA
+    return MSVD if column == "video" else None
+
+
+def _own_table_kinds(path: Path) -> list[Kind]:
+    start = text_start(path)
+    if ".jsonl" in path.name.lower():
+        return [kind for kind in KINDS if re.search(rf'(?i)"\s*{kind}\s*"\s*:\s*"', start)]
+    header = find_header(start, COLUMNS)
+    return [] if numbered_table(start) else [kind for kind in KINDS if header.has(kind)]
+
+
+def _video_dataset_by_content(path: Path) -> str | None:
+    """Several datasets name their files after the splits alone."""
+    start = text_start(path)
+    if ".json" not in path.name.lower():
+        return numbered_table(start)
+    if re.search(r'"ans"\s*:', start):
+        return SVQA
+    return MSVD if "_qa." in path.name.lower() else None
+
+
+def _own_tables(folder: Path) -> list[Path]:
+    return find_files(folder, rf"{_SPLIT}\.(csv|tsv|jsonl)", depth=0)
+
+
+def _datasets(folder: Path, kind: Kind) -> list[str]:
+    if any(kind in _own_table_kinds(path) for path in _own_tables(folder)):
+        return [TABLE]
+    found = {
+        layout.dataset for layout in _LAYOUTS if layout.kind == kind and find_files(folder, layout.files)
+    }
+    if kind == "video":
+        paths = find_files(folder, rf"{_SPLIT}((_qa)?\.json|\.csv)")
+        found.update(filter(None, map(_video_dataset_by_content, paths)))
+    return sorted(found)
+
+
+def _unrecognized(folder: Path, kind: Kind) -> InputError:
+    for other in KINDS:
+        if _datasets(folder, other):
+            return InputError(
+                f"{folder} has questions about {other}s, for {_MODELS[other]}, but no {kind} dataset's files"
+            )
+    for path in _own_tables(folder):
+        read_questions(path)  # which may say what else is wrong with it
+        return InputError(f"{path}: the header has no column {kind}, for the path of each row's {kind}")
+    examples = ", ".join(layout.example for layout in _LAYOUTS if layout.kind == kind)
+    return InputError(
+        f"{folder} has no train.csv with the columns question, answer and {kind}, "
+        f"and no dataset's files, such as {examples}"
+    )
+
+
+def recognize(folder: Path | None, kind: Kind) -> str:
+    """The name of the folder's dataset about graphs, images or videos. Without a folder, the built-in one."""
+    if folder is None:
+        return BUILT_IN[kind]
+    found = _datasets(folder, kind)
+    if len(found) > 1:
+        raise InputError(f"{folder} holds {' and '.join(found)}; name the folder of one")
+    if not found:
+        raise _unrecognized(folder, kind)
+    return found[0]

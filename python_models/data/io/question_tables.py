@@ -1,0 +1,207 @@
+"""The user's own questions: a table whose rows each name a graph, an image or a video."""
+
+import hashlib
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from ...errors import InputError, MissingSplit, tell, warn
+from ..text import normalize_value, question_words
+from .files import find_files
+from .tables import Cells, read_json_rows, read_rows
+
+Kind = Literal["graph", "image", "video"]
+KINDS: tuple[Kind, ...] = ("graph", "image", "video")
+COLUMNS = ("question", "answer", *KINDS)
+_SPLIT_NAMES = {"val": "val|valid|validation|dev"}
+_OPTION = re.compile(r"option_?(\d{1,4})")
+_MISNAMED_OPTION = re.compile(r"a\d|(choice|answer)_?\d|(option|choice)_[a-z]|options|choices")
+_MOST_PROBLEMS = 5  # that one message lists
+
+
+class Row(NamedTuple):
+    where: str  # its file and row, for messages
+    id: str  # its place among the file's questions, from 0
+    question: str
+    answer: str | None  # as `normalize_value` spells it; with options, the right one's text
+    kind: Kind | None  # None only in a table without such a column
+    name: str  # of the graph, image or video: its path from the table's folder
+    path: Path | None
+    options: tuple[str, ...]  # as written; rows may have different numbers of them
+    choice: int | None  # the right option's place, from 0
+    type: str  # for reports; "all" if there is none
+
+
+def refuse_rows(problems: Sequence[str]) -> None:
+    """Several at once, so that the user need not start again for each."""
+    if problems:
+        unlisted = len(problems) - _MOST_PROBLEMS
+        more = [f"and {unlisted:,} more rows"] if unlisted > 0 else []
+        raise InputError("\n  ".join([*problems[:_MOST_PROBLEMS], *more]))
+
+
+def _read_cells(path: Path, required: Sequence[str]) -> list[tuple[str, Cells]]:
+    if ".jsonl" in path.name.lower():
+        return list(read_json_rows(path, COLUMNS))
+    _, rows = read_rows(path, required, COLUMNS, allow_short=True)
+    return [(f"{path}: row {line}", cells) for line, cells in rows]
+
+
+def _kind(columns: set[str], path: Path) -> Kind | None:
+    kinds = [kind for kind in KINDS if kind in columns]
+    if len(kinds) > 1:
+        raise InputError(f"{path} has the columns {' and '.join(kinds)}; a table is about one of them")
+    return kinds[0] if kinds else None
+
+
+def numbered_options(cells: Cells, column: re.Pattern[str] = _OPTION) -> dict[int, str]:
+    found = {int(match[1]): text for name, text in cells.items() if (match := column.fullmatch(name))}
+    return dict(sorted(found.items()))
+
+
+def _choice_by_text(options: dict[int, str], answer: str) -> int | None:
+    texts = [normalize_value(text) for text in options.values()]
+    return texts.index(answer) if answer in texts else None
+
+
+def _choice_by_number(options: dict[int, str], answer: str) -> int | None:
+    numbers = [str(number) for number in options]
+    number = answer.removeprefix("option").removeprefix("_")
+    return numbers.index(number) if number in numbers else None
+
+
+def right_options(answered: Sequence[tuple[str, dict[int, str], str]]) -> list[int]:
+    """For each row's place, options and answer: where the right option stands among them.
+
+    A table's answers are all their option's text, or all its column's number. Deciding row by
+    row would misread options that are themselves numbers.
+    """
+    by_text = [_choice_by_text(options, answer) for _, options, answer in answered]
+    by_number = [_choice_by_number(options, answer) for _, options, answer in answered]
+    if None not in by_text and None not in by_number and by_text != by_number:
+        where = next(row[0] for row, a, b in zip(answered, by_text, by_number, strict=True) if a != b)
+        warn(
+            f"{where}: the answers could be the options' texts or their numbers, and are read as texts; "
+            "to mean a column, write its name, such as option_2"
+        )
+    choices = min(by_text, by_number, key=lambda found: found.count(None))
+    meant = "texts" if choices is by_text else "numbers"
+    refuse_rows(
+        [
+            f"{where}: the answer {answer!r} is none of the options' {meant}"
+            for (where, _, answer), choice in zip(answered, choices, strict=True)
+            if choice is None
+        ]
+    )
+    return [choice for choice in choices if choice is not None]
+
+
+def _with_choices(rows: list[Row], options: list[dict[int, str]]) -> list[Row]:
+    refuse_rows(
+        [
+            f"{row.where} has {len(row.options)} options; in a multiple-choice table each row has 2 or more"
+            for row in rows
+            if len(row.options) < 2
+        ]
+    )
+    answered = {number: row.answer for number, row in enumerate(rows) if row.answer is not None}
+    choices = right_options([(rows[n].where, options[n], answer) for n, answer in answered.items()])
+    for number, choice in zip(answered, choices, strict=True):
+        row = rows[number]
+        rows[number] = row._replace(choice=choice, answer=normalize_value(row.options[choice]))
+    return rows
+
+
+def _row(where: str, number: int, cells: Cells, kind: Kind | None, folder: Path) -> Row:
+    name = ""
+    if kind and kind in cells:  # one spelling for each file, also from a table made on Windows
+        name = Path(os.path.normpath(cells[kind].replace("\\", "/"))).as_posix()
+    return Row(
+        where=where,
+        id=str(number),
+        question=cells.get("question", ""),
+        answer=normalize_value(cells["answer"]) if "answer" in cells else None,
+        kind=kind,
+        name=name,
+        path=folder / name if name else None,
+        options=tuple(numbered_options(cells).values()),
+        choice=None,
+        type=normalize_value(cells.get("type", "all")),
+    )
+
+
+def _problem(row: Row, needs_answer: bool) -> str | None:
+    if not row.question:
+        return f"{row.where} has no question"
+    if row.kind and row.path is None:
+        return f"{row.where} names no {row.kind}"
+    if row.path and not os.path.isfile(row.path):
+        return f"{row.where}: the {row.kind} {row.name} is missing; there is no file {row.path}"
+    if needs_answer and row.answer is None:
+        return f"{row.where} has no answer"
+    return None
+
+
+def read_questions(path: Path, needs_answers: bool = False) -> list[Row]:
+    """The rows of a .csv, .tsv or .jsonl file, all checked. Only the column `question` must be there."""
+    records = _read_cells(path, ["question", "answer"] if needs_answers else ["question"])
+    if not records:
+        raise InputError(f"{path} has no questions")
+    columns = {name for _, cells in records for name in cells}
+    kind = _kind(columns, path)
+    rows = [_row(where, number, cells, kind, path.parent) for number, (where, cells) in enumerate(records)]
+    refuse_rows([problem for row in rows if (problem := _problem(row, needs_answers))])
+    for row in rows:
+        for text in (row.question, *row.options):
+            question_words(text, f"{row.where}: {text[:40]!r}")
+    if any(row.options for row in rows):
+        return _with_choices(rows, [numbered_options(cells) for _, cells in records])
+    misnamed = sorted(filter(_MISNAMED_OPTION.fullmatch, columns))
+    if len(misnamed) > 1 or columns & {"options", "choices"}:
+        raise InputError(f"{path}: give each option a column option_0, option_1..., not {misnamed[0]}")
+    return rows
+
+
+def find_table(folder: Path, split: str) -> Path | None:
+    names = _SPLIT_NAMES.get(split, re.escape(split))
+    found = find_files(folder, rf"({names})\.(csv|tsv|jsonl)", depth=0)
+    if len(found) > 1:
+        raise InputError(f"{folder} has both {found[0].name} and {found[1].name}; keep one")
+    return found[0] if found else None
+
+
+def _held_out(rows: Sequence[Row]) -> set[str]:
+    """A tenth of the graphs, images or videos, whatever the seed and the rows' order."""
+    names = sorted({row.name for row in rows}, key=lambda name: hashlib.sha256(name.encode()).digest())
+    return set(names[: max(1, round(len(names) / 10))]) if len(names) > 1 else set()
+
+
+def holds_out(folder: Path, split: str) -> bool:
+    """Whether the split is a part of the table `train`."""
+    return split in ("train", "val") and not find_table(folder, "val")
+
+
+def read_split(folder: Path, split: str, kind: Kind) -> list[Row]:
+    """Every row has a `path`. Every row has an answer, or, outside `train` and `val`, none may."""
+    is_divided = holds_out(folder, split)
+    path = find_table(folder, "train" if is_divided else split)
+    if path is None:
+        raise MissingSplit(f"{folder} has no {split}.csv, {split}.tsv or {split}.jsonl")
+    rows = read_questions(path, needs_answers=split in ("train", "val"))
+    if rows[0].kind != kind:
+        raise InputError(f"{path} has no column {kind}, or it is empty")
+    if any(row.answer is not None for row in rows):
+        refuse_rows([f"{row.where} has no answer" for row in rows if row.answer is None])
+    if not is_divided:
+        return rows
+
+    held_out = _held_out(rows)
+    part = [row for row in rows if (row.name in held_out) == (split == "val")]
+    if not part:
+        raise MissingSplit(f"{folder} has no val.csv, and {path.name} has only one {kind} to hold out")
+    if split == "val":
+        share = f"{len(held_out):,} of the {len({row.name for row in rows}):,} {kind}s in {path.name}"
+        tell(f"There is no val table, so {share} are held out as val, with {len(part):,} questions.")
+    return part

@@ -1,5 +1,9 @@
 """LOGNet, MAC and UpDn behind one interface: `backbone(text, objects, mask)` gives a `Reasoning`."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor, nn
 
@@ -9,7 +13,9 @@ from vrkernels.ops.masking import keep_rows, masked_softmax
 
 from ..layers.mac import Mac, Reasoning
 from ..layers.text import Text
-from .config import ImageConfig
+
+if TYPE_CHECKING:
+    from .config import ImageConfig
 
 _LOG_SETTINGS = (
     *("form", "rank", "heads", "layers", "tied_layers", "tied_steps", "dropout"),
@@ -36,16 +42,17 @@ class UpDn(nn.Module):
 
     def __init__(self, dim: int, dropout: float) -> None:
         super().__init__()
-        self.word_probe, self.score = linear(dim, dim), linear(dim, 1, bias=False)
+        self.word_probe = linear(dim, dim)
+        self.score = linear(dim, 1, bias=False)
         self.key, self.query, self.question, self.image = (
             nn.Sequential(nn.Dropout(dropout), linear(dim, dim), nn.ReLU()) for _ in range(4)
         )
 
     def forward(self, text: Text, objects: Tensor, mask: Tensor | None = None) -> Reasoning:
-        words, objects = keep_rows(text.words, text.mask), keep_rows(objects, mask)
-        on_words = masked_softmax((words @ self.word_probe(text.summary)[..., None])[..., 0], text.mask)[
-            :, None
-        ]
+        words = keep_rows(text.words, text.mask)
+        objects = keep_rows(objects, mask)
+        word_scores = (words @ self.word_probe(text.summary)[..., None])[..., 0]
+        on_words = masked_softmax(word_scores, text.mask)[:, None]
         control = (on_words @ words)[:, 0] + text.summary
         probe = self.query(control) * self.score.weight
         on_objects = masked_softmax(torch.einsum("bnd,bd->bn", self.key(objects), probe), mask)[:, None]

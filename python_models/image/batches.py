@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,27 +10,12 @@ from torch import Tensor
 from ..data.image.datasets import ImageSplit
 from ..data.image.questions import ImageQuestion
 from ..data.image.regions import box_numbers
-from ..data.vocabulary import Tokens, WordNumbers
+from ..data.vocabulary import WordNumbers
 from ..errors import InputError
 from .config import ImageConfig, ImageSchema
+from .inputs import ImageBatch, ImageTargets
 from .metrics import soft_score
 from .tree_lstm import Forest
-
-
-class ImageBatch(NamedTuple):
-    """All that a model sees."""
-
-    question: Tokens  # [B]
-    features: Tensor  # [B, N, channels]
-    boxes: Tensor  # [B, N, 7]
-    mask: Tensor | None = None  # [B, N]
-    forest: Forest | None = None
-
-
-class ImageTargets(NamedTuple):
-    answers: Tensor  # [B] classes, -1 for one that the model lacks; with VQA's votes, [B, answers] scores
-    word_prior: Tensor | None = None  # [B, S]
-    object_prior: Tensor | None = None  # [B, N]
 
 
 def _stacked(rows: Sequence[np.ndarray], length: int) -> np.ndarray:

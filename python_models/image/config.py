@@ -5,6 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from ..data.image.parses import CLEVR_GRAMMAR
+from ..layers.settings import SharedSettings
 from ..training.settings import THESIS_SCHEDULE, Amount, Count, Positive, Probability, Width
 
 Backbone = Literal["lognet", "mac", "updn"]
@@ -25,9 +26,11 @@ class ImageSchema(msgspec.Struct, frozen=True):
     words: list[str]
     answers: list[str]
     channels: int  # of a region's features
+    decoder: Literal["open", "choice"] = "open"
+    grid_side: int = 0  # of the feature map, with the setting `grid`
 
 
-class ImageConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class ImageConfig(SharedSettings, frozen=True):
     backbone: Backbone = "lognet"
     dim: Width = 512
     word_dim: Width = 300
@@ -56,10 +59,19 @@ class ImageConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     parser: str = ""  # for a split without a file of parses: `spacy:PIPELINE` or `clevr`
     word_prior_weight: Amount = 1.0
     object_prior_weight: Amount = 1.0
+    # The thesis's baselines:
+    grid: bool = False  # the regions are a feature map's cells, and pass through MAC's convolutional stem
+    text: Literal["lstm", "bert"] = "lstm"
+    bert: str = "google-bert/bert-base-uncased"
+    bert_rate: Amount = 0.2  # its share of the learning rate
 
     def __post_init__(self) -> None:
         if self.form == "released" and self.heads != 2:
             raise ValueError(f"heads must be 2 in the released form, not {self.heads}")
+        if self.gap != "none" and self.question_only:
+            raise ValueError(f"gap={self.gap} guides attention, and question_only=true has none")
+        if self.gap != "none" and self.text == "bert":
+            raise ValueError(f"gap={self.gap} has parses and priors of whole words, so it needs text=lstm")
 
     @property
     def uses_tree(self) -> bool:

@@ -1,9 +1,11 @@
 """The child-sum TreeLSTM (Tai et al., ACL 2015), one level of all the batch's trees at a time."""
 
+from __future__ import annotations
+
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -12,8 +14,10 @@ from torch import Tensor, nn
 from vrkernels.nn.init import xavier, zeros
 from vrkernels.ops.dense import dense
 
-from ..data.image.trees import Tree
 from ..layers.text import Text
+
+if TYPE_CHECKING:
+    from ..data.image.trees import Tree
 
 
 class Level(NamedTuple):
@@ -32,10 +36,11 @@ class Forest(NamedTuple):
     spans: Tensor  # [B, T, 2]; padding has no words
 
     @classmethod
-    def of(cls, trees: Sequence[Tree], width: int) -> "Forest":
+    def of(cls, trees: Sequence[Tree], width: int) -> Forest:
         """`width` is that of the padded words."""
         nodes = np.zeros((len(trees), max(tree.words + len(tree.phrases) for tree in trees)), np.int64)
-        spans, by_height = np.zeros((*nodes.shape, 2), np.int64), defaultdict(list)
+        spans = np.zeros((*nodes.shape, 2), np.int64)
+        by_height = defaultdict(list)
         for row, tree in enumerate(trees):
             heights = [0] * tree.words
             for children in tree.children():
@@ -43,7 +48,9 @@ class Forest(NamedTuple):
                 by_height[heights[-1]].append((row, len(heights) - 1, children))
             spans[row, : len(heights)] = tree.spans
         rows, words = np.nonzero(np.arange(width) < np.array([tree.words for tree in trees])[:, None])
-        nodes[rows, words], count, levels = np.arange(len(rows)), len(rows), []
+        count = len(rows)
+        nodes[rows, words] = np.arange(count)
+        levels = []
         for height in sorted(by_height):
             owners, own, families = zip(*by_height[height], strict=True)
             parents = np.repeat(np.arange(len(own)), [*map(len, families)])
@@ -60,12 +67,11 @@ class TreeLstm(nn.Module):
 
     def __init__(self, dim: int) -> None:
         super().__init__()
-        self.from_word, self.from_children, self.bias = (
-            xavier(3, dim, dim),
-            xavier(3, dim, dim),
-            zeros(3 * dim),
-        )
-        self.forget, self.forget_bias = xavier(dim, dim), nn.Parameter(torch.ones(dim))
+        self.from_word = xavier(3, dim, dim)
+        self.from_children = xavier(3, dim, dim)
+        self.bias = zeros(3 * dim)
+        self.forget = xavier(dim, dim)
+        self.forget_bias = nn.Parameter(torch.ones(dim))
 
     def _cell(self, x: Tensor, weight: Tensor, kept: Tensor | float) -> tuple[Tensor, Tensor]:
         admit, emit, candidate = dense(x, weight.flatten(0, 1), self.bias).chunk(3, -1)
@@ -76,7 +82,8 @@ class TreeLstm(nn.Module):
         """`words [B, S, dim]` give every node as a linguistic entity, and the root as the summary."""
         hidden, cells = self._cell(words.flatten(0, 1).index_select(0, forest.leaves), self.from_word, 0.0)
         for size, children, parents in forest.levels:
-            below, total = hidden.index_select(0, children), hidden.new_zeros(size, hidden.shape[1])
+            below = hidden.index_select(0, children)
+            total = hidden.new_zeros(size, hidden.shape[1])
             kept = dense(below, self.forget, self.forget_bias).sigmoid() * cells.index_select(0, children)
             kept = total.to(kept.dtype).index_add(0, parents, kept)
             new = self._cell(total.index_add(0, parents, below), self.from_children, kept)

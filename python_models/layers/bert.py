@@ -1,16 +1,19 @@
-"""BERT as a text encoder, through transformers."""
+"""BERT or one of its relatives as a text encoder, through transformers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Literal
 
 import torch
 import transformers
-from torch import nn
+from torch import Tensor, nn
 
 from vrkernels.nn.init import linear
 
 from ..data.text import Words
-from ..data.vocabulary import Tokens, padded
+from ..data.vocabulary import padded
+from ..errors import InputError
 from ..pretrained_models import from_pretrained
+from ..tokens import Tokens
 from .text import Text
 
 
@@ -18,22 +21,51 @@ class WordPieces:
     """Each sentence ends with a separator, and keeps `most` pieces at most."""
 
     def __init__(self, name: str, most: int) -> None:
-        self.tokenizer, self.most = from_pretrained(transformers.AutoTokenizer, name), most
+        self.tokenizer = from_pretrained(transformers.AutoTokenizer, name)
+        self.most = most
 
     def __call__(self, sentences: Iterable[Words]) -> Tokens:
-        rows = self.tokenizer(
-            [" ".join(words) for words in sentences], truncation=True, max_length=self.most + 1
-        )
-        return padded([row[1:] for row in rows["input_ids"]])
+        texts = [" ".join(words) for words in sentences]
+        rows = self.tokenizer(texts, truncation=True, max_length=self.most + 1)["input_ids"]
+        return padded([row[1:] for row in rows])
+
+    def spell(self, ids: Sequence[int]) -> list[str]:
+        return [self.tokenizer.decode([number]).strip() for number in ids]
 
 
 class BertText(nn.Module):
-    def __init__(self, name: str, dim: int) -> None:
+    """Trains the last `layers` of the model `name`. A sentence is its states' mean, or its first token's."""
+
+    def __init__(
+        self,
+        name: str,
+        dim: int,
+        layers: int | Literal["all"] = "all",
+        summary: Literal["mean", "cls"] = "mean",
+    ) -> None:
         super().__init__()
-        self.first_token = from_pretrained(transformers.AutoTokenizer, name).cls_token_id
+        tokenizer = from_pretrained(transformers.AutoTokenizer, name)
+        if tokenizer.cls_token_id is None or tokenizer.pad_token_id is None:
+            raise InputError(f"bert={name} is no encoder of BERT's kind: it lacks a class or a padding token")
+        self.first_token = tokenizer.cls_token_id
+        self.padding_token = tokenizer.pad_token_id
+        self.summary = summary
+        self.positions_from_zero = False  # as in stored runs that numbered RoBERTa's positions like BERT's
         self.bert = from_pretrained(transformers.AutoModel, name).float().train()
         self.bert.pooler = None
+        if layers != "all":
+            self._train_last(layers, name)
         self.project = linear(self.bert.config.hidden_size, dim)
+
+    def _train_last(self, count: int, name: str) -> None:
+        depth = self.bert.config.num_hidden_layers
+        stacks = [m for m in self.bert.modules() if isinstance(m, nn.ModuleList) and len(m) == depth]
+        if not stacks or count > depth:
+            raise InputError(
+                f"bert_layers={count}, but {name} has {depth if stacks else 'no'} separate layers"
+            )
+        self.bert.requires_grad_(False)
+        stacks[0][depth - count :].requires_grad_(True)
 
     def forward(self, tokens: Tokens) -> Text:
         return self.together(tokens)[0]
@@ -43,12 +75,26 @@ class BertText(nn.Module):
         lead = torch.broadcast_shapes(*(part.lengths.shape for part in parts))
         masks = [part.mask.expand(*lead, -1) for part in parts]
         start = parts[0].ids.new_full((*lead, 1), self.first_token)
-        ids = torch.cat([start, *(part.ids.expand(*lead, -1) for part in parts)], -1).flatten(0, -2)
-        real = torch.cat([torch.ones_like(start, dtype=torch.bool), *masks], -1).flatten(0, -2)
-        # Positions skip the padding between parts, so that it changes nothing.
-        states = self.bert(input_ids=ids, attention_mask=real, position_ids=real.cumsum(1) - 1)[0]
-        states = self.project(states[:, 1:]).unflatten(0, lead).split([m.shape[-1] for m in masks], -2)
-        return [
-            Text(words, (words * mask[..., None]).sum(-2) / mask.sum(-1, keepdim=True), mask)
-            for words, mask in zip(states, masks, strict=True)
-        ]
+        ids = torch.cat([start, *(part.ids.expand(*lead, -1) for part in parts)], -1)
+        real = torch.cat([torch.ones_like(start, dtype=torch.bool), *masks], -1)
+        states = self.project(self._states(ids.flatten(0, -2), real.flatten(0, -2))).unflatten(0, lead)
+        first, *pieces = states.split([1, *(mask.shape[-1] for mask in masks)], -2)
+        texts = []
+        for words, mask in zip(pieces, masks, strict=True):
+            mean = (words * mask[..., None]).sum(-2) / mask.sum(-1, keepdim=True)
+            texts.append(Text(words, first[..., 0, :] if self.summary == "cls" else mean, mask))
+        return texts
+
+    def _states(self, ids: Tensor, real: Tensor) -> Tensor:
+        """Moves all padding to the end for the call, so that the model numbers positions in its own way."""
+        order = (~real).to(torch.uint8).argsort(dim=1, stable=True)
+        kept = real.gather(1, order)
+        inputs = {"input_ids": ids.gather(1, order).masked_fill(~kept, self.padding_token)}
+        inputs["attention_mask"] = kept
+        if self.bert.config._attn_implementation == "sdpa":
+            # transformers reads a mask of two axes on the host, to see whether it can do without.
+            inputs["attention_mask"] = kept[:, None, None]
+        if self.positions_from_zero:
+            inputs["position_ids"] = kept.cumsum(1) - 1
+        states = self.bert(**inputs)[0]
+        return states.gather(1, order.argsort(1)[..., None].expand_as(states))

@@ -1,5 +1,6 @@
 """Small dense layers."""
 
+import torch
 from torch import Tensor, nn
 
 from vrkernels.nn.init import linear, xavier, zeros
@@ -11,7 +12,8 @@ class Modulated(nn.Module):
 
     def __init__(self, dim: int, conditions: int) -> None:
         super().__init__()
-        self.weight, self.bias = xavier(dim, (1 + conditions) * dim), zeros(dim)
+        self.weight = xavier(dim, (1 + conditions) * dim)
+        self.bias = zeros(dim)
 
     def forward(self, x: Tensor, *conditions: Tensor) -> Tensor:
         """`x [..., rows, dim]` and conditions `[..., dim]`, whose leading axes broadcast."""
@@ -20,6 +22,11 @@ class Modulated(nn.Module):
         for weight, condition in zip(others, conditions, strict=True):
             out = out + dense(x * condition[..., None, :], weight)
         return out
+
+
+def offered_only(scores: Tensor, option_mask: Tensor | None) -> Tensor:
+    """An option that only pads the batch can be neither chosen nor learned from."""
+    return scores if option_mask is None else scores.masked_fill(~option_mask, -torch.inf)
 
 
 def classifier(

@@ -1,11 +1,12 @@
 """An LSTM that sums up a sequence of stored features."""
 
-from torch import Tensor, nn
+from torch import Tensor
 
+from vrkernels.nn.lstm import Lstm
 from vrkernels.ops.dense import dense
 
 
-class SummaryLstm(nn.LSTM):
+class SummaryLstm(Lstm):
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__(inputs, width, batch_first=True)
 

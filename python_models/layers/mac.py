@@ -28,24 +28,30 @@ class Mac(nn.Module):
 
     def __init__(self, dim: int, steps: int, read: Literal["linear", "deep"], dropout: float) -> None:
         super().__init__()
-        self.step_weight, self.step_bias = xavier(steps, dim, dim), zeros(steps, dim)
-        self.control, self.word_score = linear(2 * dim, dim), xavier(1, dim)
+        self.step_weight = xavier(steps, dim, dim)
+        self.step_bias = zeros(steps, dim)
+        self.control = linear(2 * dim, dim)
+        self.word_score = xavier(1, dim)
         self.initial_memory = nn.Parameter(torch.randn(1, dim))
-        self.join, self.object_score = linear(2 * dim, dim, bias=read == "deep"), xavier(1, dim)
+        self.join = linear(2 * dim, dim, bias=read == "deep")
+        self.object_score = xavier(1, dim)
         layers = ("memory", "objects", "hidden") if read == "deep" else ()
         self.deep = nn.ModuleDict({name: linear(dim, dim) for name in layers})
-        self.write, self.drop = linear(2 * dim, dim), nn.Dropout(dropout)
+        self.write = linear(2 * dim, dim)
+        self.drop = nn.Dropout(dropout)
 
     def forward(self, text: Text, objects: Tensor, mask: Tensor | None = None) -> Reasoning:
         """`objects [B, N, dim]` are the knowledge base."""
-        words, objects = keep_rows(text.words, text.mask), keep_rows(objects, mask)
+        words = keep_rows(text.words, text.mask)
+        objects = keep_rows(objects, mask)
         queries = dense(text.summary, self.step_weight.flatten(0, 1), self.step_bias.flatten())
         with_memory, alone = self.join.weight.chunk(2, 1)
         if self.deep:
             keys = self.deep["objects"](self.drop(objects))
             unchanging = dense(keys, alone, self.join.bias)
 
-        control, memory = text.summary, self.initial_memory.expand_as(text.summary)
+        control = text.summary
+        memory = self.initial_memory.expand_as(text.summary)
         on_words, on_objects = [], []
         for query in queries.unflatten(-1, self.step_bias.shape).unbind(1):
             probe = self.control(torch.cat([control, query], -1)) * self.word_score

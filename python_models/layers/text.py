@@ -1,14 +1,23 @@
-"""Word vectors and a bidirectional LSTM."""
+"""Text encoders: word vectors under a bidirectional LSTM, or BERT."""
 
+from __future__ import annotations
+
+import importlib
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..data.vocabulary import Tokens
+from vrkernels.nn.lstm import Lstm
+
 from ..errors import InputError
+from ..tokens import Tokens
+
+if TYPE_CHECKING:
+    from ..image.config import ImageConfig
+    from ..video.config import VideoConfig
 
 
 class Text(NamedTuple):
@@ -17,24 +26,27 @@ class Text(NamedTuple):
     mask: Tensor  # [..., S]
 
 
+def _reordered(sequences: Tensor, places: Tensor) -> Tensor:
+    return sequences.flatten(0, 1).index_select(0, places).view(sequences.shape)
+
+
 class BiLstm(nn.Module):
     """Two one-way LSTMs on padded text: faster than one on packed text, and no wait for the lengths."""
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
-        self.onward = nn.LSTM(inputs, width, batch_first=True)
-        self.backward = nn.LSTM(inputs, width, batch_first=True)
+        self.onward = Lstm(inputs, width, batch_first=True)
+        self.backward = Lstm(inputs, width, batch_first=True)
 
     def forward(self, x: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
         """Each word's state, and the sentence's."""
-        length, place = real.sum(1, keepdim=True), torch.arange(x.shape[1], device=x.device)
+        length = real.sum(1, keepdim=True)
+        place = torch.arange(x.shape[1], device=x.device)
         first = torch.arange(x.shape[0], device=x.device)[:, None] * x.shape[1]
         mirror = (first + torch.where(real, length - 1 - place, place)).flatten()
-
-        def mirrored(sequence: Tensor) -> Tensor:
-            return sequence.flatten(0, 1).index_select(0, mirror).view(sequence.shape)
-
-        onward, backward = self.onward(x)[0], mirrored(self.backward(mirrored(x))[0])
+        mirrored = _reordered(x, mirror)
+        onward = self.onward(x)[0]
+        backward = _reordered(self.backward(mirrored)[0], mirror)
         states = torch.cat([onward, backward], -1)
         return states, self.summarize(onward, backward, states, real)
 
@@ -51,13 +63,15 @@ class LstmText(nn.Module):
         super().__init__()
         if dim % 2:
             raise InputError(f"dim must be even, not {dim}")
-        self.embedding, self.lstm = nn.Embedding(words, word_dim), BiLstm(word_dim, dim // 2)
+        self.embedding = nn.Embedding(words, word_dim)
+        self.lstm = BiLstm(word_dim, dim // 2)
         nn.init.uniform_(self.embedding.weight, -1, 1)
         self.prepare = nn.Sequential(nn.Dropout(dropout), nn.Tanh() if squash else nn.Identity())
         self.drop_summary = nn.Dropout(min(1.0, 1.2 * dropout))  # the authors' 0.18, beside their 0.15
 
     def forward(self, tokens: Tokens) -> Text:
-        flat, lead = tokens.grouped(-1), tokens.lengths.shape
+        flat = tokens.grouped(-1)
+        lead = tokens.lengths.shape
         states, summary = self.lstm(self.prepare(self.embedding(flat.ids)), flat.mask)
         return Text(states.unflatten(0, lead), self.drop_summary(summary).unflatten(0, lead), tokens.mask)
 
@@ -70,3 +84,11 @@ class LstmText(nn.Module):
                 raise InputError(f"the word vectors have {width} numbers each; add --set word_dim={width}")
             if word in vectors:
                 row.copy_(torch.tensor(vectors[word]))
+
+
+def text_encoder(config: VideoConfig | ImageConfig, words: int, squash: bool = False) -> nn.Module:
+    """Maps `Tokens` to `Text`."""
+    if config.text == "bert":
+        bert = importlib.import_module("python_models.layers.bert")  # slow to import
+        return bert.BertText(config.bert, config.dim, config.bert_layers, config.bert_summary)
+    return LstmText(words, config.word_dim, config.dim, config.dropout, squash)

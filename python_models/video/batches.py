@@ -2,7 +2,6 @@
 
 import importlib
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,18 +13,9 @@ from ..data.video.datasets import VideoSplit
 from ..data.vocabulary import Tokens, WordNumbers
 from ..errors import InputError
 from .config import VideoConfig, VideoSchema
+from .inputs import VideoBatch
 
 _MOST_PIECES = 120, subtitles.MOST_WORDS  # of a question or option, and a passage: within BERT's 512
-
-
-class VideoBatch(NamedTuple):
-    """All that a model sees."""
-
-    question: Tokens  # [B]
-    options: Tokens | None = None  # [B, options]
-    appearance: Tensor | None = None  # [B, clips, frames, channels], then a feature map's size
-    motion: Tensor | None = None  # [B, clips, channels]
-    subtitles: Tokens | None = None  # [B]
 
 
 class VideoBatcher:

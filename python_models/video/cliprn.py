@@ -11,10 +11,10 @@ from vrkernels.nn import SubsetSampler
 from vrkernels.nn.init import linear, xavier
 
 from ..layers.mac import Mac
-from ..layers.text import Text
-from .batches import VideoBatch
+from ..layers.text import Text, text_encoder
 from .config import ClipRnConfig, VideoSchema
-from .decoder import AnswerDecoder, text_encoder
+from .decoder import AnswerDecoder
+from .inputs import VideoBatch
 
 
 class ClipRelations(nn.Module):
@@ -30,20 +30,28 @@ class ClipRelations(nn.Module):
 
     def forward(self, clips: Tensor) -> Tensor:
         """`[B, clips, cells, dim]` gives `[B, sizes, cells, dim]`."""
-        subsets, orders = self.sampler(clips.device), []
+        subsets = self.sampler(clips.device)
+        orders = []
         for s, (size, draws) in enumerate(zip(self.sampler.sizes, self.draws, strict=True)):
-            members = subset_gather(clips, subsets[:, s, :draws, :size]).transpose(2, 3).flatten(3)
-            orders.append(F.elu(self.aggregate[s](F.elu(self.relate[s](members)).mean(1))))
+            rows = subsets[:, s, :draws, :size]
+            members = subset_gather(clips, rows).transpose(2, 3).flatten(3)
+            related = F.elu(self.relate[s](members))
+            drawn = rows[..., :1, None] >= 0  # an empty row is a subset that was left out
+            mean = (related * drawn).sum(1) / drawn.sum(1).clamp(min=1)
+            orders.append(F.elu(self.aggregate[s](mean)))
         return torch.stack(orders, 1)
 
 
 class KnowledgeBase(nn.Module):
     def __init__(self, config: ClipRnConfig, schema: VideoSchema) -> None:
         super().__init__()
-        self.kind, dim = config.video, config.dim
+        self.kind = config.video
+        dim = config.dim
         self.project = linear(schema.appearance[2], dim)
         if self.kind == "cliprn":
-            self.question, self.frame, self.score = linear(dim, dim), linear(dim, dim), xavier(1, dim)
+            self.question = linear(dim, dim)
+            self.frame = linear(dim, dim)
+            self.score = xavier(1, dim)
         if self.kind in ("cliprn", "trn"):
             self.relations = ClipRelations(dim, schema.appearance[0], config.t)
 
@@ -75,8 +83,10 @@ class KnowledgeBase(nn.Module):
 class ClipRnMac(nn.Module):
     def __init__(self, config: ClipRnConfig, schema: VideoSchema) -> None:
         super().__init__()
-        self.config, self.schema, sees = config, schema, config.video != "none"
-        self.text = text_encoder(config, schema)
+        self.config = config
+        self.schema = schema
+        sees = "appearance" in config.inputs
+        self.text = text_encoder(config, len(schema.words))
         self.knowledge = KnowledgeBase(config, schema) if sees else None
         reasons = sees and config.reasoning == "mac"
         self.mac = Mac(config.dim, config.mac_steps, config.read, config.dropout) if reasons else None
@@ -91,8 +101,10 @@ class ClipRnMac(nn.Module):
             base = self.knowledge(batch.appearance, question.summary)
             findings.append((base.mean(1) if self.mac is None else self.mac(question, base).memory)[:, None])
             if self.mac is not None and options is not None:
-                shape, flat = options.summary.shape[:2], Text(*(part.flatten(0, 1) for part in options))
+                shape = options.summary.shape[:2]
+                flat = Text(*(part.flatten(0, 1) for part in options))
                 findings.append(
                     self.mac(flat, base.repeat_interleave(shape[1], 0)).memory.unflatten(0, shape)
                 )
-        return self.decoder(findings, question.summary[:, None], None if options is None else options.summary)
+        choices = None if options is None else options.summary
+        return self.decoder(findings, question.summary[:, None], choices, batch.option_mask)

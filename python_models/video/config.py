@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from ..data.video.questions import Decoder
+from ..layers.settings import SharedSettings
 from ..training.settings import THESIS_SCHEDULE, Amount, Count, Positive, Probability, Width
 
 Level = Literal["clip", "video"]
@@ -21,7 +22,7 @@ class VideoSchema(msgspec.Struct, frozen=True):
     motion: tuple[int, ...] = ()  # clips and channels
 
 
-class VideoConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class VideoConfig(SharedSettings, frozen=True):
     task: str = ""  # of TGIF-QA or the built-in data; found from the files if there is just one
     dim: Width = 512
     word_dim: Width = 300
@@ -42,7 +43,7 @@ class VideoConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class HcrnConfig(VideoConfig, frozen=True):
     # `released` is what the authors' code computes: gated CRNs, and other pooling and decoding.
     form: Literal["thesis", "released"] = "thesis"
-    streams: tuple[Literal["visual", "subtitles"], ...] = ("visual",)  # none: the question alone
+    streams: tuple[Literal["visual", "subtitles"], ...] = ("visual",)
     levels: float = 2  # 1 relates key frames, 1.5 pools the clips' relations, and 3 has sub-videos
     sub_videos: Count = 4
     k_max: Count | Literal["n-1", "n/2"] = "n-1"  # the largest subset
@@ -57,14 +58,21 @@ class HcrnConfig(VideoConfig, frozen=True):
     subtitle_form: Form = "sequential"
     segments: Annotated[int, msgspec.Meta(ge=2, le=256)] = 6
     preselect: bool = True
+    relations: bool = True  # False gives the baselines of Table 5.4, which pool each stream without a CRN
 
     def __post_init__(self) -> None:
         if self.levels not in (1, 1.5, 2, 3):
             raise ValueError(f"levels must be 1, 1.5, 2 or 3, not {self.levels}")
+        if self.text == "bert" and self.bert_summary == "cls" and "subtitles" in self.inputs:
+            raise ValueError(
+                "bert_summary=cls cannot tell apart the question, option and subtitles of one string"
+            )
 
     @property
     def inputs(self) -> set[str]:
-        moves = {"motion"} if set(self.motion_at) & set(self.level_names) else set()
+        if self.question_only:
+            return set()
+        moves = {"motion"} if self.relations and set(self.motion_at) & set(self.level_names) else set()
         seen = {"appearance", *moves} if "visual" in self.streams else set()
         return seen | {"subtitles"} & {*self.streams}
 
@@ -84,7 +92,7 @@ class ClipRnConfig(VideoConfig, frozen=True):
 
     @property
     def inputs(self) -> set[str]:
-        return set() if self.video == "none" else {"appearance"}
+        return set() if self.question_only or self.video == "none" else {"appearance"}
 
 
 _SMALL: dict[str, Any] = {"dim": 64, "word_dim": 32, "dropout": 0.0}

@@ -17,7 +17,7 @@ from ..data.vocabulary import refuse_unknown
 from ..errors import InputError
 from ..extraction.videos import DIFFERENCE, NO_MOTION, VideoExtractor, VideoRecipe
 from .batches import VideoBatcher
-from .task import Trained
+from .task import Trained, best_answers
 
 
 class _OneVideo:
@@ -73,7 +73,7 @@ def ask(
         }
     batch = VideoBatcher(data, config, schema)(np.arange(1))[0]
     scores = model(send_to_device(batch, next(model.parameters()).device))
-    best = int(model.decoder.best(scores))
+    best = int(best_answers(schema.decoder, scores))
     if schema.decoder == "count":
         return best, None
     return (options or schema.answers)[best], float(scores[0].softmax(0)[best])

@@ -14,7 +14,7 @@ from ..data import glove
 from ..data.io.files import write_atomically
 from ..data.video import datasets
 from ..data.video.datasets import VideoSplit
-from ..data.video.questions import VideoQuestion, decoder_of
+from ..data.video.questions import COUNT_RANGE, Decoder, VideoQuestion, decoder_of
 from ..data.vocabulary import list_answers, list_words
 from ..training import task
 from ..training.loading import evaluate_each, in_batches
@@ -39,6 +39,11 @@ class Saved(msgspec.Struct, Generic[Config], frozen=True):
 
 def _usual_answers(questions: Sequence[VideoQuestion]) -> dict[str, str | int]:
     return scores.usual_answers((q.group, q.answer) for q in questions if q.answer is not None)
+
+
+def best_answers(decoder: Decoder, scores: Tensor) -> Tensor:
+    """A class, an option or a count."""
+    return scores[:, 0].round().clamp(*COUNT_RANGE).long() if decoder == "count" else scores.argmax(1)
 
 
 def _score(questions: Sequence[VideoQuestion], answers: Sequence[Any]) -> dict[str, Any]:
@@ -74,7 +79,7 @@ class Trained(task.Trained):
         batches = in_batches(np.arange(len(data.questions)), self.batch_size)
         batcher = VideoBatcher(data, self.saved.config, schema)
         found = evaluate_each(
-            model, batcher, batches, lambda batch: model.decoder.best(model(batch[0])).tolist()
+            model, batcher, batches, lambda batch: best_answers(schema.decoder, model(batch[0])).tolist()
         )
         return [schema.answers[number] for number in found] if schema.decoder == "open" else found
 

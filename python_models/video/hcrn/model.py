@@ -1,15 +1,29 @@
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from ...data.vocabulary import Tokens
-from ...layers.text import Text
-from ..batches import VideoBatch
-from ..config import HcrnConfig, VideoSchema
-from ..decoder import AnswerDecoder, text_encoder
-from .textual import TextualStream, segment_places
+from ...layers.text import Text, text_encoder
+from ...tokens import Tokens
+from ..decoder import AnswerDecoder
+from ..inputs import VideoBatch
+from .baselines import AveragedFrames, PooledSubtitles
+from .textual import Segments, TextualStream, segment_places
 from .visual import AttentionPool, VisualStream
+
+if TYPE_CHECKING:
+    from ..config import HcrnConfig, VideoSchema
+
+
+class _Reading(NamedTuple):
+    """A batch's text, encoded. A second axis is 1, or A where the tensor depends on the option."""
+
+    question: Tensor  # [B, 1 or A, dim]
+    options: Tensor | None  # [B, A, dim]
+    passage: Text | None = None
+    segments: Segments | None = None
 
 
 class Hcrn(nn.Module):
@@ -17,46 +31,83 @@ class Hcrn(nn.Module):
 
     def __init__(self, config: HcrnConfig, schema: VideoSchema) -> None:
         super().__init__()
-        self.config, self.schema = config, schema
-        released, chooses = config.form == "released", schema.decoder == "choice"
-        sees, reads = "visual" in config.streams, "subtitles" in config.streams
-        self.text: Any = text_encoder(config, schema, squash=released)
-        self.visual = VisualStream(config, schema) if sees else None
-        self.pool = (
-            AttentionPool(config.dim, 1 + (chooses and not released), config.dropout) if sees else None
-        )
-        self.textual = TextualStream(config, 1 + chooses) if reads else None
-        findings = sees + (sees and chooses and released) + reads
+        self.config = config
+        self.schema = schema
+        released = config.form == "released"
+        chooses = schema.decoder == "choice"
+        sees = "visual" in config.streams and not config.question_only
+        self.reads = "subtitles" in config.streams and not config.question_only
+
+        self.text: Any = text_encoder(config, len(schema.words), squash=released)
+        self.visual = self.pool = self.textual = self.averaged_frames = self.pooled_subtitles = None
+        findings = sees + self.reads
+        if sees and config.relations:
+            self.visual = VisualStream(config, schema)
+            self.pool = AttentionPool(config.dim, 1 + (chooses and not released), config.dropout)
+            findings += chooses and released  # the release pools under the question and the option apart
+        elif sees:
+            self.averaged_frames = AveragedFrames(schema.appearance[2], config.dim)
+        if self.reads and config.relations:
+            self.textual = TextualStream(config, 1 + chooses)
+        elif self.reads:
+            self.pooled_subtitles = PooledSubtitles(config.dim, 1 + chooses, config.preselect)
         self.decoder = AnswerDecoder(config, schema, findings, deep=not released, normalize=released)
 
     def forward(self, batch: VideoBatch) -> Tensor:
         """`[B, answers]`, `[B, options]`, or counts `[B, 1]`."""
-        B, heard = batch.question.lengths.shape[0], batch.subtitles if self.textual is not None else None
-        parts = [batch.question.grouped(B, 1), *([] if batch.options is None else [batch.options])]
-        parts = parts if heard is None else [heard.grouped(B, 1), *parts]
-        jointly = heard is not None and self.config.text == "bert"
-        texts: list[Text] = self.text.together(*parts) if jointly else [self.text(part) for part in parts]
-        queries = [text.summary for text in texts[heard is not None :]]
-        question, options = queries[0], None if batch.options is None else queries[1]
+        # torch.compile cannot trace an LSTM. Those of text and motion come first, so the rest is one graph.
+        reading = self._read(batch)
+        motions = [] if self.visual is None else self.visual.motion_by_level(batch.motion)
 
+        queries = [reading.question] if reading.options is None else [reading.question, reading.options]
         findings = []
-        if self.visual is not None and self.pool is not None:
-            rows = self.visual(batch.appearance, batch.motion, question, options)
-            if self.config.form == "thesis":
-                findings.append(self.pool(rows, *queries))
-            elif rows.shape[1] == 1:  # one call, so that the rows are projected once
-                findings += self.pool(rows, torch.cat(queries, 1)).split([q.shape[1] for q in queries], 1)
-            else:
-                findings += [self.pool(rows, query) for query in queries]
-        if self.textual is not None and heard is not None:
-            findings.append(self.textual(texts[0], *self._segments(heard, texts[0]), *queries))
-        return self.decoder(findings, question, options)
+        if self.visual is not None:
+            rows = self.visual(batch, motions, reading.question, reading.options)
+            findings += self._pooled(rows, queries)
+        if self.averaged_frames is not None:
+            findings.append(self.averaged_frames(batch.appearance))
+        if self.textual is not None:
+            findings.append(self.textual(reading.passage, reading.segments, *queries))
+        if self.pooled_subtitles is not None:
+            findings.append(self.pooled_subtitles(reading.passage, *queries))
+        return self.decoder(findings, reading.question, reading.options, batch.option_mask)
 
-    def _segments(self, tokens: Tokens, passage: Text) -> tuple[Tensor, Tensor]:
+    def _pooled(self, rows: Tensor, queries: list[Tensor]) -> list[Tensor]:
+        assert self.pool is not None
+        if self.config.form == "thesis":
+            return [self.pool(rows, *queries)]
+        if rows.shape[1] > 1:
+            return [self.pool(rows, query) for query in queries]
+        # One call, so that the rows are projected once.
+        return list(self.pool(rows, torch.cat(queries, 1)).split([query.shape[1] for query in queries], 1))
+
+    def _read(self, batch: VideoBatch) -> _Reading:
+        asked = batch.question.grouped(batch.question.ids.shape[0], 1)
+        if not self.reads:
+            return self._read_queries(asked, batch.options)
+        if batch.subtitles is None:
+            raise ValueError("this model reads subtitles, as batch.subtitles")
+        heard = batch.subtitles.grouped(*asked.lengths.shape)
+        if self.config.text == "bert":
+            parts = [heard, asked] if batch.options is None else [heard, asked, batch.options]
+            passage, question, *options = self.text.together(*parts)
+            reading = _Reading(question.summary, options[0].summary if options else None)
+        else:
+            passage = self.text(heard)
+            reading = self._read_queries(asked, batch.options)
+        segments = None if self.textual is None else self._segments(batch.subtitles, passage)
+        return _Reading(reading.question, reading.options, passage, segments)
+
+    def _read_queries(self, asked: Tokens, options: Tokens | None) -> _Reading:
+        return _Reading(self.text(asked).summary, None if options is None else self.text(options).summary)
+
+    def _segments(self, tokens: Tokens, passage: Text) -> Segments:
         """An LSTM reads each segment afresh (Eq. 5.10); BERT's are windows on the passage."""
         places, size = segment_places(tokens.lengths, tokens.ids.shape[1], self.config.segments)
         sample = torch.arange(places.shape[0], device=places.device)[:, None, None]
         segments = Tokens(tokens.ids[sample, places], size[:, None].expand(places.shape[:2]))
         if self.config.text == "bert":
-            return passage.words.movedim(1, 2)[sample, places].movedim(3, 1), segments.mask[:, 0]
-        return self.text(segments).words[:, None], segments.mask[:, 0]
+            words = passage.words.movedim(1, 2)[sample, places].movedim(3, 1)
+        else:
+            words = self.text(segments).words[:, None]
+        return Segments(words, segments.mask[:, 0])

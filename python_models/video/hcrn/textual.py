@@ -1,12 +1,23 @@
 """The textual stream: a CRN among overlapping segments of the subtitles."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
 import torch
 from torch import Tensor, nn
 
 from ...layers.dense import Modulated
 from ...layers.text import Text
-from ..config import HcrnConfig
 from .units import relation_unit
+
+if TYPE_CHECKING:
+    from ..config import HcrnConfig
+
+
+class Segments(NamedTuple):
+    words: Tensor  # [B, 1 or A, segments, T, dim]
+    mask: Tensor  # [B, T]; a passage's segments are equally long
 
 
 def segment_places(lengths: Tensor, longest: int, segments: int) -> tuple[Tensor, Tensor]:
@@ -20,7 +31,7 @@ def segment_places(lengths: Tensor, longest: int, segments: int) -> tuple[Tensor
     return (starts[..., None] + offsets).clamp(max=longest - 1), size
 
 
-def _maximum(rows: Tensor, mask: Tensor) -> Tensor:
+def masked_maximum(rows: Tensor, mask: Tensor) -> Tensor:
     return rows.masked_fill(~mask[..., None], -torch.inf).amax(-2)
 
 
@@ -31,18 +42,16 @@ class TextualStream(nn.Module):
         self.select_passage = Modulated(config.dim, queries) if config.preselect else None
         self.relation = relation_unit(config, config.segments, config.subtitle_form)
 
-    def forward(self, passage: Text, segments: Tensor, real: Tensor, *queries: Tensor) -> Tensor:
+    def forward(self, passage: Text, segments: Segments, *queries: Tensor) -> Tensor:
         """Gives `[B, A, dim]`. The second axis of every input is 1, or A for the options.
 
-        Args:
-            passage: words `[B, A, S, dim]`.
-            segments: `[B, A, segments, T, dim]`, of whose rows `real [B, T]` are not padding.
-            queries: the question and the options, `[B, A, dim]`.
+        The passage's words are `[B, A, S, dim]`, and the question and the options `[B, A, dim]`.
         """
         words = passage.words
+        objects = segments.words
         if self.select_segments is not None and self.select_passage is not None:  # Eqs. 5.17 and 5.18
             words = self.select_passage(words, *queries)
-            segments = self.select_segments(segments, *(query[:, :, None] for query in queries))
-        condition = _maximum(words, passage.mask).flatten(0, 1)[:, None]
-        related = self.relation(segments.flatten(0, 1), condition).amax(1).unflatten(0, words.shape[:2])
-        return _maximum(related, real[:, None])
+            objects = self.select_segments(objects, *(query[:, :, None] for query in queries))
+        condition = masked_maximum(words, passage.mask).flatten(0, 1)[:, None]
+        related = self.relation(objects.flatten(0, 1), condition).amax(1).unflatten(0, words.shape[:2])
+        return masked_maximum(related, segments.mask[:, None])

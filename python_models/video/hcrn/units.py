@@ -1,16 +1,21 @@
 """CRN units with the subset sizes and sampling that a configuration asks for."""
 
+from __future__ import annotations
+
 import itertools
 import math
+from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
-from torch import nn
+from torch import Tensor
 
 from vrkernels.nn import ConditionalRelation, SubsetSampler
 
 from ...errors import InputError
-from ..config import Form, HcrnConfig
+
+if TYPE_CHECKING:
+    from ..config import Form, HcrnConfig
 
 _MOST_LISTED_OBJECTS = 16
 
@@ -18,24 +23,29 @@ _MOST_LISTED_OBJECTS = 16
 class SupersetSampler(SubsetSampler):
     """Picks from a list of all subsets, as TRN does. It is slower, and draws from the same distribution."""
 
+    listed: Tensor  # [subsets, largest size], size after size and padded with -1
+
     def __init__(self, n: int, sizes: list[int], t: int) -> None:
         super().__init__(n, sizes, t)
         if n > _MOST_LISTED_OBJECTS:
             raise InputError(
                 f"sampling=superset lists the subsets of {_MOST_LISTED_OBJECTS} objects at most, not {n}"
             )
-        self.listed = [torch.tensor([*itertools.combinations(range(n), k)], dtype=torch.int32) for k in sizes]
+        self.counts = [math.comb(n, size) for size in sizes]
+        subsets = (subset for size in sizes for subset in itertools.combinations(range(n), size))
+        rows = [[*subset] + [-1] * (max(sizes) - len(subset)) for subset in subsets]
+        # A buffer moves with the model, so that no step copies from the host.
+        self.register_buffer("listed", torch.tensor(rows, dtype=torch.int32), persistent=False)
 
-    def forward(self, device: torch.device, batch: int = 1) -> torch.Tensor:
+    def forward(self, device: torch.device, batch: int = 1) -> Tensor:
         if not self.training:
             return super().forward(device, batch)
-        drawn = [
-            rows[torch.rand(batch, len(rows)).topk(min(self.t, len(rows))).indices] for rows in self.listed
-        ]
-        padded = [
-            F.pad(d, (0, max(self.sizes) - d.shape[2], 0, self.t - d.shape[1]), value=-1) for d in drawn
-        ]
-        return torch.stack(padded, 1).to(device)
+        drawn = []
+        for rows in self.listed.split(self.counts):
+            draws = min(self.t, len(rows))
+            chosen = torch.rand(batch, len(rows), device=device).topk(draws).indices
+            drawn.append(F.pad(rows[chosen], (0, 0, 0, self.t - draws), value=-1))
+        return torch.stack(drawn, 1)
 
 
 def subset_sizes(config: HcrnConfig, n: int) -> list[int]:
@@ -47,7 +57,7 @@ def subset_sizes(config: HcrnConfig, n: int) -> list[int]:
 
 def relation_unit(
     config: HcrnConfig, n: int, form: Form, conditions: int = 1, gated: bool = False
-) -> nn.Module:
+) -> ConditionalRelation:
     sizes = subset_sizes(config, n)
     t = min(config.t, max(math.comb(n, size) for size in sizes))
     unit = ConditionalRelation(config.dim, n, sizes=sizes, t=t, form=form, conditions=conditions, gated=gated)

@@ -1,5 +1,10 @@
 """The visual stream: CRNs within each clip, then among the clips."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -9,8 +14,11 @@ from vrkernels.nn.init import linear
 from ...errors import InputError
 from ...layers.dense import Modulated
 from ...layers.lstm import SummaryLstm
-from ..config import HcrnConfig, Level, VideoSchema
+from ..inputs import VideoBatch
 from .units import relation_unit, subset_sizes
+
+if TYPE_CHECKING:
+    from ..config import HcrnConfig, Level, VideoSchema
 
 
 class RelationLevel(nn.Module):
@@ -18,12 +26,14 @@ class RelationLevel(nn.Module):
 
     def __init__(self, config: HcrnConfig, schema: VideoSchema, name: Level, n: int, queries: int) -> None:
         super().__init__()
-        self.n, self.by_motion, self.by_question, self.summarize = n, None, None, None
+        self.n = n
+        self.by_motion = self.by_question = self.summarize = None
         if name in config.motion_at:
             channels = schema.motion[1]
             self.summarize = SummaryLstm(channels, config.dim) if name == "video" else None
             self.motion = linear(config.dim if name == "video" else channels, config.dim)
-            self.by_motion, n = relation_unit(config, n, config.motion_form), len(subset_sizes(config, n))
+            self.by_motion = relation_unit(config, n, config.motion_form)
+            n = len(subset_sizes(config, n))
         if name in config.question_at:
             released = config.form == "released"
             self.by_question = relation_unit(
@@ -31,16 +41,24 @@ class RelationLevel(nn.Module):
             )
 
     def forward(self, x: Tensor, motion: Tensor | None, queries: Tensor | None) -> Tensor:
-        """`x [B, groups * n, rows, dim]` gives one object for each group: `[B, groups, more rows, dim]`."""
+        """`x [B, groups * n, rows, dim]` gives one object for each group: `[B, groups, more rows, dim]`.
+
+        `motion` has a row for each group.
+        """
         x = x.unflatten(1, (-1, self.n))
         if self.by_motion is not None and motion is not None:
-            if self.summarize is not None:
-                groups = motion.unflatten(1, (x.shape[1], -1)).flatten(0, 1)
-                motion = self.summarize.last(groups).unflatten(0, x.shape[:2])
             x = self.by_motion(x, self.motion(motion)[:, :, None])
         if self.by_question is not None and queries is not None:
             x = self.by_question(x, queries[:, None])
         return x.flatten(2, 3)
+
+
+def _mean_over_options(question: Tensor, offered: Tensor | None) -> Tensor:
+    """`[B, 1, dim]`. BERT reads the question of the long form once with each option."""
+    if offered is None or question.shape[1] == 1:
+        return question.mean(1, keepdim=True)
+    weights = offered / offered.sum(1, keepdim=True)
+    return weights[:, None].to(question.dtype) @ question
 
 
 class VisualStream(nn.Module):
@@ -49,7 +67,8 @@ class VisualStream(nn.Module):
         clips, frames, channels = schema.appearance[:3]
         if config.levels == 3 and clips % config.sub_videos:
             raise InputError(f"sub_videos={config.sub_videos} must divide the {clips} clips")
-        self.depth, self.dual = config.levels, config.condition_on_options and schema.decoder == "choice"
+        self.depth = config.levels
+        self.dual = config.condition_on_options and schema.decoder == "choice"
         self.appearance = linear(channels, config.dim)
         self.question = (
             linear(config.dim, config.dim) if {*config.question_at} & {*config.level_names} else None
@@ -65,19 +84,38 @@ class VisualStream(nn.Module):
             for name, n in zip(config.level_names, groups[config.levels], strict=True)
         )
 
+    def motion_by_level(self, motion: Tensor | None) -> list[Tensor | None]:
+        """For each level, `[B, groups, width]`: a clip's own motion, or an LSTM's summary of a group's."""
+        found = []
+        clips_a_group = 1
+        for depth, level in enumerate(self.levels):
+            if depth or self.depth == 1:  # its objects are clips or sub-videos, and not frames
+                clips_a_group *= level.n
+            if motion is None or level.summarize is None:
+                found.append(motion)
+            else:
+                groups = motion.unflatten(1, (-1, clips_a_group))
+                found.append(level.summarize.last(groups.flatten(0, 1)).unflatten(0, groups.shape[:2]))
+        return found
+
     def forward(
-        self, appearance: Tensor, motion: Tensor | None, question: Tensor, options: Tensor | None
+        self, batch: VideoBatch, motions: Sequence[Tensor | None], question: Tensor, options: Tensor | None
     ) -> Tensor:
         """`question [B, 1 or A, dim]` and `options [B, A, dim]` give `[B, 1 or A, rows, dim]`."""
+        appearance = batch.appearance
+        if appearance is None:
+            raise ValueError("this model sees the video, as batch.appearance")
         frames = appearance.flatten(4).mean(4) if appearance.dim() > 4 else appearance
         frames = frames[:, :, frames.shape[2] // 2] if self.depth == 1 else frames.flatten(1, 2)
-        x, queries = self.appearance(frames)[:, :, None], question.mean(1, keepdim=True)
+        x = self.appearance(frames)[:, :, None]
         if self.dual and options is not None:
             queries = torch.stack([question.expand_as(options), options], 2).flatten(0, 1)
             x = x.repeat_interleave(options.shape[1], 0)
-            motion = None if motion is None else motion.repeat_interleave(options.shape[1], 0)
+            motions = [None if own is None else own.repeat_interleave(options.shape[1], 0) for own in motions]
+        else:
+            queries = _mean_over_options(question, batch.option_mask)
         conditions = None if self.question is None else self.question(queries)
-        for level in self.levels:
+        for level, motion in zip(self.levels, motions, strict=True):
             x = level(x, motion, conditions)
         # The mean is of the one video, or of the clips at depth 1.5.
         return x.mean(1).unflatten(0, (appearance.shape[0], -1))
@@ -90,11 +128,9 @@ class AttentionPool(nn.Module):
         super().__init__()
         self.rows = linear(dim, dim, bias=False)
         self.queries = nn.ModuleList(linear(dim, dim, bias=False) for _ in range(queries))
-        self.join, self.score, self.drop = (
-            Modulated(dim, queries),
-            linear(dim, 1, bias=False),
-            nn.Dropout(dropout),
-        )
+        self.join = Modulated(dim, queries)
+        self.score = linear(dim, 1, bias=False)
+        self.drop = nn.Dropout(dropout)
 
     def forward(self, rows: Tensor, *queries: Tensor) -> Tensor:
         """`rows [B, 1 or A, rows, dim]` and queries `[B, 1 or A, dim]` give `[B, A, dim]`."""

@@ -1,0 +1,23 @@
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+class Lstm(nn.LSTM):
+    """`nn.LSTM` on padded sequences, safe under bfloat16 autocast.
+
+    Whichever dtype autocast is given, it runs cuDNN's LSTM in float16. Its results would then clash with
+    their bfloat16 neighbours, and small gradients would vanish, as bfloat16 training scales no loss. So
+    this one computes in its weights' dtype, and rounds the states at the end.
+    """
+
+    def forward(self, input: Tensor, hx: Any = None) -> Any:  # type: ignore[override]
+        device = input.device.type
+        if not torch.is_autocast_enabled(device) or torch.get_autocast_dtype(device) != torch.bfloat16:
+            return super().forward(input, hx)
+        dtype = next(self.parameters()).dtype
+        start = None if hx is None else (hx[0].to(dtype), hx[1].to(dtype))
+        with torch.autocast(device, enabled=False):
+            states, (hidden, cell) = super().forward(input.to(dtype), start)
+        return states.bfloat16(), (hidden.bfloat16(), cell.bfloat16())

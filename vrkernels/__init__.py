@@ -10,6 +10,7 @@ from .ops.propagate_sparse import propagate_sparse
 from .ops.sampler import sample_subsets
 from .ops.soft_path import soft_path
 from .ops.subset_pool import subset_gather, subset_pool
+from .ops.word_walk import word_walk
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,4 +26,5 @@ __all__ = [
     "subset_gather",
     "subset_pool",
     "use_backend",
+    "word_walk",
 ]

@@ -23,6 +23,8 @@
   X(isa, propagate_backward)      \
   X(isa, warp_propagate_forward)  \
   X(isa, warp_propagate_backward) \
+  X(isa, word_walk_forward)       \
+  X(isa, word_walk_backward)      \
   X(isa, sparse_forward)          \
   X(isa, sparse_backward)
 

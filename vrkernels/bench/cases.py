@@ -1,5 +1,6 @@
 """Seeded operator calls at the papers' shapes."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,30 +9,47 @@ import torch
 from torch import Tensor
 
 from ..backends import use_backend
+from ..ops.propagate.reference import allowed_edges
 from ..ops.sampler import sample_subsets
 
 
 @dataclass(frozen=True)
 class Case:
+    """A call of a public operator. Its counts of work leave out padding and masked edges."""
+
     operator: str
     arguments: dict[str, Any]
     flops: float = 0  # of the matrix products in forward plus backward
     hidden_units: float = 0  # pairwise activations in one pass
+    nodes: int = 0  # of a graph, where that bears on the choice of a backend
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: value for name, value in self.arguments.items() if isinstance(value, Tensor)}
 
     @property
     def leaves(self) -> dict[str, Tensor]:
-        return {k: v for k, v in self.arguments.items() if getattr(v, "requires_grad", False)}
+        return {name: tensor for name, tensor in self.tensors.items() if tensor.requires_grad}
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device(self.arguments.get("device") or next(iter(self.tensors.values())).device)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The sampler alone has no floating-point input."""
+        return next((tensor.dtype for tensor in self.leaves.values()), torch.int32)
 
     def with_arguments(self, **arguments: Any) -> "Case":
         return replace(self, arguments=self.arguments | arguments)
 
     def map_tensors(self, change: Callable[[Tensor], Tensor]) -> "Case":
-        tensors = {k: v for k, v in self.arguments.items() if isinstance(v, Tensor)}
-        changed = {k: change(v.detach()).requires_grad_(v.requires_grad) for k, v in tensors.items()}
+        changed = {k: change(v.detach()).requires_grad_(v.requires_grad) for k, v in self.tensors.items()}
         return self.with_arguments(**changed)
 
     def to(self, device: torch.device | str | None = None, dtype: torch.dtype | None = None) -> "Case":
-        return self.map_tensors(lambda t: t.to(device, dtype if t.is_floating_point() else None))
+        moved = self.map_tensors(lambda t: t.to(device, dtype if t.is_floating_point() else None))
+        return moved.with_arguments(device=device) if device and "device" in self.arguments else moved
 
 
 def leaf(*shape: int, scale: float = 1.0) -> Tensor:
@@ -39,23 +57,55 @@ def leaf(*shape: int, scale: float = 1.0) -> Tensor:
 
 
 def ragged(batch: int, length: int) -> Tensor:
+    """A mask that keeps the first half or more of each sample."""
     return torch.arange(length) < torch.randint((length + 1) // 2, length + 1, (batch, 1))
+
+
+def random_edges(batch: int, rows: int, columns: int, density: float) -> Tensor | None:
+    if not 0 <= density <= 1:
+        raise ValueError(f"density must be from 0 to 1, not {density}")
+    return torch.rand(batch, rows, columns) < density if density < 1 else None
+
+
+def count_kept(mask: Tensor | None, *shape: int) -> int:
+    """How many entries of `shape` the mask keeps. One on the meta device has no values, and keeps all."""
+    return math.prod(shape) if mask is None or mask.is_meta else int(mask.expand(shape).sum())
+
+
+def subset_sizes(n: int, S: int | None, k: int | None) -> range:
+    """S sizes from k downwards; by default HCRN's, from n - 1 to 2."""
+    if k is None:
+        k = max(n - 1 if n > 2 else n, S or 1)
+    if S is None:
+        S = max(k - 1, 1)
+    if not S <= k <= n:
+        raise ValueError(f"subsets have S sizes from k downwards, so S <= k <= n; not S={S}, k={k}, n={n}")
+    return range(k, k - S, -1)
+
+
+def draw_subsets(n: int, sizes: range, t: int, batch: int = 1) -> Tensor:
+    with use_backend("auto"):  # a forced GPU backend could not draw them on the CPU
+        return sample_subsets(n, sizes, t, batch=batch)
 
 
 def relation_case(
     B: int, clips: int, n: int, K: int, d: int, t: int,
     *, gated: bool = False, form: str = "additive", C: int = 1, shared: bool = False,
+    e: int | None = None, S: int | None = None, k: int | None = None,
 ) -> Case:  # fmt: skip
     """Each clip has its own subsets; a `shared` condition serves all clips of a sample."""
-    with use_backend("auto"):
-        subsets = sample_subsets(n, range(n - 1, 1, -1), t, batch=clips)
-    S, conds = n - 2, 1 if shared else clips
+    sizes = subset_sizes(n, S, k)
+    subsets = draw_subsets(n, sizes, t, clips)
+    S = len(sizes)
+    e = e or d
+    conditions = 1 if shared else clips
     fan_in = (1 + C * (2 if form == "multiplicative" else 1)) * d
-    arguments = {"x": leaf(B, clips, n, K, d), "cond": leaf(B, conds, C, d), "subsets": subsets}
+    arguments = {"x": leaf(B, clips, n, K, d), "cond": leaf(B, conditions, C, d), "subsets": subsets}
     for prefix in ("", "gate_") if gated else ("",):
-        arguments[f"{prefix}weight"] = leaf(S, d, fan_in, scale=fan_in**-0.5)
-        arguments[f"{prefix}bias"] = leaf(S, d, scale=0.1)
-    flops = 6 * (1 + gated) * S * B * d * (clips * t * K * (fan_in - C * d) + conds * C * d)
+        arguments[f"{prefix}weight"] = leaf(S, e, fan_in, scale=fan_in**-0.5)
+        arguments[f"{prefix}bias"] = leaf(S, e, scale=0.1)
+    drawn = count_kept(subsets[..., 0] >= 0, clips, S, t)
+    flops = 6 * (1 + gated) * B * e * (drawn * K * (fan_in - C * d) + S * conditions * C * d)
     return Case("conditional_relation", {**arguments, "form": form}, flops)
 
 
@@ -63,7 +113,8 @@ def gcn_case(
     B: int, N: int, d: int, r: int, layers: int,
     *, dropout_p: float = 0.0, masked: bool = False, tied: bool = True,
 ) -> Case:  # fmt: skip
-    stack, mask = () if tied else (layers,), ragged(B, N) if masked else None
+    stack = () if tied else (layers,)
+    mask = ragged(B, N) if masked else None
     arguments = {
         "x": leaf(B, N, d),
         "factor": torch.randn(B, N, r).softmax(1).requires_grad_(),
@@ -74,28 +125,38 @@ def gcn_case(
         "dropout_p": dropout_p,
         "mask": mask,
     }
-    nodes = B * N if mask is None else int(mask.sum())
-    return Case("lowrank_gcn", arguments, 6 * layers * (nodes + B * r) * d * d)
+    return Case("lowrank_gcn", arguments, 6 * layers * (count_kept(mask, B, N) + B * r) * d * d, nodes=N)
 
 
-def attention_case(B: int, N: int, S: int, h: int, *, masked: bool = False) -> Case:
+def attention_case(
+    B: int, N: int, S: int, h: int,
+    *, masked: bool = False, H: int | None = None, d: int | None = None, density: float = 1.0,
+    gated: bool = True, **options: Any,
+) -> Case:  # fmt: skip
+    """`masked` pads the keys, and a `density` below 1 keeps that share of the pairs."""
+    heads = (H,) if H else ()
+    d = d or h
     mask = ragged(B, S) if masked else None
+    pair_mask = None if mask is None else mask[:, None]
+    if (edges := random_edges(B, N, S, density)) is not None:
+        mask = pair_mask = edges if pair_mask is None else edges & pair_mask
     arguments = {
-        "query": leaf(B, N, h),
-        "key": leaf(B, S, h),
-        "weight": leaf(h, scale=h**-0.5),
-        "value": leaf(B, S, h),
-        "gate": torch.rand(B, S).requires_grad_(),
+        "query": leaf(B, *heads, N, h),
+        "key": leaf(B, *heads, S, h),
+        "weight": leaf(*heads, h, scale=h**-0.5),
+        "value": leaf(B, *heads, S, d),
+        "gate": torch.rand(B, S).requires_grad_() if gated else None,
         "mask": mask,
     }
-    units = N * (B * S if mask is None else int(mask.sum())) * h
-    return Case("additive_attention", arguments, 6 * units, units)
+    pairs = (H or 1) * count_kept(pair_mask, B, N, S)
+    return Case("additive_attention", arguments | options, 6 * pairs * d, pairs * h)
 
 
 def path_case(
     B: int, N: int, T: int, h: int,
-    *, E: int = 0, masked: bool = False, sparse: bool = False, **options: Any,
+    *, E: int = 0, masked: bool = False, sparse: bool = False, density: float = 1.0, **options: Any,
 ) -> Case:  # fmt: skip
+    """`density` is the share of the edges that exist; `sparse` stands for 0.4."""
     mask = ragged(B, N) if masked else None
     arguments = {
         "start": torch.randn(B, N).softmax(1).requires_grad_(),
@@ -104,11 +165,11 @@ def path_case(
         "weight": leaf(T - 1, h, scale=h**-0.5),
         "bias": leaf(T - 1),
         "mask": mask,
-        "edge_mask": torch.rand(B, N, N) < 0.4 if sparse else None,
+        "edge_mask": random_edges(B, N, N, 0.4 if sparse else density),
     }
     if E:
         arguments |= {"edges": torch.randn(B, N, N, E), "edge_weight": leaf(T - 1, h, E, scale=0.3)}
-    units = (B * N * N if mask is None else int(mask.sum(1).square().sum())) * (T - 1) * h
+    units = count_kept(allowed_edges(mask, arguments["edge_mask"]), B, N, N) * (T - 1) * h
     return Case("soft_path", arguments | options, 4 * units * E, units)
 
 
@@ -126,7 +187,11 @@ CASES: dict[str, Callable[[], Case]] = {
 }
 
 
-def build_case(name: str) -> Case:
+def seeded(build: Callable[[], Case]) -> Case:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        return CASES[name]()
+        return build()
+
+
+def build_case(name: str) -> Case:
+    return seeded(CASES[name])

@@ -14,6 +14,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..backends import use_backend
+from ..ops.sampler import sample_subsets
+from ..ops.subset_pool import subset_gather, subset_pool
+
 Operator = Callable[..., Any]
 Form = Callable[[str], Operator]  # from an operator's name
 
@@ -60,23 +64,36 @@ _TUNING: dict[str, dict[str, Operator]] = {
     "additive_attention": {"score": _pair_scores},
     "soft_path": {"score": _pair_scores},
 }
+# Their references take other arguments than they do, so they are called with that backend forced.
+_WITHOUT_OWN_REFERENCE: dict[str, Operator] = {
+    "sample_subsets": sample_subsets,
+    "subset_gather": subset_gather,
+    "subset_pool": subset_pool,
+}
 
 
 def ours(operator: str) -> Operator:
     return getattr(importlib.import_module("vrkernels"), operator)
 
 
+def _reference(operator: str, prepare: Callable[[Operator], Operator]) -> Operator:
+    if operator in _WITHOUT_OWN_REFERENCE:
+        return use_backend("reference")(prepare(_WITHOUT_OWN_REFERENCE[operator]))
+    return prepare(getattr(importlib.import_module(f"vrkernels.ops.{operator}.reference"), operator))
+
+
 def eager(operator: str) -> Operator:
-    return getattr(importlib.import_module(f"vrkernels.ops.{operator}.reference"), operator)
+    return _reference(operator, lambda function: function)
 
 
 def compiled(operator: str) -> Operator:
     torch.compiler.reset()  # each case gets code for its own shapes
-    return torch.compile(eager(operator), fullgraph=True, dynamic=False)
+    return _reference(operator, partial(torch.compile, fullgraph=True, dynamic=False))
 
 
 def tuned(operator: str) -> Operator:
-    return partial(eager(operator), **_TUNING[operator])
+    """The same as `eager` for an operator that none of the tricks apply to."""
+    return partial(eager(operator), **_TUNING.get(operator, {}))
 
 
 FORMS: dict[str, Form] = {"ours": ours, "eager": eager, "compiled": compiled, "tuned": tuned}

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from ..backends import choose_backend
 from . import accuracy, measure
@@ -16,8 +15,7 @@ from .roofline import Roofline
 
 def check(case: Case) -> tuple[str, float]:
     """Our least accurate result, and its error as a share of what is allowed."""
-    if case.arguments.get("dropout_p"):
-        case = case.with_arguments(seed=torch.tensor([1], device=case.arguments["x"].device))
+    case = accuracy.with_fixed_dropout(case)
     shares = accuracy.error_shares(
         accuracy.results(ours(case.operator), case),
         accuracy.results(eager(case.operator), case),
@@ -31,24 +29,30 @@ def inference_step(operator: Operator, case: Case) -> measure.Step:
 
 
 def training_steps(operators: Mapping[str, Operator], case: Case) -> dict[str, measure.Step]:
-    """Forward plus backward, with one incoming gradient for all."""
-    leaves, cotangent = (
-        list(case.leaves.values()),
-        torch.randn_like(inference_step(ours(case.operator), case)()),
-    )
+    """Forward plus backward, with one incoming gradient for all. The sampler has only a forward."""
+    leaves = list(case.leaves.values())
+    if not leaves:
+        return {name: inference_step(operator, case) for name, operator in operators.items()}
+    returned = inference_step(ours(case.operator), case)()
+    cotangents = [torch.randn_like(out) for out in (returned if isinstance(returned, tuple) else [returned])]
 
     def train(operator: Operator) -> None:
-        torch.autograd.grad(operator(**case.arguments), leaves, cotangent)
+        torch.autograd.grad(operator(**case.arguments), leaves, cotangents)
 
     return {name: partial(train, operator) for name, operator in operators.items()}
 
 
+def backend_taken(case: Case) -> str:
+    operator = "subset_pool" if case.operator == "subset_gather" else case.operator
+    return choose_backend(operator, case.device, case.dtype, case.nodes)
+
+
 def run_case(case: Case, forms: Mapping[str, Form], rounds: int, roofline: Roofline) -> dict[str, Any]:
-    leaves = list(case.leaves.values())
-    device, (worst, share) = leaves[0].device, check(case)
+    device = case.device
+    worst, share = check(case)
     row: dict[str, Any] = {
         "operator": case.operator,
-        "backend": choose_backend(case.operator, device, leaves[0].dtype),
+        "backend": backend_taken(case),
         "correct": share <= 1,
         "worst_result": worst,
         "error_share": min(share, 1e9),
@@ -63,7 +67,7 @@ def run_case(case: Case, forms: Mapping[str, Form], rounds: int, roofline: Roofl
     for label, steps in (("forward", forward), ("training", training)):
         for name, timing in measure.interleaved(steps, device, rounds).items():
             measured[name][label] = timing
-    tensors = [value for value in case.arguments.values() if isinstance(value, Tensor)]
+    tensors = case.tensors.values()
     for name, operator in operators.items():
         found = measured[name]
         found["peak_bytes"] = measure.peak_bytes(training[name], device)

@@ -5,53 +5,11 @@
 // the two thin matrices; backward rebuilds `hidden` and its dropout mask.
 #include <cmath>
 
-#include "common/philox.h"
+#include "dropout.h"
 #include "gemm.h"
 
 namespace vrk::VRK_ISA {
 namespace {
-
-// Element (layer, node, column) is kept if its 16 random bits reach the threshold.
-class Dropout {
- public:
-  Dropout(const Call& call, Index d)
-      : threshold_(static_cast<int>(call.integer("dropout_threshold"))),
-        scale_(static_cast<float>(call.real("dropout_scale"))),
-        seed_(threshold_ ? *call.seed() : 0),
-        padded_(round_up(d, 8 * kLanes)),
-        words_(padded_ / 2),
-        factors_(padded_) {
-    std::fill_n(+factors_, padded_, scale_);
-  }
-
-  // What to multiply one node's features by.
-  const float* factors(Index layer, Index node) const {
-    if (!threshold_) return factors_;
-    std::uint32_t* __restrict words = words_;
-    float* __restrict factors = factors_;
-    const std::uint64_t seed = seed_;
-    const auto counters = static_cast<std::uint32_t>(padded_ / 8);
-    for (std::uint32_t i = 0; i < counters; ++i, words += 4) {
-      const Words w =
-          philox(seed, {i, std::uint32_t(layer), std::uint32_t(node), std::uint32_t(node >> 32)});
-      words[0] = w.a, words[1] = w.b, words[2] = w.c, words[3] = w.d;
-    }
-    typedef std::uint16_t __attribute__((may_alias)) Half;
-    const Half* __restrict bits = reinterpret_cast<const Half*>(+words_);
-    const int threshold = threshold_;
-    const float scale = scale_;
-    for (Index j = 0; j < padded_; ++j) factors[j] = bits[j] >= threshold ? scale : 0.f;
-    return factors;
-  }
-
- private:
-  int threshold_;
-  float scale_;
-  std::uint64_t seed_;
-  Index padded_;
-  Scratch<std::uint32_t> words_;
-  Scratch<> factors_;
-};
 
 struct Gcn {
   const Call& call;

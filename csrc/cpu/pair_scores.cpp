@@ -1,8 +1,10 @@
-// scores[b, t, i, j] = weight[t] . act(source[b, t, i] + target[b, t, j] + edge_weight[t] edges[b,
-// i, j]), the core of additive attention and of soft paths. Hidden units live only in registers, or
-// with edge features in one L1-sized block. Masked nodes are skipped, and their scores left
-// unwritten.
+// The core of additive attention, where t is a head, and of soft paths, where it is a step:
+//   scores[b, t, i, j] = weight[t] . act(source[b, t, i] + target[b, t, j] + extra[i, j]),
+//   extra[i, j] = edge_weight[t] edges[b, i, j].
+// Hidden units live only in registers, or with edge features in one L1-sized block. Masked pairs
+// are skipped: their scores are left unwritten, and those scores' gradients unread.
 #include "gemm.h"
+#include "pair_list.h"
 #include "pair_tiles.h"
 #include "stored.h"
 
@@ -19,68 +21,115 @@ struct Pairs {
   const Index S = call.dim("target", 2), h = call.dim("source", 3);
   const Index E = call.has("edges") ? call.dim("edges", 3) : 0;
   const bool relu = call.integer("relu");
+  const float negative_slope = static_cast<float>(call.real("negative_slope"));
   const Stored source{call, "source", {B, T, N, h}}, target{call, "target", {B, T, S, h}};
   const Stored weight{call, "weight", {T, h}};
   const float* edges = call.optional_floats("edges", {B, N, S, E});
   const Stored edge_weight{call, "edge_weight", {T, E, h}, !E};  // transposed
-  const std::uint8_t* source_mask = call.optional_mask("source_mask", {B, N});
-  const std::uint8_t* target_mask = call.optional_mask("target_mask", {B, S});
-  const std::uint8_t* edge_mask = call.optional_mask("edge_mask", {B, N, S});
+  const PairMasks masks{N, S, call.optional_mask("source_mask", {B, N}),
+                        call.optional_mask("target_mask", {B, S}),
+                        call.optional_mask("edge_mask", {B, N, S})};
   const Index slices = std::max<Index>(1, ceil_div(h, kSlice));
   const Index widest = round_up(std::clamp<Index>(h, 1, kSlice), kPairWidth);
+};
+
+// Some of a tile's sources, as positions in its list, and their pairs.
+struct Block {
+  Index top, end, first_pair, pairs;
 };
 
 // One thread's squeezed and padded copy of a slice of one graph's step.
 struct Tile {
   const Pairs& p;
-  const Index most_pairs = p.E ? std::max(p.S, kEdgeBlock / kPairWidth) : 0;
-  const Scratch<Index> sources{p.N}, targets{p.S};
+  const Index most_pairs = p.E ? std::max(p.S, kEdgeBlock / p.widest) : 0;
+  PairList list{p.masks};
   const Scratch<> a{p.N * p.widest}, b{p.S * p.widest}, w{p.widest};
   const Scratch<> features{p.E ? p.N * p.S * p.E : 0}, projection{p.E * p.widest};
   const Scratch<> extra{most_pairs * p.widest};
-  Index n = 0, s = 0;          // sources and targets that are not masked
   Index units = 0, width = 0;  // of this slice, and padded
   bool factored = false;
 
-  void select(Index sample, Index first_row, Index end_row) {
-    n = list_kept(advance(p.source_mask, sample * p.N), first_row, end_row, sources);
-    s = list_kept(advance(p.target_mask, sample * p.S), 0, p.S, targets);
+  void select(Index sample, Index top, Index end) {
+    list.select(sample, top, end);
+    if (!p.E) return;
     float* out = features;
-    for (Index i = 0; i < n && p.E; ++i)
-      for (Index j = 0; j < s; ++j, out += p.E) {
-        const Index pair = (sample * p.N + sources[i]) * p.S + targets[j];
-        const bool allowed = !p.edge_mask || p.edge_mask[pair];
-        for (Index e = 0; e < p.E; ++e) out[e] = allowed ? p.edges[pair * p.E + e] : 0.f;
+    for_pairs(0, list.n, [&](Index pair) VRK_LAMBDA {
+      const float* in = p.edges + (sample * p.N * p.S + pair) * p.E;
+      for (Index e = 0; e < p.E; ++e) *out++ = in[e];
+    });
+  }
+
+  // body(the pair's offset in [N, S]) for each pair of the listed sources from `top` to `end`.
+  template <class Body>
+  VRK_INLINE void for_pairs(Index top, Index end, Body body) const {
+    list.visit([&](auto columns_of) VRK_LAMBDA {
+      for (Index i = top; i < end; ++i) {
+        const Index row = list.sources[i];
+        const auto columns = columns_of(row);
+        for (Index j = 0; j < columns.count; ++j) body(row * p.S + list.targets[columns[j]]);
       }
+    });
   }
 
   void fetch(Index sample, Index step, Index first_unit) {
     units = std::min(kSlice, p.h - first_unit);
     width = round_up(units, kPairWidth);
     const Index group = sample * p.T + step;
-    const float reach = copy_rows(p.source, group * p.N * p.h + first_unit, sources, n, a) +
-                        copy_rows(p.target, group * p.S * p.h + first_unit, targets, s, b);
+    const float reach =
+        copy_rows(p.source, group * p.N * p.h + first_unit, list.sources, list.n, a) +
+        copy_rows(p.target, group * p.S * p.h + first_unit, list.targets, list.s, b);
     copy_row(p.weight, step * p.h + first_unit, w);
     for (Index e = 0; e < p.E; ++e)
       copy_row(p.edge_weight, (step * p.E + e) * p.h + first_unit, projection + e * width);
     factored = !p.relu && !p.E && reach <= FactoredTanh::kLargestSum &&
                reach >= FactoredTanh::kSmallestSum;
-    if (factored) exponentiate(a, n * width), exponentiate(b, s * width);
+    if (factored) exponentiate(a, list.n * width), exponentiate(b, list.s * width);
   }
 
-  // body(form, has_extra, first row, rows), with `extra` filled for those rows.
+  // body(form, has_extra, columns_of, block), with `extra` filled for the block.
   template <class Body>
   void for_blocks(Body body) const {
-    if (factored) return body(FactoredTanh{}, std::false_type{}, 0, n);
-    if (!p.E)
-      return p.relu ? body(Relu{}, std::false_type{}, 0, n) : body(Tanh{}, std::false_type{}, 0, n);
-    const Index step = std::max<Index>(1, kEdgeBlock / (p.widest * std::max<Index>(s, 1)));
-    for (Index i = 0; i < n; i += step) {
-      const Index rows = std::min(step, n - i);
-      multiply(
-          {rows * s, width, p.E, {features + i * s * p.E, p.E}, {projection, width}, extra, width});
-      p.relu ? body(Relu{}, std::true_type{}, i, rows) : body(Tanh{}, std::true_type{}, i, rows);
-    }
+    list.visit([&](auto columns_of) {
+      if (!p.E) {
+        const Block all{0, list.n, 0, list.count};
+        if (factored) return body(FactoredTanh{}, std::false_type{}, columns_of, all);
+        if (!p.relu) return body(Tanh{}, std::false_type{}, columns_of, all);
+        if (p.negative_slope == 0) return body(Relu{}, std::false_type{}, columns_of, all);
+        return body(LeakyRelu{p.negative_slope}, std::false_type{}, columns_of, all);
+      }
+      if (p.negative_slope != 0) reject("negative_slope", "must be zero with edge features");
+      for (Block block{}; block.end < list.n;) {
+        block = block_from(block.end);
+        project_edges(block);
+        if (p.relu)
+          body(Relu{}, std::true_type{}, columns_of, block);
+        else
+          body(Tanh{}, std::true_type{}, columns_of, block);
+      }
+    });
+  }
+
+  // As many sources as `extra` has room for.
+  Block block_from(Index top) const {
+    const Index first_pair = list.first(list.sources[top]);
+    const auto pairs_through = [&](Index i) {
+      return list.first(list.sources[i] + 1) - first_pair;
+    };
+    Index end = top + 1;
+    while (end < list.n && pairs_through(end) * p.widest <= kEdgeBlock) ++end;
+    return {top, end, first_pair, pairs_through(end - 1)};
+  }
+
+  void project_edges(Block block) const {
+    const Matrix edges{features + block.first_pair * p.E, p.E};
+    multiply({block.pairs, width, p.E, edges, {projection, width}, extra, width});
+    // An infinite feature times the projection's padding is NaN, which would reach the score.
+    for (Index pair = 0; pair < block.pairs && units < width; ++pair)
+      clear(extra + pair * width + units, width - units);
+  }
+
+  float* extra_of(Block block, Index row) const {
+    return extra + (list.first(row) - block.first_pair) * width;
   }
 
   // Returns the largest magnitudes.
@@ -119,46 +168,56 @@ struct TileGradient {
       features{tile.most_pairs * p.E};
   float score_total = 0;
 
-  void select(Index sample, const float* grad_scores) {
-    tile.select(sample, 0, p.N);
+  void read(const float* grad_scores) {
+    const PairList& list = tile.list;
+    float* out = scores;
+    if (list.count == p.N * p.S)
+      std::copy_n(grad_scores, list.count, out);
+    else
+      tile.for_pairs(0, list.n, [&](Index pair) VRK_LAMBDA { *out++ = grad_scores[pair]; });
+    if (p.relu || p.E) return;  // only the factored form needs the total
     double total = 0;
-    for (Index i = 0; i < tile.n; ++i) {
-      const float* in = grad_scores + tile.sources[i] * p.S;
-      float* out = scores + i * tile.s;
-      if (tile.s < p.S)
-        for (Index j = 0; j < tile.s; ++j) out[j] = in[tile.targets[j]];
-      else
-        std::copy_n(in, p.S, out);
+    for (Index i = 0; i < list.n; ++i) {
+      const Index first = list.first(list.sources[i]), end = list.first(list.sources[i] + 1);
       Vec row{};
-      for_lanes(tile.s, [&](Index j, auto lanes) VRK_LAMBDA { row += lanes.load(out + j); });
+      for_lanes(end - first,
+                [&](Index j, auto lanes) VRK_LAMBDA { row += lanes.load(scores + first + j); });
       total += sum(row);
     }
     score_total = static_cast<float>(total);
   }
 
+  // Adds to `grad_edges`, which is [N, S, E] or null.
   void derive(float* grad_edges) const {
     const Tile& t = tile;
-    const Index width = t.width, s = t.s;
-    clear(b, s * width), clear(w, width), clear(projection, p.E * width);
+    const Index width = t.width;
+    clear(b, t.list.s * width), clear(w, width), clear(projection, p.E * width);
     for (Index e = 0; e < p.E && grad_edges; ++e)
       for (Index u = 0; u < width; ++u)
         weighted[e * width + u] = t.projection[e * width + u] * t.w[u];
-    t.for_blocks([&](auto form, auto has_extra, Index first, Index rows) {
+    t.for_blocks([&](auto form, auto has_extra, auto columns_of, Block block) {
       for (Index u = 0; u < width; u += kPairWidth)
-        for (Index i = first; i < first + rows; ++i)
-          derive_row<decltype(form), decltype(has_extra)::value>(
-              t.a + i * width + u, t.b + u,
-              has_extra ? t.extra + (i - first) * s * width + u : nullptr, scores + i * s, s, width,
-              a + i * width + u, b + u, w + u);
-      if (!has_extra) return;
-      const Matrix block{t.features + first * s * p.E, p.E}, slopes{t.extra, width};
-      multiply({p.E, width, rows * s, block.transposed(), slopes, projection, width, true});
-      if (!grad_edges) return;
-      multiply({rows * s, p.E, width, slopes, Matrix{weighted, width}.transposed(), features, p.E});
-      for (Index i = 0; i < rows; ++i)
-        for (Index j = 0; j < s; ++j)
-          add_scaled(grad_edges + (t.sources[first + i] * p.S + t.targets[j]) * p.E,
-                     features + (i * s + j) * p.E, 1, p.E);
+        for (Index i = block.top; i < block.end; ++i) {
+          const Index row = t.list.sources[i];
+          derive_row<decltype(has_extra)::value>(
+              form, t.a + i * width + u, t.b + u, has_extra ? t.extra_of(block, row) + u : nullptr,
+              scores + t.list.first(row), columns_of(row), width, a + i * width + u, b + u, w + u);
+        }
+      if (has_extra) derive_edges(block, grad_edges);
+    });
+  }
+
+  void derive_edges(Block block, float* grad_edges) const {
+    const Index width = tile.width;
+    const Matrix edges{tile.features + block.first_pair * p.E, p.E}, slopes{tile.extra, width};
+    multiply({p.E, width, block.pairs, edges.transposed(), slopes, projection, width, true});
+    if (!grad_edges) return;
+    multiply(
+        {block.pairs, p.E, width, slopes, Matrix{weighted, width}.transposed(), features, p.E});
+    const float* in = features;
+    tile.for_pairs(block.top, block.end, [&](Index pair) VRK_LAMBDA {
+      add_scaled(grad_edges + pair * p.E, in, 1, p.E);
+      in += p.E;
     });
   }
 
@@ -209,18 +268,22 @@ void pair_scores_forward(const Call& call) {
         Vec weights{};
         for (Index u = 0; u < t.width; u += kLanes) weights += load(t.w + u);
         const float offset = t.factored ? sum(weights) : 0, scale = t.factored ? -2 : 1;
-        t.for_blocks([&](auto form, auto has_extra, Index first, Index count) {
-          for (Index i = first; i < first + count; ++i) {
-            score_row<decltype(form), decltype(has_extra)::value>(
-                t.a + i * t.width, t.b, has_extra ? t.extra + (i - first) * t.s * t.width : nullptr,
-                t.w, t.s, t.width, row);
-            float* out = scores + ((sample * p.T + step) * p.N + t.sources[i]) * p.S;
-            if (t.s == p.S)
-              for (Index j = 0; j < p.S; ++j)
-                out[j] = (slice ? out[j] : 0) + (offset + scale * row[j]);
+        float* step_scores = scores + (sample * p.T + step) * p.N * p.S;
+        t.for_blocks([&](auto form, auto has_extra, auto columns_of, Block block) {
+          for (Index i = block.top; i < block.end; ++i) {
+            const Index source = t.list.sources[i];
+            const auto columns = columns_of(source);
+            score_row<decltype(has_extra)::value>(form, t.a + i * t.width, t.b,
+                                                  has_extra ? t.extra_of(block, source) : nullptr,
+                                                  t.w, columns, t.width, row);
+            float* out = step_scores + source * p.S;
+            const auto add = [&](Index target, float total) VRK_LAMBDA {
+              out[target] = (slice ? out[target] : 0) + (offset + scale * total);
+            };
+            if (columns.count == p.S)
+              for (Index j = 0; j < columns.count; ++j) add(j, row[j]);
             else
-              for (Index j = 0; j < t.s; ++j)
-                out[t.targets[j]] = (slice ? out[t.targets[j]] : 0) + (offset + scale * row[j]);
+              for (Index j = 0; j < columns.count; ++j) add(t.list.targets[columns[j]], row[j]);
           }
         });
       }
@@ -229,7 +292,7 @@ void pair_scores_forward(const Call& call) {
 }
 
 // The weights' gradients come as partial sums over `chunks` runs of samples, and that of the
-// edges as one for each step; they must start at zero, and the caller adds them up.
+// edges over a few runs of steps. They must start at zero, and the caller adds them up.
 void pair_scores_backward(const Call& call) {
   const Pairs p{call};
   const Index chunks = call.dim("grad_weight", 0);
@@ -239,26 +302,33 @@ void pair_scores_backward(const Call& call) {
   float* grad_weight = call.floats("grad_weight", {chunks, p.T, p.h});
   float* grad_edge_weight =
       p.E ? call.floats("grad_edge_weight", {chunks, p.T, p.E, p.h}) : nullptr;
-  float* grad_edges = call.optional_floats("grad_edges", {p.B, p.T, p.N, p.S, p.E});
-  // Slices are independent, except that all add to the edges' gradient.
-  const Index parts = grad_edges ? 1 : p.team.parts_for(chunks * p.T, p.slices);
-  const double work =
-      2.0 * p.B * p.N * p.S * p.h * (1 + p.E / 2) / std::max<Index>(chunks * parts, 1);
-  p.team.run(chunks * p.T * parts, work, [&](Tasks& tasks) {
+  const Index edge_runs = call.has("grad_edges") ? call.dim("grad_edges", 0) : 0;
+  float* grad_edges = call.optional_floats("grad_edges", {edge_runs, p.B, p.N, p.S, p.E});
+  // A task lists a sample's pairs once for a run of steps, so runs are long if there are tasks
+  // enough. Steps and slices are independent, except that all add to the edges' gradient.
+  const Index runs = grad_edges ? edge_runs : chunks >= 8 * p.team.threads ? 1 : p.T;
+  const Index parts = grad_edges ? 1 : p.team.parts_for(chunks * runs, p.slices);
+  const Index count = chunks * runs * parts;
+  const double work = 2.0 * p.B * p.T * p.N * p.S * p.h * (1 + p.E / 2);
+  p.team.run(count, work / std::max<Index>(count, 1), [&](Tasks& tasks) {
     TileGradient g{p};
+    const PairList& list = g.tile.list;
     for (Index task; tasks.next(task);) {
-      const Index partial = task / parts, chunk = partial / p.T, step = partial % p.T;
+      const Index chunk = task / parts / runs, run = task / parts % runs;
       for (Index sample = chunk * p.B / chunks; sample < (chunk + 1) * p.B / chunks; ++sample) {
-        const Index group = sample * p.T + step;
-        g.select(sample, grad_scores + group * p.N * p.S);
-        for (Index slice = task % parts; slice < p.slices; slice += parts) {
-          const Index unit = slice * kSlice;
-          g.tile.fetch(sample, step, unit);
-          g.derive(advance(grad_edges, group * p.N * p.S * p.E));
-          g.write_rows(g.a, g.tile.sources, g.tile.n, p.N, grad_source, group * p.N * p.h + unit);
-          g.write_rows(g.b, g.tile.targets, g.tile.s, p.S, grad_target, group * p.S * p.h + unit);
-          g.add_weights(grad_weight + partial * p.h + unit,
-                        advance(grad_edge_weight, partial * p.E * p.h + unit));
+        g.tile.select(sample, 0, p.N);
+        for (Index step = run * p.T / runs; step < (run + 1) * p.T / runs; ++step) {
+          const Index group = sample * p.T + step, partial = chunk * p.T + step;
+          g.read(grad_scores + group * p.N * p.S);
+          for (Index slice = task % parts; slice < p.slices; slice += parts) {
+            const Index unit = slice * kSlice;
+            g.tile.fetch(sample, step, unit);
+            g.derive(advance(grad_edges, (run * p.B + sample) * p.N * p.S * p.E));
+            g.write_rows(g.a, list.sources, list.n, p.N, grad_source, group * p.N * p.h + unit);
+            g.write_rows(g.b, list.targets, list.s, p.S, grad_target, group * p.S * p.h + unit);
+            g.add_weights(grad_weight + partial * p.h + unit,
+                          advance(grad_edge_weight, partial * p.E * p.h + unit));
+          }
         }
       }
     }

@@ -67,13 +67,34 @@ struct Relu {
   }
 };
 
-// One source row against `targets` rows, h wide. `out` has room for a multiple of four.
-template <class Form, bool Extra>
-void score_row(const float* a, const float* b, const float* extra, const float* w, Index targets,
-               Index h, float* out) {
-  for (Index j = 0; j < targets; j += 4) {
-    Index at[4];
-    VRK_UNROLL for (int c = 0; c < 4; ++c) at[c] = std::min(j + c, targets - 1) * h;
+struct LeakyRelu {
+  float negative_slope;
+
+  static VRK_INLINE Vec join(Vec a, Vec b) { return a + b; }
+  VRK_INLINE void score(const Vec (&x)[2], const Vec (&w)[2], Vec& total) const {
+    VRK_UNROLL for (int v = 0; v < 2; ++v) total +=
+        w[v] * (x[v] > 0.f ? x[v] : x[v] * negative_slope);
+  }
+  VRK_INLINE void derive(const Vec (&x)[2], Vec g, Vec (&value)[2], Vec (&slope)[2]) const {
+    VRK_UNROLL for (int v = 0; v < 2; ++v) {
+      slope[v] = x[v] > 0.f ? g : g * negative_slope;
+      value[v] = slope[v] * x[v];
+    }
+  }
+};
+
+// One source row against the rows of `b` that `columns` names, h wide. `extra` has a row for each
+// of those pairs, and `out` has room for a multiple of four.
+template <bool Extra, class Form, class Columns>
+void score_row(Form form, const float* a, const float* b, const float* extra, const float* w,
+               Columns columns, Index h, float* out) {
+  for (Index j = 0; j < columns.count; j += 4) {
+    Index pair[4], target[4];
+    VRK_UNROLL for (int c = 0; c < 4; ++c) {
+      const Index column = std::min(j + c, columns.count - 1);
+      pair[c] = column * h;
+      target[c] = columns[column] * h;
+    }
     Vec total[4] = {};
     for (Index u = 0; u < h; u += kPairWidth) {
       const Vec source[2] = {load(a + u), load(a + u + kLanes)};
@@ -81,10 +102,10 @@ void score_row(const float* a, const float* b, const float* extra, const float* 
       VRK_UNROLL for (int c = 0; c < 4; ++c) {
         Vec x[2];
         VRK_UNROLL for (int v = 0; v < 2; ++v) {
-          x[v] = Form::join(source[v], load(b + at[c] + u + v * kLanes));
-          if constexpr (Extra) x[v] += load(extra + at[c] + u + v * kLanes);
+          x[v] = Form::join(source[v], load(b + target[c] + u + v * kLanes));
+          if constexpr (Extra) x[v] += load(extra + pair[c] + u + v * kLanes);
         }
-        Form::score(x, weight, total[c]);
+        form.score(x, weight, total[c]);
       }
     }
     store(out + j, sums(total));
@@ -93,24 +114,25 @@ void score_row(const float* a, const float* b, const float* extra, const float* 
 
 // One source row's gradients for kPairWidth hidden units, before the factor w. Sets `grad_a`,
 // adds to `grad_b` and `grad_w`, and overwrites `extra` with its own gradient.
-template <class Form, bool Extra>
-VRK_INLINE void derive_row(const float* a, const float* b, float* extra, const float* grad,
-                           Index targets, Index stride, float* grad_a, float* grad_b,
-                           float* grad_w) {
+template <bool Extra, class Form, class Columns>
+VRK_INLINE void derive_row(Form form, const float* a, const float* b, float* extra,
+                           const float* grad, Columns columns, Index stride, float* grad_a,
+                           float* grad_b, float* grad_w) {
   const Vec source[2] = {load(a), load(a + kLanes)};
   Vec values[2] = {}, slopes[2] = {};
-  for (Index j = 0, at = 0; j < targets; ++j, at += stride) {
+  for (Index j = 0; j < columns.count; ++j) {
+    const Index pair = j * stride, target = columns[j] * stride;
     Vec x[2], value[2], slope[2];
     VRK_UNROLL for (int v = 0; v < 2; ++v) {
-      x[v] = Form::join(source[v], load(b + at + v * kLanes));
-      if constexpr (Extra) x[v] += load(extra + at + v * kLanes);
+      x[v] = Form::join(source[v], load(b + target + v * kLanes));
+      if constexpr (Extra) x[v] += load(extra + pair + v * kLanes);
     }
-    Form::derive(x, splat(grad[j]), value, slope);
+    form.derive(x, splat(grad[j]), value, slope);
     VRK_UNROLL for (int v = 0; v < 2; ++v) {
       values[v] += value[v];
       slopes[v] += slope[v];
-      AllLanes{}.add(grad_b + at + v * kLanes, slope[v]);
-      if constexpr (Extra) store(extra + at + v * kLanes, slope[v]);
+      AllLanes{}.add(grad_b + target + v * kLanes, slope[v]);
+      if constexpr (Extra) store(extra + pair + v * kLanes, slope[v]);
     }
   }
   VRK_UNROLL for (int v = 0; v < 2; ++v) {

@@ -3,7 +3,7 @@
 import torch
 from hypothesis import strategies as st
 
-from vrkernels.bench.cases import Case, attention_case, gcn_case, leaf, path_case, relation_case
+from vrkernels.bench.cases import Case, gcn_case, leaf, path_case, relation_case
 
 NORMS = ("softmax", "sigmoid", "noisy_or")
 
@@ -47,10 +47,48 @@ def gcn(B, N, d, r, layers, p=0.0, masked=False, tied=True):
     return case.with_arguments(mask=holes(B, N) if masked else None, seed=seed)
 
 
-def attention(B, N, S, h, d, masked=False, gated=True, weights=True):
-    case = attention_case(B, N, S, h)
-    case = case.with_arguments(value=leaf(B, S, d), mask=holes(B, S) if masked else None)
-    return case.with_arguments(return_weights=weights, **({} if gated else {"gate": None}))
+def pair_holes(B, N, S, density):
+    """A mask of pairs, in which the last query has no key and the last key has no query."""
+    mask = torch.rand(B, N, S) < density
+    mask[2:3] = False
+    mask[:, max(N - 1, 1) :] = False
+    mask[:, :, max(S - 1, 1) :] = False
+    return mask
+
+
+def banded(B, N, S, reach):
+    """A mask of pairs that leaves whole tiles empty."""
+    return ((torch.arange(N)[:, None] - torch.arange(S)).abs() <= reach).repeat(B, 1, 1)
+
+
+def attention(
+    B, N, S, h, d, masked=False, gated=True, weights=True,
+    heads=None, density=None, activation="tanh", slope=0.2, p=0.0,
+):  # fmt: skip
+    """A `density` asks for a mask of pairs, in place of one of keys."""
+    H = () if heads is None else (heads,)
+    arguments = {
+        "query": leaf(B, *H, N, h),
+        "key": leaf(B, *H, S, h),
+        "weight": leaf(*H, h, scale=max(h, 1) ** -0.5),
+        "value": leaf(B, *H, S, d),
+        "gate": torch.rand(B, S).requires_grad_() if gated else None,
+        "mask": holes(B, S) if masked else None,
+        "activation": activation,
+        "negative_slope": slope,
+        "dropout_p": p,
+        "seed": torch.randint(2**62, (1,)) if p else None,
+        "return_weights": weights,
+    }
+    if density is not None:
+        arguments["mask"] = pair_holes(B, N, S, density)
+    return Case("additive_attention", arguments)
+
+
+def graph_attention(B, N, S, h, d, heads, **changes):
+    """Attention with the options of GATv2."""
+    options = {"heads": heads, "density": 0.5, "activation": "leaky_relu", "p": 0.25}
+    return attention(B, N, S, h, d, **options | changes)
 
 
 def path(B, N, h, norms, E=0, masked=False, sparse=False, activation="tanh"):
@@ -98,6 +136,15 @@ SMALL = {
     "additive_attention": lambda: attention(2, 2, 3, 4, 5, masked=True),
     "soft_path": lambda: path(2, 2, 4, NORMS[:1], E=3, masked=True),
 }
+# The options of additive_attention that TYPICAL leaves out: each alone, then all together.
+ATTENTION = {
+    "heads": lambda: attention(3, 5, 7, 20, 11, masked=True, heads=2),
+    "pair-mask": lambda: attention(3, 5, 7, 20, 11, density=0.5),
+    "relu": lambda: attention(3, 5, 7, 20, 11, activation="relu", weights=False),
+    "leaky-relu": lambda: attention(3, 5, 7, 20, 11, activation="leaky_relu", slope=1.5),
+    "dropout": lambda: attention(3, 5, 19, 20, 11, masked=True, p=0.25),
+    "graph": lambda: graph_attention(3, 5, 7, 20, 11, 2),
+}
 # Sizes past one tile of every kernel, and not a multiple of any.
 LARGE = {
     "pool-max": lambda: pool(1, 21, (300,), 1, 4, 5, 19, "max"),
@@ -106,6 +153,8 @@ LARGE = {
     "gcn": lambda: gcn(1, 70, 139, 1, 2, 0.15, masked=True),
     "gcn-high-rank": lambda: gcn(2, 9, 24, 19, 3, tied=False),
     "attention": lambda: attention(1, 37, 41, 135, 150, masked=True),
+    "attention-graph": lambda: graph_attention(1, 37, 41, 135, 70, 2, density=0.3),
+    "attention-band": lambda: attention(1, 70, 75, 9, 5).with_arguments(mask=banded(1, 70, 75, 3)),
     "path": lambda: path(1, 19, 135, NORMS[::2], E=18, activation="relu"),
     "walk": lambda: walk(2, 70, NORMS[::-1], masked=True),
     "long-walk": lambda: walk(2, 3, ("softmax",) * 14 + NORMS[::2] * 10),
@@ -126,6 +175,11 @@ EMPTY = {
     "attention-queries": lambda: attention(2, 0, 4, 5, 6),
     "attention-keys": lambda: attention(2, 3, 0, 5, 6),
     "attention-values": lambda: attention(2, 3, 4, 5, 0),
+    "attention-units": lambda: attention(2, 3, 4, 0, 6),
+    "attention-heads": lambda: graph_attention(2, 3, 4, 5, 6, 0),
+    "attention-graph-queries": lambda: graph_attention(2, 0, 4, 5, 6, 2),
+    "attention-graph-keys": lambda: graph_attention(2, 3, 0, 5, 6, 2),
+    "attention-edges": lambda: graph_attention(2, 3, 4, 5, 6, 2, density=0.0),
     "path-batch": lambda: path(0, 3, 4, NORMS, E=2),
     "path-nodes": lambda: path(2, 0, 4, NORMS),
     "path-steps": lambda: path(2, 3, 4, (), E=2, masked=True),
@@ -163,13 +217,22 @@ def _with_tables(build):
 
 _reduce, _activation = st.sampled_from(["mean", "sum", "max"]), st.sampled_from(["tanh", "relu"])
 _dropout = st.sampled_from([0.0, 0.15, 0.5, 1.0])
+_attention_options = (
+    st.none() | _few,  # heads
+    st.sampled_from([None, 0.2, 0.8]),  # the density of a mask of pairs
+    st.sampled_from(["tanh", "relu", "leaky_relu"]),
+    st.sampled_from([0.2, 0.0, -0.5, 3.0]),
+    _dropout,
+)
 # Each draws (builder, arguments).
 ARBITRARY = {
     "subset_pool": _calls(_with_tables(pool), _few, _some, _features, _flag, _few, _few, _some, _reduce),
     "subset_gather": _calls(_with_tables(gather), _few, _some, _features, _flag, _few, _some),
     "conditional_relation": _relations(),
     "lowrank_gcn": _calls(gcn, _few, _some, _wide, _few, _few, _dropout, _flag, _flag),
-    "additive_attention": _calls(attention, _few, _some, st.integers(1, 19), _wide, _wide, *[_flag] * 3),
+    "additive_attention": _calls(
+        attention, _few, _some, st.integers(1, 19), _wide, _wide, *[_flag] * 3, *_attention_options
+    ),
     "soft_path": _calls(path, _few, _some, _wide, _norms, st.integers(0, 5), _flag, _flag, _activation),
     "propagate": _calls(walk, _few, _wide, _norms, _flag, _flag),
     "propagate_sparse": _calls(sparse_walk, _wide, st.integers(0, 300), _norms),

@@ -55,21 +55,37 @@ def strided(case):
     return case.map_tensors(scatter)
 
 
-def poisoned(case):
-    """NaN in all padding."""
-    arguments = case.arguments
-    mask, edge_mask, holes = arguments.get("mask"), arguments.get("edge_mask"), {}
+def _attention_padding(query, mask, **_):
+    if mask is None:
+        return {}
+    pairs = mask if mask.dim() == 3 else mask[:, None]
+    unused_keys = ~pairs.any(1)
+    rows = {"query": ~pairs.any(2), "key": unused_keys, "value": unused_keys}
+    if query.dim() == 4:
+        rows = {name: where[:, None] for name, where in rows.items()}
+    return {name: where[..., None] for name, where in rows.items()} | {"gate": unused_keys}
+
+
+def _graph_padding(mask=None, edge_mask=None, **_):
+    holes = {}
     if mask is not None:
-        rows, steps = ~mask[..., None], ~mask[:, None, :, None]
-        holes = {"start": ~mask, "gate": ~mask, "source": steps, "target": steps}
-        holes |= dict.fromkeys(("x", "factor", "key", "value"), rows)
+        holes["start"] = ~mask
+        holes |= dict.fromkeys(("x", "factor"), ~mask[..., None])
+        holes |= dict.fromkeys(("source", "target"), ~mask[:, None, :, None])
         both = mask[:, :, None] & mask[:, None]
         edge_mask = both if edge_mask is None else both & edge_mask
     if edge_mask is not None:
         holes |= {"logits": ~edge_mask[:, None], "edges": ~edge_mask[..., None]}
+    return holes
+
+
+def poisoned(case):
+    """NaN in all padding."""
+    padding = _attention_padding if case.operator == "additive_attention" else _graph_padding
+    holes = padding(**case.arguments)
     filled = {
         name: value.detach().masked_fill(holes[name], torch.nan).requires_grad_(value.requires_grad)
-        for name, value in arguments.items()
+        for name, value in case.arguments.items()
         if name in holes and value is not None
     }
     return case.with_arguments(**filled)

@@ -53,7 +53,7 @@ def philox(seed, counter):
 
 
 def dropout_mask(seed, layer, shape, p):
-    """What the fused GCN keeps: 16 random bits an element, eight elements a counter."""
+    """What fused dropout keeps: 16 random bits an element, eight elements a counter."""
     B, N, d = shape
     bits = [
         word >> shift & 0xFFFF
@@ -85,14 +85,38 @@ def lowrank_gcn(x, factor, w1, b1, w2, *, layers, dropout_p=0.0, mask=None, seed
     return out
 
 
-def additive_attention(query, key, weight, value, *, gate=None, mask=None, return_weights=False):
-    (B, N, _), (_, S, d) = query.shape, value.shape
-    out, weights = (query.new_zeros(B, N, d) + query[:0].sum(), query.new_zeros(B, N, S) + query[:0].sum())
-    for b in range(B):
-        real = _real(mask, b, S)
-        share = (torch.tanh(query[b, :, None] + key[b, real]) @ weight).softmax(-1)
-        share = share if gate is None else share * gate[b, real]
-        out[b], weights[b, :, real] = share @ value[b, real], share
+def _softmax(scores):
+    """Over one row's scores, where `-inf` is no score at all."""
+    present = scores != -torch.inf
+    return torch.zeros_like(scores).masked_scatter(present, scores[present].softmax(0))
+
+
+def additive_attention(
+    query, key, weight, value, *, gate=None, mask=None, activation="tanh", negative_slope=0.2,
+    dropout_p=0.0, seed=None, return_weights=False,
+):  # fmt: skip
+    has_heads = query.dim() == 4
+    if not has_heads:
+        query, key, weight, value = query[:, None], key[:, None], weight[None], value[:, None]
+    (B, H, N, _), (S, d) = query.shape, value.shape[2:]
+    activate = {"tanh": torch.tanh, "relu": F.relu, "leaky_relu": lambda x: F.leaky_relu(x, negative_slope)}
+    if dropout_p:
+        kept = dropout_mask(int(seed), 0, (B * H, N, S), dropout_p).view(B, H, N, S)
+    if mask is not None and mask.dim() == 2:
+        mask = mask[:, None].expand(B, N, S)
+    out = query.new_zeros(B, H, N, d) + query[:0].sum()
+    weights = query.new_zeros(B, H, N, S) + query[:0].sum()
+    for b, head, i in itertools.product(range(B), range(H), range(N)):
+        real = _real(mask, (b, i), S)
+        share = _softmax(activate[activation](query[b, head, i] + key[b, head, real]) @ weight[head])
+        if gate is not None:
+            share = share * gate[b, real]
+        if dropout_p:
+            share = share * kept[b, head, i, real] / ((1 - dropout_p) or 1)
+        out[b, head, i] = share @ value[b, head, real]
+        weights[b, head, i, real] = share
+    if not has_heads:
+        out, weights = out[:, 0], weights[:, 0]
     return (out, weights) if return_weights else out
 
 
@@ -102,7 +126,7 @@ def propagate_sparse(start, edge_index, logits, *, norm="softmax"):
         kind = norm if isinstance(norm, str) else norm[t]
         p = scores.sigmoid().clone()
         for i in nodes if kind == "softmax" else ():
-            p[source == i] = scores[source == i].softmax(0)
+            p[source == i] = _softmax(scores[source == i])
         sent, arrived = path[-1][source] * p, torch.zeros_like(start)
         for j in nodes:
             mine = sent[target == j]

@@ -14,7 +14,11 @@ def keep_rows(x: Tensor, mask: Tensor | None) -> Tensor:
 
 
 def masked_softmax(scores: Tensor, mask: Tensor | None, dim: int = -1) -> Tensor:
-    """A row with nothing to attend to is all zeros."""
-    if mask is None:
-        return scores.softmax(dim)
-    return keep(scores.masked_fill(~mask, torch.finfo(scores.dtype).min).softmax(dim), mask)
+    """A score of `-inf` counts as masked, and a row with nothing to attend to is all zeros."""
+    absent = scores == -torch.inf
+    if mask is not None:
+        absent = absent | ~mask
+    # An empty row is filled with zeros, as a softmax of `-inf` alone would put NaN in the gradients.
+    empty = absent.all(dim, keepdim=True)
+    filler = torch.zeros_like(empty, dtype=scores.dtype).masked_fill(~empty, -torch.inf)
+    return torch.where(absent, filler, scores).softmax(dim).masked_fill(absent, 0)

@@ -16,6 +16,16 @@ def test_each_dtype(backend, operator, dtype):
     assert_accurate(cases.TYPICAL[operator](), backend, dtype)
 
 
+@pytest.mark.parametrize("name", cases.ATTENTION)
+def test_each_option_of_attention(backend, name):
+    assert_accurate(cases.ATTENTION[name](), backend, transform=poisoned)
+
+
+@pytest.mark.parametrize("dtype", DTYPES[1:], ids=str)
+def test_graph_attention_in_16_bits(backend, dtype):
+    assert_accurate(cases.ATTENTION["graph"](), backend, dtype, transform=poisoned)
+
+
 @pytest.mark.parametrize("dtype", DTYPES[:2], ids=str)
 @pytest.mark.parametrize("factor", [0.1, 100])
 @pytest.mark.parametrize("operator", cases.TYPICAL)

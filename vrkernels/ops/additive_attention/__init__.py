@@ -1,40 +1,79 @@
-"""Additive attention, as in LOGNet's language binding."""
+"""Additive attention: LOGNet's language binding, Bahdanau's attention and dense GATv2."""
 
-from typing import Literal, NamedTuple, overload
+import math
+from typing import Any, Literal, NamedTuple, overload
 
 from torch import Tensor
 
 from ...backends import choose_backend
-from ..arguments import Arguments
+from ..arguments import Arguments, check_choice, check_probability
+from ..dropout import dropout_constants, dropout_probability
 from ..pairwise import Pairs
+from ..philox import new_seed
 from ..registry import register
 from . import reference
 
+ACTIVATIONS = ("tanh", "relu", "leaky_relu")
+
 
 class Inputs(NamedTuple):
-    query: Tensor
-    key: Tensor
-    weight: Tensor
-    value: Tensor
-    gate: Tensor | None
-    mask: Tensor | None
+    query: Tensor  # [B, N, h] or [B, H, N, h]
+    key: Tensor  # [B, S, h] or [B, H, S, h]
+    weight: Tensor  # [h] or [H, h]
+    value: Tensor  # [B, S, d] or [B, H, S, d]
+    gate: Tensor | None  # [B, S]
+    mask: Tensor | None  # [B, S]
+    pair_mask: Tensor | None  # [B, N, S], never together with `mask`
+    seed: Tensor | None
+    relu: bool  # otherwise tanh
+    negative_slope: float  # zero for a plain ReLU
+    dropout_threshold: int
+    dropout_scale: float  # one for no dropout
+    return_weights: bool  # otherwise the second output is empty
 
     def pairs(self) -> Pairs:
-        return Pairs(self.query[:, None], self.key[:, None], self.weight[None], None, self.mask)
+        """Heads take the place of a path's steps."""
+        query, key, weight = self.query, self.key, self.weight
+        if query.dim() == 3:
+            query, key, weight = query[:, None], key[:, None], weight[None]
+        return Pairs(
+            query, key, weight, target_mask=self.mask, edge_mask=self.pair_mask,
+            relu=self.relu, negative_slope=self.negative_slope,
+        )  # fmt: skip
+
+    def on_reference(self) -> tuple[Tensor, Tensor]:
+        activation = "tanh" if not self.relu else "leaky_relu" if self.negative_slope else "relu"
+        out, weights = reference.additive_attention(
+            self.query, self.key, self.weight, self.value,
+            gate=self.gate, mask=self.mask if self.pair_mask is None else self.pair_mask,
+            activation=activation, negative_slope=self.negative_slope,
+            dropout_p=dropout_probability(self.dropout_scale), seed=self.seed, return_weights=True,
+        )  # fmt: skip
+        return out, weights if self.return_weights else weights.new_empty(0)
 
 
 _fused = register(__name__, Inputs, outputs=2, saved=1)
 
 
+def check_slope(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, (int, float)):
+        raise TypeError(f"negative_slope must be a number, not {type(value).__name__}")
+    if not -math.inf < value < math.inf:
+        raise ValueError(f"negative_slope must be finite, not {value}")
+    return float(value)
+
+
 @overload
 def additive_attention(
     query: Tensor, key: Tensor, weight: Tensor, value: Tensor, *, gate: Tensor | None = None,
-    mask: Tensor | None = None, return_weights: Literal[False] = False,
+    mask: Tensor | None = None, activation: str = "tanh", negative_slope: float = 0.2,
+    dropout_p: float = 0.0, seed: Tensor | None = None, return_weights: Literal[False] = False,
 ) -> Tensor: ...  # fmt: skip
 @overload
 def additive_attention(
     query: Tensor, key: Tensor, weight: Tensor, value: Tensor, *, gate: Tensor | None = None,
-    mask: Tensor | None = None, return_weights: Literal[True],
+    mask: Tensor | None = None, activation: str = "tanh", negative_slope: float = 0.2,
+    dropout_p: float = 0.0, seed: Tensor | None = None, return_weights: Literal[True],
 ) -> tuple[Tensor, Tensor]: ...  # fmt: skip
 def additive_attention(
     query: Tensor,
@@ -44,37 +83,70 @@ def additive_attention(
     *,
     gate: Tensor | None = None,
     mask: Tensor | None = None,
+    activation: str = "tanh",
+    negative_slope: float = 0.2,
+    dropout_p: float = 0.0,
+    seed: Tensor | None = None,
     return_weights: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """Attend with scores `weight · tanh(query[i] + key[s])`, never storing `[B, N, S, h]`.
+    """Attend with scores `weight · activation(query[i] + key[s])`, never storing `[B, N, S, h]`.
 
-    The softmax over keys is multiplied by `gate`, without renormalising, and weighs `value`.
+    The softmax over keys is multiplied by `gate`, without renormalising, passes through dropout,
+    and weighs `value`.
 
     Args:
-        query: `[B, N, h]`.
-        key: `[B, S, h]`.
-        weight: `[h]`.
-        value: `[B, S, d]`.
-        gate: `[B, S]`.
-        mask: bool `[B, S]`, True for real keys. A sample with none gives zeros.
+        query: `[B, N, h]`, or with heads `[B, H, N, h]`.
+        key: `[B, S, h]` or `[B, H, S, h]`.
+        weight: `[h]` or `[H, h]`.
+        value: `[B, S, d]` or `[B, H, S, d]`.
+        gate: `[B, S]`, for all heads.
+        mask: bool `[B, S]`, True for real keys, or `[B, N, S]`, True where a query may attend to a
+            key; one for all heads. A query with no key gives zeros. Such a query, and a key with
+            no query, are padding and may hold anything.
+        activation: `tanh`, `relu` or `leaky_relu`.
+        negative_slope: of `leaky_relu`.
+        dropout_p: applied whenever it is not zero; pass zero in evaluation.
+        seed: int64 `[1]`. With it, every backend drops the same weights. Without it, dropout
+            follows `torch.manual_seed`.
 
     Returns:
-        `[B, N, d]`, and with `return_weights` also the gated weights `[B, N, S]`, which carry
-        gradients.
+        `[B, N, d]` or `[B, H, N, d]`. With `return_weights`, also what weighed the values, after
+        the gate and dropout: `[B, N, S]` or `[B, H, N, S]`, which carries gradients.
     """
+    check_choice("activation", activation, ACTIVATIONS)
+    negative_slope = check_slope(negative_slope)
+    dropout_p = check_probability("dropout_p", dropout_p)
     check = Arguments("query", query)
-    query = check.floats("query", query, "B", "N", "h")
-    key = check.floats("key", key, "B", "S", "h")
-    weight = check.floats("weight", weight, "h")
-    value = check.floats("value", value, "B", "S", "d")
+    heads = ("H",) if query.dim() > 3 else ()
+    query = check.floats("query", query, "B", *heads, "N", "h")
+    key = check.floats("key", key, "B", *heads, "S", "h")
+    weight = check.floats("weight", weight, *heads, "h")
+    value = check.floats("value", value, "B", *heads, "S", "d")
     gate = check.optional("gate", gate, "B", "S")
-    mask = check.mask("mask", mask, "B", "S")
+    masks_pairs = isinstance(mask, Tensor) and mask.dim() > 2
+    mask = check.mask("mask", mask, "B", "N", "S") if masks_pairs else check.mask("mask", mask, "B", "S")
+    if seed is not None:
+        seed = check.integers("seed", seed, 1).long()
 
     backend = choose_backend("additive_attention", check.device, check.dtype)
     if backend == "reference":
         with check.without_autocast():
             return reference.additive_attention(
-                query, key, weight, value, gate=gate, mask=mask, return_weights=return_weights
-            )
-    out, weights, _ = _fused(query, key, weight, value, gate, mask, backend)
+                query, key, weight, value, gate=gate, mask=mask, activation=activation,
+                negative_slope=negative_slope, dropout_p=dropout_p, seed=seed, return_weights=return_weights,
+            )  # fmt: skip
+    if backend != "cpu":  # TEMPORARY, until the Triton kernels have the new options
+        if heads or masks_pairs or dropout_p or activation == "leaky_relu":
+            raise NotImplementedError("the Triton kernels lack this option of additive_attention")
+        relu = activation == "relu"
+        found = _fused(query, key, weight, value, gate, mask, None, None, relu, 0.0, 0, 1.0, True, backend)
+        return found[:2] if return_weights else found[0]
+    if dropout_p and seed is None:
+        seed = new_seed(check.device)
+    key_mask, pair_mask = (None, mask) if masks_pairs else (mask, None)
+    slope = negative_slope if activation == "leaky_relu" else 0.0
+    out, weights = _fused(
+        query, key, weight, value, gate, key_mask, pair_mask, seed, activation != "tanh", slope,
+        *dropout_constants(dropout_p), bool(return_weights), backend,
+    )[:2]  # fmt: skip
     return (out, weights) if return_weights else out

@@ -1,5 +1,10 @@
+from functools import partial
+
+import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from ..dropout import seeded_dropout
 from ..masking import keep, keep_rows, masked_softmax
 from ..pairwise.reference import Score, pair_scores
 
@@ -12,12 +17,39 @@ def additive_attention(
     *,
     gate: Tensor | None = None,
     mask: Tensor | None = None,
+    activation: str = "tanh",
+    negative_slope: float = 0.2,
+    dropout_p: float = 0.0,
+    seed: Tensor | None = None,
     return_weights: bool = False,
     score: Score = pair_scores,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    scores = score(query, keep_rows(key, mask), weight)
-    share = masked_softmax(scores, None if mask is None else mask[:, None])
+    has_heads = query.dim() == 4
     if gate is not None:
-        share = share * keep(gate, mask)[:, None]
-    out = share @ keep_rows(value, mask)
+        gate = gate[:, None, None] if has_heads else gate[:, None]
+    if mask is not None:
+        mask = mask if mask.dim() == 3 else mask[:, None]
+        mask = mask[:, None] if has_heads else mask
+        used_keys = mask.any(-2)
+        query = keep_rows(query, mask.any(-1))
+        key = keep_rows(key, used_keys)
+        value = keep_rows(value, used_keys)
+        gate = None if gate is None else keep(gate, used_keys[..., None, :])
+
+    if activation == "leaky_relu":
+        score = partial(score, negative_slope=negative_slope)
+    if not has_heads:
+        scores = score(query, key, weight, activation)
+    elif weight.shape[0]:  # head by head, so that each reduction is a matrix-vector product
+        heads = zip(query.unbind(1), key.unbind(1), weight.unbind(), strict=True)
+        scores = torch.stack([score(*head, activation) for head in heads], 1)
+    else:
+        scores = query @ key.mT  # empty, and of the right shape
+
+    share = masked_softmax(scores, mask)
+    if gate is not None:
+        share = share * gate
+    if dropout_p:
+        share = F.dropout(share, dropout_p) if seed is None else seeded_dropout(share, dropout_p, seed, 0)
+    out = share @ value
     return (out, share) if return_weights else out

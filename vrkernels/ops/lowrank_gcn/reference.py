@@ -1,27 +1,11 @@
 from collections.abc import Callable
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..dropout import dropout_constants as dropout_constants
+from ..dropout import seeded_dropout
 from ..masking import keep_rows
-from ..philox import philox
-
-
-def dropout_constants(p: float) -> tuple[int, float]:
-    """The 16-bit value that an element must draw to be kept, and what it is then scaled by."""
-    return round(p * 65536), 1 / (1 - p) if p < 1 else 0.0
-
-
-def seeded_dropout(hidden: Tensor, p: float, seed: Tensor, layer: int) -> Tensor:
-    """The fused kernels' dropout: one Philox counter serves eight adjacent columns."""
-    (B, N, d), device = hidden.shape, hidden.device
-    block = torch.arange((d + 7) // 8, device=device)
-    node = torch.arange(B * N, device=device).view(B, N, 1)
-    words = philox(seed, block, torch.full_like(block, layer), node)
-    bits = torch.stack([half for word in words for half in (word & 0xFFFF, word >> 16)], -1)
-    threshold, scale = dropout_constants(p)
-    return hidden * (bits.flatten(-2)[..., :d] >= threshold) * scale
 
 
 def project(hidden: Tensor, weight: Tensor, dropout_p: float) -> Tensor:

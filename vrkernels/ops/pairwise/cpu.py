@@ -14,12 +14,12 @@ _CHUNKS = 64
 
 def _arguments(p: Pairs) -> dict[str, Any]:
     transposed = None if p.edge_weight is None else p.edge_weight.mT.contiguous()
-    return p._asdict() | {"edge_weight": transposed}
+    return p._asdict() | {"edge_weight": transposed, "negative_slope": p.negative_slope}
 
 
 def score(p: Pairs, scores: Tensor) -> None:
-    if p.source_mask is not None or p.target_mask is not None:
-        scores.zero_()  # the kernel skips masked nodes
+    if p.source_mask is not None or p.target_mask is not None or p.edge_mask is not None:
+        scores.zero_()  # the kernel skips masked pairs
     run_cpu("pair_scores_forward", **_arguments(p), scores=scores)
 
 
@@ -31,12 +31,14 @@ def score_backward(p: Pairs, grad_scores: Tensor, with_edges: bool = False) -> G
     if p.edges is not None:
         partial["edge_weight"] = zeros(chunks, T, p.edges.shape[3], h)
         if with_edges:
-            partial["edges"] = zeros(B, T, *p.edges.shape[1:])
+            # Threads share samples. Where those are few, they also share two runs of steps.
+            runs = 2 if B < 4 and T > 1 else 1
+            partial["edges"] = zeros(runs, *p.edges.shape)
     buffers = {f"grad_{name}": grad for name, grad in {**found, **partial}.items()}
     run_cpu("pair_scores_backward", **_arguments(p), **buffers, grad_scores=grad_scores)
     found["weight"] = partial["weight"].sum(0)
     if "edge_weight" in partial:
         found["edge_weight"] = partial["edge_weight"].sum(0).mT
     if "edges" in partial:
-        found["edges"] = partial["edges"].sum(1)
+        found["edges"] = partial["edges"].sum(0) if runs > 1 else partial["edges"][0]
     return found

@@ -1,6 +1,7 @@
 """Thin modules: each owns parameters and calls an operator."""
 
 from .attention import AdditiveAttention
+from .gat import DenseGATv2
 from .gcn import LowRankGCN
 from .log_unit import LOGOutput, LOGUnit
 from .path import SoftPath
@@ -10,6 +11,7 @@ from .subsets import SubsetSampler
 __all__ = [
     "AdditiveAttention",
     "ConditionalRelation",
+    "DenseGATv2",
     "LOGOutput",
     "LOGUnit",
     "LowRankGCN",

@@ -1,25 +1,66 @@
 from torch import Tensor, nn
 
-from ..ops.additive_attention import additive_attention
-from ..ops.arguments import check_int
+from ..ops.additive_attention import ACTIVATIONS, additive_attention, check_slope
+from ..ops.arguments import check_choice, check_int, check_probability
 from ..ops.masking import keep_rows
 from .init import linear, xavier
 
 
-class AdditiveAttention(nn.Module):
-    """Attention with scores `weight · tanh(Wq query + Wk key)`."""
+def split_heads(x: Tensor, heads: int) -> Tensor:
+    """`[B, N, heads * d]` as `[B, heads, N, d]`, copied once here rather than in each pass."""
+    return x.unflatten(-1, (heads, x.shape[-1] // heads)).transpose(1, 2).contiguous()
 
-    def __init__(self, dim: int, *, key_dim: int | None = None, hidden: int | None = None) -> None:
+
+def join_heads(x: Tensor) -> Tensor:
+    return x.transpose(1, 2).flatten(2)
+
+
+class AdditiveAttention(nn.Module):
+    """Attention with scores `weight · activation(Wq query + Wk key)`.
+
+    Args:
+        dim: the width of a query.
+        key_dim: the width of a key; by default `dim`.
+        hidden: the hidden units of one head; by default `dim // heads`.
+        heads: each weighs its own slice of the values, and the slices are joined again.
+        activation, negative_slope: as in `vrkernels.additive_attention`.
+        dropout: on the weights, in training.
+    """
+
+    # For modules that were pickled without these options.
+    heads: int = 1
+    activation: str = "tanh"
+    negative_slope: float = 0.2
+    dropout: float = 0.0
+
+    def __init__(
+        self,
+        dim: int,
+        *,
+        key_dim: int | None = None,
+        hidden: int | None = None,
+        heads: int = 1,
+        activation: str = "tanh",
+        negative_slope: float = 0.2,
+        dropout: float = 0.0,
+    ) -> None:
         super().__init__()
+        check_choice("activation", activation, ACTIVATIONS)
+        self.activation = activation
+        self.negative_slope = check_slope(negative_slope)
+        self.dropout = check_probability("dropout", dropout)
+        self.heads = check_int("heads", heads, 1)
         dim = check_int("dim", dim, 1)
         key_dim = dim if key_dim is None else check_int("key_dim", key_dim, 1)
-        hidden = dim if hidden is None else check_int("hidden", hidden, 1)
-        self.query_proj = linear(dim, hidden, bias=False)
-        self.key_proj = linear(key_dim, hidden, bias=False)
-        self.weight = xavier(1, hidden)
+        hidden = max(dim // self.heads, 1) if hidden is None else check_int("hidden", hidden, 1)
+        self.query_proj = linear(dim, self.heads * hidden, bias=False)
+        self.key_proj = linear(key_dim, self.heads * hidden, bias=False)
+        self.weight = xavier(self.heads, hidden)
 
     def project_key(self, key: Tensor, mask: Tensor | None = None) -> Tensor:
         """For `projected_key`, when many calls attend to the same keys."""
+        if mask is not None and mask.dim() == 3:
+            mask = mask.any(1)
         return self.key_proj(keep_rows(key, mask))
 
     def forward(
@@ -32,13 +73,33 @@ class AdditiveAttention(nn.Module):
         mask: Tensor | None = None,
         projected_key: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """Returns the attended `value` (by default `key`) `[B, N, d]` and the weights `[B, N, S]`."""
-        return additive_attention(
-            self.query_proj(query),
-            self.project_key(key, mask) if projected_key is None else projected_key,
-            self.weight[0],
-            key if value is None else value,
+        """Attend from `query [B, N, dim]` to `key [B, S, key_dim]`, with a `mask` of `[B, S]` or `[B, N, S]`.
+
+        Returns the attended `value` (by default `key`) `[B, N, d]`, and the weights: `[B, N, S]`,
+        or with several heads `[B, heads, N, S]`.
+        """
+        value = key if value is None else value
+        if value.shape[-1] % self.heads:
+            raise ValueError(f"value is {value.shape[-1]} wide, which {self.heads} heads cannot share evenly")
+        if mask is not None and mask.dim() == 3:
+            query = keep_rows(query, mask.any(2))  # or NaN in padding would reach Wq's gradient
+        query = self.query_proj(query)
+        key = self.project_key(key, mask) if projected_key is None else projected_key
+        if self.heads > 1:
+            query, key, value = (split_heads(x, self.heads) for x in (query, key, value))
+        out, weights = additive_attention(
+            query,
+            key,
+            self.weight if self.heads > 1 else self.weight[0],
+            value,
             gate=gate,
             mask=mask,
+            activation=self.activation,
+            negative_slope=self.negative_slope,
+            dropout_p=self.dropout if self.training else 0.0,
             return_weights=True,
         )
+        return join_heads(out) if self.heads > 1 else out, weights
+
+    def extra_repr(self) -> str:
+        return f"heads={self.heads}, activation={self.activation!r}, dropout={self.dropout}"

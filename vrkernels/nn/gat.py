@@ -1,0 +1,115 @@
+"""GATv2 (Brody et al., ICLR 2022) on adjacency matrices."""
+
+import torch
+from torch import Tensor, nn
+
+from ..ops.additive_attention import additive_attention, check_slope
+from ..ops.arguments import Arguments, check_int, check_probability, check_tensor
+from ..ops.masking import keep_rows
+from .attention import join_heads, split_heads
+from .init import linear, xavier, zeros
+
+
+class DenseGATv2(nn.Module):
+    """PyTorch Geometric's `GATv2Conv` for a batch of padded graphs, storing nothing of edges times channels.
+
+    The arguments and the keys of `state_dict()` are that layer's, so either loads the other's
+    weights. Edge features and bipartite graphs are not supported.
+
+    Args:
+        in_channels: the width of a node.
+        out_channels: the width of one head's output.
+        concat: join the heads' outputs; otherwise average them.
+        dropout: on the attention weights, in training.
+        add_self_loops: let each node attend to itself.
+        share_weights: project both ends of an edge alike.
+        residual: add a projection of the input.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        heads: int = 1,
+        concat: bool = True,
+        negative_slope: float = 0.2,
+        dropout: float = 0.0,
+        add_self_loops: bool = True,
+        *,
+        bias: bool = True,
+        share_weights: bool = False,
+        residual: bool = False,
+    ) -> None:
+        super().__init__()
+        self.in_channels = check_int("in_channels", in_channels, 1)
+        self.out_channels = check_int("out_channels", out_channels, 1)
+        self.heads = check_int("heads", heads, 1)
+        self.concat = concat
+        self.negative_slope = check_slope(negative_slope)
+        self.dropout = check_probability("dropout", dropout)
+        self.add_self_loops = add_self_loops
+        self.share_weights = share_weights
+
+        all_heads = self.heads * self.out_channels
+        out_width = all_heads if concat else self.out_channels
+        self.lin_l = linear(self.in_channels, all_heads, bias)  # of the nodes that send
+        self.lin_r = self.lin_l if share_weights else linear(self.in_channels, all_heads, bias)
+        self.att = xavier(1, self.heads, self.out_channels)
+        self.res = linear(self.in_channels, out_width, bias=False) if residual else None
+        self.bias = zeros(out_width) if bias else None
+
+    def forward(
+        self, x: Tensor, adj: Tensor, mask: Tensor | None = None, *, return_weights: bool = False
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        """Each node attends to the nodes that have an edge to it.
+
+        Args:
+            x: `[B, N, in_channels]`.
+            adj: `[B, N, N]`, or `[N, N]` for all graphs, indexed from, to, as `to_dense_adj` makes
+                it. Any value but zero is one edge.
+            mask: bool `[B, N]`, True for real nodes, as `to_dense_batch` makes it.
+
+        Returns:
+            `[B, N, heads * out_channels]`, or without `concat` `[B, N, out_channels]`; zero at
+            masked nodes. With `return_weights`, also `[B, heads, N, N]`, indexed as `adj`.
+        """
+        check = Arguments("x", x)
+        x = check.floats("x", x, "B", "N", self.in_channels)
+        mask = check.mask("mask", mask, "B", "N")
+        check_tensor("adj", adj)
+        edges = adj.bool()
+        check.mask("adj", edges, *(("N", "N") if adj.dim() == 2 else ("B", "N", "N")))
+
+        x = keep_rows(x, mask)
+        senders = split_heads(self.lin_l(x), self.heads)
+        receivers = senders if self.share_weights else split_heads(self.lin_r(x), self.heads)
+        attended = additive_attention(  # type: ignore[call-overload]
+            receivers,
+            senders,
+            self.att[0],
+            senders,
+            mask=self._incoming(edges.expand(x.shape[0], -1, -1), mask),
+            activation="leaky_relu",
+            negative_slope=self.negative_slope,
+            dropout_p=self.dropout if self.training else 0.0,
+            return_weights=return_weights,
+        )
+        by_head = attended[0] if return_weights else attended
+        out = join_heads(by_head) if self.concat else by_head.mean(1)
+        if self.res is not None:
+            out = out + self.res(x)
+        if self.bias is not None:
+            out = out + self.bias.to(out.dtype)
+        out = keep_rows(out, mask)
+        return (out, attended[1].mT) if return_weights else out
+
+    def _incoming(self, edges: Tensor, mask: Tensor | None) -> Tensor:
+        """The attention's mask, which is indexed to, from."""
+        incoming = edges.mT.contiguous()
+        if self.add_self_loops:
+            node = torch.arange(edges.shape[1], device=edges.device)
+            incoming = incoming | (node[:, None] == node)
+        return incoming if mask is None else incoming & mask[:, :, None] & mask[:, None]
+
+    def extra_repr(self) -> str:
+        return f"{self.in_channels}, {self.out_channels}, heads={self.heads}"

@@ -1,11 +1,13 @@
 // The `vrkernels._cpu` module: one submodule of kernels for each instruction set that this CPU has.
 #include "python_call.h"
+#include "scratch_meter.h"
 
 #ifdef VRK_X86
 #include <cpuid.h>
 #endif
 
 #define VRK_KERNELS(X, isa)       \
+  X(isa, multiply_adds)           \
   X(isa, sample_subsets)          \
   X(isa, subset_pool_forward)     \
   X(isa, subset_pool_backward)    \
@@ -76,6 +78,7 @@ PYBIND11_MODULE(_cpu, module) {
     }
   }
 #endif
+  module.def("take_scratch_peak", [] { return vrk::scratch_meter.take_peak(); });
   module.attr("features") = features();
   module.attr("instruction_sets") = instruction_sets;
 #ifdef _OPENMP

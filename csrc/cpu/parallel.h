@@ -5,6 +5,7 @@
 #include <exception>
 #include <new>
 
+#include "scratch_meter.h"
 #include "simd.h"
 
 namespace vrk::VRK_ISA {
@@ -14,16 +15,22 @@ template <class T = float>
 class Scratch {
  public:
   explicit Scratch(Index count)
-      : data_(static_cast<T*>(::operator new(count * sizeof(T), std::align_val_t{64}))) {
+      : bytes_(count * sizeof(T)),
+        data_(static_cast<T*>(::operator new(bytes_, std::align_val_t{64}))) {
+    if (bytes_) scratch_meter.add(bytes_);
 #ifdef VRK_POISON_SCRATCH
-    std::memset(data_, 0xFF, count * sizeof(T));  // NaN as a float, -1 as an integer
+    std::memset(data_, 0xFF, bytes_);  // NaN as a float, -1 as an integer
 #endif
   }
   Scratch(const Scratch&) = delete;
-  ~Scratch() { ::operator delete(data_, std::align_val_t{64}); }
+  ~Scratch() {
+    if (bytes_) scratch_meter.add(-bytes_);
+    ::operator delete(data_, std::align_val_t{64});
+  }
   operator T*() const { return data_; }
 
  private:
+  Index bytes_;
   T* data_;
 };
 

@@ -1,0 +1,45 @@
+// Multiply-adds that touch no memory. Timed, they give the most arithmetic that one core can do.
+#include "bfloat_pairs.h"
+
+namespace vrk::VRK_ISA {
+namespace {
+
+// Independent sums: enough to hide the instruction's latency, and few enough to stay in registers.
+#ifdef VRK_X86
+constexpr int kSums = kLanes == 16 ? 24 : 12;
+#else
+constexpr int kSums = 24;
+#endif
+
+template <bool Pairs>
+float multiply_add_in_registers(Index rounds, float operand) {
+  const Vec factor = splat(operand);
+  Vec totals[kSums];
+  for (int i = 0; i < kSums; ++i) totals[i] = splat(i);
+  for (Index round = 0; round < rounds; ++round) {
+#pragma GCC unroll 24
+    for (int i = 0; i < kSums; ++i) {
+      if constexpr (Pairs)
+        add_pair_products(totals[i], factor, factor);
+      else
+        totals[i] = totals[i] * factor + factor;
+    }
+  }
+  Vec all{};
+  for (const Vec& total : totals) all += total;
+  return sum(all);
+}
+
+}  // namespace
+
+// `out` gets the count of operations, and the result, without which the loop could be dropped.
+void multiply_adds(const Call& call) {
+  const Index rounds = call.integer("rounds");
+  const bool pairs = call.integer("bfloat16_products");
+  float* out = call.floats("out", {2});
+  out[0] = float(rounds) * kSums * kLanes * (pairs ? 4 : 2);
+  out[1] = pairs ? multiply_add_in_registers<true>(rounds, 0.5f)
+                 : multiply_add_in_registers<false>(rounds, 0.5f);
+}
+
+}  // namespace vrk::VRK_ISA

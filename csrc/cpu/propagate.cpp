@@ -48,10 +48,9 @@ struct Graph {
     const float* logits = w.logits + ((b * w.steps + step) * w.N + i) * w.N;
     const float bias = w.bias ? w.bias[step] : 0;
     if (w.norms[step] == kSoftmax) {
-      // A bias cancels in a softmax, unless it is not finite.
+      // A bias cancels in a softmax, but not one of -inf or so low that it swamps the logits.
       for_lanes(w.N, [&](Index j, auto lanes) VRK_LAMBDA {
-        store(row + j,
-              load(open + j) != 0.f ? lanes.load(logits + j) + (bias - bias) : splat(-kInfinity));
+        store(row + j, load(open + j) != 0.f ? lanes.load(logits + j) + bias : splat(-kInfinity));
       });
       softmax(row, w.padded);
     } else {

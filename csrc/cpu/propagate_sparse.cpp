@@ -12,11 +12,19 @@ namespace vrk::VRK_ISA {
 namespace {
 
 constexpr Index kBlock = 256;  // edges whose exponentials are taken together
-constexpr float kMild = 20;    // logits up to this size need no shift before exp
+// Logits up to this size need no shift before exp, if a mass divided by their total stays in range.
+constexpr float kMildLogit = 20;
+constexpr float kSmallestMildMass = 1e-20f, kLargestMildMass = 1e20f;
 constexpr float kLowest = std::numeric_limits<float>::lowest();
 
 struct Pair {
   float first, second;
+};
+
+// What noisy-or gathers at a target. The mass has its own sum, as 1 - product would lose a small
+// one.
+struct Arrivals {
+  float mass, nonzero_product, zeros;
 };
 
 // Calls body(e) for each e below n, from four places in turn. Neighbouring edges often share a
@@ -46,7 +54,7 @@ struct Edges {
   // For each source, the softmax's shift (without one, its total's rounding error) and total; or
   // for each target, noisy-or's product of non-zero factors and its number of zeros.
   Pair* statistics = reinterpret_cast<Pair*>(call.floats("statistics", {steps, nodes, 2}));
-  const Scratch<> copies{2 * runs * nodes};
+  const Scratch<> copies{3 * runs * nodes};  // room for Arrivals
 
   void check() const {
     if (static_cast<Index>(norms.size()) != steps) reject("norm", "needs one entry a step");
@@ -91,11 +99,17 @@ struct Edges {
   }
 
   bool needs_shift(Index step) const {
+    int extreme_mass = 0;
+    for (Index i = 0; i < nodes; ++i) {
+      const float mass = std::abs(path[step * nodes + i]);
+      extreme_mass |= (mass > kLargestMildMass) | ((mass < kSmallestMildMass) & (mass != 0));
+    }
+    if (extreme_mass) return true;
     std::atomic<bool> large{false};
     for_blocks([&](Index, Index begin, Index n) {
       const float* in = logits + step * count + begin;
       int found = 0;
-      for (Index e = 0; e < n; ++e) found |= !(std::abs(in[e]) <= kMild);
+      for (Index e = 0; e < n; ++e) found |= !(std::abs(in[e]) <= kMildLogit);
       if (found) large.store(true, std::memory_order_relaxed);
     });
     return large;
@@ -175,20 +189,24 @@ void sigmoid_step(const Edges& g, Index step) {
 void noisy_or_step(const Edges& g, Index step) {
   const float* mass = g.path + step * g.nodes;
   g.reduce(
-      Pair{1, 0},
-      [&](Pair* product, Index begin, Index n) {
+      Arrivals{0, 1, 0},
+      [&](Arrivals* arrivals, Index begin, Index n) {
         float p[kBlock];
         g.weigh(step, begin, n, p);
         for (Index e = 0; e < n; ++e) {
-          const float factor = 1 - mass[g.source[begin + e]] * p[e];
-          Pair& at = product[g.target[begin + e]];
-          factor == 0 ? at.second += 1 : at.first *= factor;
+          const float sent = mass[g.source[begin + e]] * p[e], factor = 1 - sent;
+          Arrivals& at = arrivals[g.target[begin + e]];
+          at.mass += sent * (1 - at.mass);
+          factor == 0 ? at.zeros += 1 : at.nonzero_product *= factor;
         }
       },
-      [](Pair a, Pair b) { return Pair{a.first * b.first, a.second + b.second}; },
-      [&](Index j, Pair product) {
-        g.statistics[step * g.nodes + j] = product;
-        g.path[(step + 1) * g.nodes + j] = 1 - product.first * (product.second == 0);
+      [](Arrivals a, Arrivals b) {
+        return Arrivals{a.mass + b.mass * (1 - a.mass), a.nonzero_product * b.nonzero_product,
+                        a.zeros + b.zeros};
+      },
+      [&](Index j, Arrivals at) {
+        g.statistics[step * g.nodes + j] = {at.nonzero_product, at.zeros};
+        g.path[(step + 1) * g.nodes + j] = at.mass;
       });
 }
 

@@ -120,6 +120,12 @@ def additive_attention(
     return (out, weights) if return_weights else out
 
 
+def _noisy_or(sent):
+    """`1 - prod(1 - sent)` as the chance that each edge is the first to fire, which loses no small mass."""
+    none_before = torch.cat([sent.new_ones(1), 1 - sent]).cumprod(0)[:-1]
+    return (sent * none_before).sum()
+
+
 def propagate_sparse(start, edge_index, logits, *, norm="softmax"):
     path, (source, target), nodes = [start], edge_index, range(len(start))
     for t, scores in enumerate(logits):
@@ -130,7 +136,7 @@ def propagate_sparse(start, edge_index, logits, *, norm="softmax"):
         sent, arrived = path[-1][source] * p, torch.zeros_like(start)
         for j in nodes:
             mine = sent[target == j]
-            arrived[j] = 1 - (1 - mine).prod() if kind == "noisy_or" else mine.sum()
+            arrived[j] = _noisy_or(mine) if kind == "noisy_or" else mine.sum()
         path.append(arrived)
     return torch.stack(path)
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ..masking import keep, masked_softmax
+from ..noisy_or import noisy_or
 
 
 def allowed_edges(mask: Tensor | None, edge_mask: Tensor | None) -> Tensor | None:
@@ -19,8 +20,8 @@ def step(mass: Tensor, logits: Tensor, allowed: Tensor | None, norm: str) -> Ten
     weights = (logits if allowed is None else logits.masked_fill(~allowed, -torch.inf)).sigmoid()
     if norm == "sigmoid":
         return (mass[:, None] @ weights)[:, 0]
-    factors = 1 - mass[..., None] * weights
-    return 1 - factors.prod(-2)
+    sent = mass[..., None] * weights
+    return noisy_or((1 - sent).prod(-2), (-sent.detach()).log1p().sum(-2))
 
 
 def propagate(

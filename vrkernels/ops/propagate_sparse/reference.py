@@ -3,6 +3,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ..noisy_or import noisy_or
+
 
 def _step(mass: Tensor, source: Tensor, target: Tensor, logits: Tensor, norm: str) -> Tensor:
     zeros = torch.zeros_like(mass)
@@ -16,7 +18,8 @@ def _step(mass: Tensor, source: Tensor, target: Tensor, logits: Tensor, norm: st
         weights = logits.sigmoid()
     sent = mass.index_select(0, source) * weights
     if norm == "noisy_or":
-        return 1 - (zeros + 1).scatter_reduce(0, target, 1 - sent, "prod")
+        product = (zeros + 1).scatter_reduce(0, target, 1 - sent, "prod")
+        return noisy_or(product, zeros.scatter_add(0, target, (-sent.detach()).log1p()))
     return zeros.scatter_add(0, target, sent)
 
 

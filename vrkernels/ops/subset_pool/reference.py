@@ -16,6 +16,9 @@ def subset_pool(x: Tensor, subsets: Tensor, reduce: str) -> Tensor:
     members = torch.cat([wide, neutral], 1).flatten(0, 1).index_select(0, index)
     members, count = members.view(batch, rows, width, features), member.sum(-1, keepdim=True)
     if reduce == "max":
-        return members.amax(2).masked_fill(count == 0, 0).to(x.dtype)
+        top = members.amax(2)
+        # A maximum of -inf ties with the padding, whose share of the gradient goes back to the members.
+        top = top * torch.where(top == -torch.inf, width / count.clamp(min=1).to(top.dtype), 1)
+        return top.masked_fill(count == 0, 0).to(x.dtype)
     total = members.sum(2) if width > 1 else members.squeeze(2)
     return (total / count.clamp(min=1) if reduce == "mean" else total).to(x.dtype)

@@ -15,10 +15,12 @@ from ..data.preprocessed import Vocabulary
 from ..data.video import datasets as video_datasets
 from ..errors import InputError
 from ..image import task as image_task
+from ..image.config import ImageConfig, ImageSchema
 from ..training.run import RunConfig
 from ..training.settings import Settings
 from ..training.task import Trained
 from ..video import task as video_task
+from ..video.config import HcrnConfig, VideoSchema
 from .hcrn import HCRNNetwork
 from .lognet import LOGNet
 
@@ -67,7 +69,8 @@ def _hcrn(state: dict[str, Any], arguments: dict[str, Any], data: Path) -> Train
     (dataset, task), vocabulary = video_datasets.recognize(data, task), Vocabulary.find(data, task)
     network = HCRNNetwork(vocab=_tables(vocabulary), **{name: arguments[name] for name in _HCRN_ARGUMENTS})
     network.load_state_dict(state)
-    config, schema = network.model.config, network.model.schema
+    config = msgspec.convert(network.model.config, HcrnConfig, from_attributes=True)
+    schema = msgspec.convert(network.model.schema, VideoSchema, from_attributes=True)
     words = vocabulary.joint_words if schema.decoder == "choice" else vocabulary.words
     schema = msgspec.structs.replace(schema, words=words, answers=vocabulary.answers[: len(schema.answers)])
     saved = video_task.Saved(msgspec.structs.replace(config, task=task), schema, {})
@@ -79,8 +82,8 @@ def _lognet(state: dict[str, Any], data: Path) -> Trained:
     steps = sum("control_input_u" in key and key.endswith("weight") for key in state)
     network = LOGNet(_LOGNET_CONFIG, channels, steps, _tables(vocabulary), module_dim=dim)
     network.load_state_dict(state)
-    schema = msgspec.structs.replace(network.model.schema, words=vocabulary.words, answers=vocabulary.answers)
-    saved = image_task.Saved(network.model.config, schema, {})
+    config = msgspec.convert(network.model.config, ImageConfig, from_attributes=True)
+    saved = image_task.Saved(config, ImageSchema(vocabulary.words, vocabulary.answers, channels), {})
     return _as_trained(image_task.Trained, "lognet", image_datasets.recognize(data), saved, network.model)
 
 

@@ -4,16 +4,17 @@ import torch
 from torch import Tensor, nn
 
 from vrkernels.compat.crn import crn_layout, layers_in_use
-from vrkernels.compat.layout import Layout, Part, unused, use_released_layout
+from vrkernels.compat.layout import Layout, Part, unused
+from vrkernels.compat.released import ReleasedModule
 from vrkernels.ops.arguments import check_choice, check_int
 
-from ..data.video.questions import Decoder
-from ..data.vocabulary import Tokens
-from ..video import Hcrn, HcrnConfig, VideoSchema
-from ..video.batches import VideoBatch
+from ..tokens import Tokens
+from ..video.hcrn import Hcrn
+from ..video.inputs import VideoBatch
+from . import settings
 from .layouts import same_layout, text_layout
 
-DECODERS: dict[str, Decoder] = {
+DECODERS = {
     "action": "choice",
     "transition": "choice",
     "count": "count",
@@ -21,21 +22,22 @@ DECODERS: dict[str, Decoder] = {
     "none": "open",
 }
 _LEAST_OBJECTS = 4  # fewer leave the release's second CRN without a layer
-_MODULES = {
-    "feature_aggregation.q_proj": "pool.queries.0",
-    "feature_aggregation.v_proj": "pool.rows",
-    "feature_aggregation.cat": "pool.join",
-    "feature_aggregation.attn": "pool.score",
-    "visual_input_unit.sequence_encoder": "visual.levels.1.summarize",
-    "visual_input_unit.clip_level_motion_proj": "visual.levels.0.motion",
-    "visual_input_unit.video_level_motion_proj": "visual.levels.1.motion",
-    "visual_input_unit.appearance_feat_proj": "visual.appearance",
-    "visual_input_unit.question_embedding_proj": "visual.question",
-    "output_unit.question_proj": "decoder.question",
+_POOLING = {"q_proj": "queries.0", "v_proj": "rows", "cat": "join", "attn": "score"}
+_PROJECTIONS = {
+    "sequence_encoder": "levels.1.summarize",
+    "clip_level_motion_proj": "levels.0.motion",
+    "video_level_motion_proj": "levels.1.motion",
+    "appearance_feat_proj": "appearance",
+    "question_embedding_proj": "question",
+}
+_OUTPUT_UNITS = {
+    "choice": {"question_proj": "question", "ans_candidates_proj": "option", "classifier": "mlp"},
+    "count": {"question_proj": "question", "regression": "mlp"},
+    "open": {"question_proj": "question", "classifier": "mlp"},
 }
 
 
-class HCRNNetwork(nn.Module):
+class HCRNNetwork(ReleasedModule):
     """`HCRNNetwork` of `thaolmk54/hcrn-videoqa`. In evaluation mode, ours uses fixed subsets."""
 
     def __init__(
@@ -53,35 +55,36 @@ class HCRNNetwork(nn.Module):
         check_choice("question_type", question_type, tuple(DECODERS))
         frames = check_int("k_max_frame_level", k_max_frame_level, _LEAST_OBJECTS)
         clips = check_int("k_max_clip_level", k_max_clip_level, _LEAST_OBJECTS)
-        self.question_type, decoder = question_type, DECODERS[question_type]
+        self.question_type = question_type
+        decoder = DECODERS[question_type]
         words = len(vocab["question_answer_token_to_idx" if decoder == "choice" else "question_token_to_idx"])
         answers = len(vocab["answer_token_to_idx"]) if decoder == "open" else 0
-        config = HcrnConfig(
-            form="released",
-            dim=module_dim,
-            word_dim=word_dim,
-            t=check_int("spl_resolution", spl_resolution, 1),
+        config = settings.hcrn_config(
+            check_int("module_dim", module_dim, 1),
+            check_int("word_dim", word_dim, 1),
+            check_int("spl_resolution", spl_resolution, 1),
         )
-        shapes = (clips, frames, vision_dim), (clips, vision_dim)
-        self.model = Hcrn(config, VideoSchema([""] * words, [""] * answers, decoder, *shapes))
+        shapes = {"appearance": (clips, frames, vision_dim), "motion": (clips, vision_dim)}
+        self.model = Hcrn(config, settings.schema(words, answers, decoder, **shapes))
         self.unused = nn.ParameterDict({"softmax_bias": unused(torch.zeros(1))})
-        use_released_layout(self, self._layout(frames, clips))
+        self.use_released_layout(
+            {
+                **same_layout("feature_aggregation", "model.pool", _POOLING, self),
+                "feature_aggregation.attn.bias": Part("unused.softmax_bias"),
+                **text_layout("linguistic_input_unit", "model.text"),
+                **self._relations_layout(frames, clips, module_dim),
+                **same_layout("visual_input_unit", "model.visual", _PROJECTIONS, self),
+                **same_layout("output_unit", "model.decoder", _OUTPUT_UNITS[decoder], self),
+            }
+        )
 
-    def _layout(self, frames: int, clips: int) -> Layout:
-        decoder, modules = self.model.schema.decoder, dict(_MODULES)
-        modules["output_unit.regression" if decoder == "count" else "output_unit.classifier"] = "decoder.mlp"
-        if decoder == "choice":
-            modules["output_unit.ans_candidates_proj"] = "decoder.option"
-        layout = text_layout("linguistic_input_unit", "model.text")
-        layout["feature_aggregation.attn.bias"] = Part("unused.softmax_bias")
-        for released, ours in modules.items():
-            layout |= same_layout(released, f"model.{ours}", self)
+    def _relations_layout(self, frames: int, clips: int, dim: int) -> Layout:
+        layout: Layout = {}
         for level, (name, objects) in enumerate((("clip", frames), ("video", clips))):
             for by, n in (("motion", objects), ("question", objects - 2)):
-                keys = f"visual_input_unit.{name}_level_{by}_cond.", f"model.visual.levels.{level}.by_{by}"
-                layout |= crn_layout(
-                    *keys, self.unused, layers_in_use(n, n), self.model.config.dim, by == "question"
-                )
+                released = f"visual_input_unit.{name}_level_{by}_cond."
+                ours = f"model.visual.levels.{level}.by_{by}"
+                layout |= crn_layout(released, ours, self.unused, layers_in_use(n, n), dim, by == "question")
         return layout
 
     def forward(
@@ -94,7 +97,8 @@ class HCRNNetwork(nn.Module):
         question_len: Tensor,
     ) -> Tensor:
         """`[5B, 1]` in multiple choice, `[B, 1]` for counts, and otherwise `[B, answers]`."""
-        schema, device = self.model.schema, question.device
+        schema = self.model.schema
+        device = question.device
         clips, frames, channels = schema.appearance
         if video_appearance_feat.shape[1:] != schema.appearance:
             raise ValueError(

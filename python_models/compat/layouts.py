@@ -7,9 +7,13 @@ from vrkernels.compat.layout import Layout, Part
 _LSTM_TENSORS = ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
 
 
-def same_layout(released: str, ours: str, owner: nn.Module) -> Layout:
-    """For a module of `owner` whose own keys are the release's."""
-    return {f"{released}.{key}": Part(f"{ours}.{key}") for key in owner.get_submodule(ours).state_dict()}
+def same_layout(released: str, ours: str, children: dict[str, str], owner: nn.Module) -> Layout:
+    """For modules whose own keys are the release's. `children` gives our name for each released one."""
+    return {
+        f"{released}.{their_name}.{key}": Part(f"{ours}.{our_name}.{key}")
+        for their_name, our_name in children.items()
+        for key in owner.get_submodule(f"{ours}.{our_name}").state_dict()
+    }
 
 
 def text_layout(released: str, ours: str) -> Layout:

@@ -3,43 +3,46 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from vrkernels.compat.layout import use_released_layout
 from vrkernels.compat.log_units import adopt_release, attention_arrays
+from vrkernels.compat.released import ReleasedModule
 from vrkernels.ops.arguments import check_int
 
-from ..data.vocabulary import Tokens
-from ..image import ImageConfig, ImageModel, ImageSchema
-from ..image.batches import ImageBatch
+from ..image.inputs import ImageBatch
+from ..image.model import ImageModel
+from ..tokens import Tokens
+from . import settings
 from .layouts import same_layout, text_layout
 
 _UNIT = "model.backbone.unit"
-_MODULES = {
-    "input_unit.object_feat_proj": "objects.appearance",
-    "input_unit.spatial_feat_proj": "objects.place",
-    "input_unit.object_spatial_cat": "objects.join",
-    "output_unit.question_proj": "question",
-    "output_unit.classifier": "classifier",
-}
+_OBJECTS = {"object_feat_proj": "appearance", "spatial_feat_proj": "place", "object_spatial_cat": "join"}
+_OUTPUT_UNIT = {"question_proj": "question", "classifier": "classifier"}
 
 
-class LOGNet(nn.Module):
+class LOGNet(ReleasedModule):
     """`LOGNet` of `thaolmk54/LOGNet-VQA`, on any device, at any width, and for questions in any order."""
 
     def __init__(
         self, cfg: Any, img_size: int, max_step: int, vocab: Mapping[str, Sized], *, module_dim: int = 512
     ) -> None:
         super().__init__()
-        words, answers = ([""] * len(vocab[f"{kind}_token_to_idx"]) for kind in ("question", "answer"))
-        config = ImageConfig(form="released", dim=module_dim, hops=max_step, mask_padding=False)
-        self.model = ImageModel(config, ImageSchema(words, answers, check_int("img_size", img_size, 1)))
+        words = len(vocab["question_token_to_idx"])
+        answers = len(vocab["answer_token_to_idx"])
+        schema = settings.schema(words, answers, "open", channels=check_int("img_size", img_size, 1))
+        config = settings.lognet_config(
+            check_int("module_dim", module_dim, 1), check_int("max_step", max_step, 1)
+        )
+        self.model = ImageModel(config, schema)
         self.unused, unit_layout = adopt_release(cfg, self.get_submodule(_UNIT), _UNIT)
-        layout = text_layout("input_unit", "model.text")
-        layout |= {f"log_units.{key}": part for key, part in unit_layout.items()}
-        for released, ours in _MODULES.items():
-            layout |= same_layout(released, f"model.{ours}", self)
-        use_released_layout(self, layout)
+        self.use_released_layout(
+            {
+                **same_layout("input_unit", "model.objects", _OBJECTS, self),
+                **text_layout("input_unit", "model.text"),
+                **same_layout("output_unit", "model", _OUTPUT_UNIT, self),
+                **{f"log_units.{key}": part for key, part in unit_layout.items()},
+            }
+        )
 
     def forward(
         self,

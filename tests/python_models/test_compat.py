@@ -22,15 +22,15 @@ def test_outputs_and_gradients_match_the_release(name):
 @pytest.mark.parametrize("name", RECORDS)
 def test_every_trainable_weight_gets_a_gradient(name):
     record = Record(name)
-    module = record.module().train()
-    out = module(*record.values(record.data["inputs"]).values())
+    module = record.build(module_dim=8)
+    out = module(*record.inputs())
     (out[0] if name == "lognet" else out).square().sum().backward()
     assert [key for key, p in module.named_parameters() if p.requires_grad and p.grad is None] == []
 
 
 def test_hcrn_names_a_wrong_number_of_frames():
     record = Record("hcrn-count")
-    inputs = list(record.values(record.data["inputs"]).values())
+    inputs = record.inputs()
     inputs[2] = inputs[2][:, :, 1:]
     with pytest.raises(ValueError, match="k_max_frame_level"):
         record.module()(*inputs)
@@ -38,10 +38,8 @@ def test_hcrn_names_a_wrong_number_of_frames():
 
 def test_lognet_ignores_masked_objects_and_shows_its_attention():
     record = Record("lognet")
-    module, (question, lengths, features, boxes) = (
-        record.module(),
-        record.values(record.data["inputs"]).values(),
-    )
+    module = record.build(module_dim=8).eval()
+    question, lengths, features, boxes = record.inputs()
     logits, attention = module(question, lengths, features[:, :4], boxes[:, :4], vis=True)
     masked = module(question, lengths, features, boxes, object_mask=(torch.arange(6) < 4).expand(3, -1))
     torch.testing.assert_close(masked[0], logits, rtol=1e-4, atol=1e-4)
@@ -98,7 +96,7 @@ def test_a_lognet_checkpoint_evaluates_on_the_authors_files(tmp_path, vrzoo):
     cfg = Record("lognet").values(Record("lognet").data["init"])["cfg"]
     network = compat.LOGNet(cfg, 5, 2, json.loads((tmp_path / "x_vocab.json").read_text()), module_dim=8)
     with torch.no_grad():
-        network.model.classifier[-1].bias[2] = 100  # always "dog"
+        network.output_unit.classifier[-1].bias[2] = 100  # always "dog"
     checkpoint = save_checkpoint(tmp_path / "model.pt", network, {"cfg": cfg, "img_size": 5, "max_step": 2})
     assert vrzoo.json("evaluate", checkpoint, "--data", tmp_path)["accuracy"] == 0.5
 

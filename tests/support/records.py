@@ -16,6 +16,13 @@ import torch
 FOLDER = Path(__file__).parent.parent / "records"
 
 
+def as_tensor(out):
+    """LOGNet's logits without its attention, or a CRN's list stacked."""
+    if isinstance(out, tuple):
+        return out[0]
+    return torch.stack(out, 1) if isinstance(out, list) else out
+
+
 class Record:
     def __init__(self, name):
         self.data = json.loads((FOLDER / f"{name}.json").read_text())
@@ -52,18 +59,23 @@ class Record:
         self.floats[label] = self.gaussian(label, content).float().to(device).requires_grad_()
         return self.floats[label]
 
+    def build(self, **changes):
+        """With fresh weights."""
+        return pkgutil.resolve_name(self.data["class"])(**self.values(self.data["init"]) | changes)
+
+    def inputs(self, device="cpu"):
+        return list(self.values(self.data["inputs"], device).values())
+
     def module(self):
-        module = pkgutil.resolve_name(self.data["class"])(**self.values(self.data["init"]))
+        module = self.build()
         module.load_state_dict(self.state(), strict=True)
         return module.eval()
 
     def assert_reproduced(self, device):
         module = self.module().to(device)
         saved = {key: list(value.shape) for key, value in module.state_dict().items()}
-        assert saved == self.data["state"]
-        out = module(*self.values(self.data["inputs"], device).values())
-        out = out[0] if isinstance(out, tuple) else out
-        out = torch.stack(out, 1) if isinstance(out, list) else out
+        assert list(saved.items()) == list(self.data["state"].items())
+        out = as_tensor(module(*self.inputs(device)))
         expected = dict(self.data["expected"])
         assert list(out.shape) == expected.pop("shape")
 

@@ -31,7 +31,7 @@ def test_a_checkpoint_comes_back_as_it_went_in(name):
 def test_every_trainable_weight_gets_a_gradient(name):
     record = Record(name)
     module = record.module().train()
-    out = module(*record.values(record.data["inputs"]).values())
+    out = module(*record.inputs())
     sum(part.sum() for part in out).backward()
     assert [k for k, p in module.named_parameters() if p.requires_grad and p.grad is None] == []
 
@@ -69,7 +69,8 @@ def test_trn_sums_three_subsets_of_each_size_at_most():
 
 def test_log_units_dropout_and_attentions():
     record = Record("log-units")
-    module, inputs = record.module(), list(record.values(record.data["inputs"]).values())
+    module = record.module()
+    inputs = record.inputs()
     assert module.attentions == {}
     assert torch.equal(module(*inputs), module(*inputs, vis=True))
     (B, S, _), N, steps = inputs[0].shape, inputs[2].shape[1], module.max_step

@@ -2,6 +2,7 @@
 
 from .crn import CRN
 from .log_units import LOGUnits
+from .optimizer import convert_optimizer_state
 from .trn import RelationModuleMultiScale
 
-__all__ = ["CRN", "LOGUnits", "RelationModuleMultiScale"]
+__all__ = ["CRN", "LOGUnits", "RelationModuleMultiScale", "convert_optimizer_state"]

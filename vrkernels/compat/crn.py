@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from ..nn import ConditionalRelation
 from ..nn.init import xavier
 from ..ops.arguments import check_int, check_tensor
-from .layout import Layout, stacked_layout, unused, use_released_layout
+from .layout import Layout, stacked_layout, unused
+from .released import ReleasedModule
 
 
 def layers_in_use(num_objects: int, max_subset_size: int) -> range:
@@ -26,17 +27,15 @@ def crn_layout(
         name = f"{prefix}{kind}k_objects_fusion"
         if layers.start:
             key = name.replace(".", "_")
-            spare[f"{key}_weight"], spare[f"{key}_bias"] = (
-                unused(xavier(1, dim, 2 * dim)),
-                unused(torch.zeros(1, dim)),
-            )
+            spare[f"{key}_weight"] = unused(xavier(1, dim, 2 * dim))
+            spare[f"{key}_bias"] = unused(torch.zeros(1, dim))
             layout |= stacked_layout(f"{name}.0", f"unused.{key}_weight", f"unused.{key}_bias", 0)
         for s, layer in enumerate(layers):
             layout |= stacked_layout(f"{name}.{layer}", f"{ours}.{kind}weight", f"{ours}.{kind}bias", s)
     return layout
 
 
-class CRN(nn.Module):
+class CRN(ReleasedModule):
     """`CRN` of `thaolmk54/hcrn-videoqa`. In evaluation mode, ours uses fixed subsets."""
 
     def __init__(
@@ -62,7 +61,7 @@ class CRN(nn.Module):
             self.relation = ConditionalRelation(d, num_objects, sizes=sizes, t=t, gated=gating)
 
         self.unused = nn.ParameterDict()
-        use_released_layout(self, crn_layout("", "relation", self.unused, layers, d, gating))
+        self.use_released_layout(crn_layout("", "relation", self.unused, layers, d, gating))
 
     def forward(self, object_list: Sequence[Tensor], cond_feat: Tensor) -> list[Tensor]:
         """n tensors `[B, d]` or `[B, K, d]` give a list of such, largest subsets first."""

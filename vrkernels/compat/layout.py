@@ -1,7 +1,8 @@
-"""Makes a module save and load under the keys of the authors' release."""
+"""Says where each tensor of the authors' release lives among ours, and translates state dicts."""
 
 import functools
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -15,12 +16,24 @@ class Part(NamedTuple):
     index: Any = ...
     transposed: bool = False
 
+    @property
+    def is_whole(self) -> bool:
+        return self.index is ... and not self.transposed
+
+    @property
+    def is_unused(self) -> bool:
+        return self.key.startswith("unused.")
+
+    def holder(self, owner: nn.Module) -> Tensor:
+        """Our tensor, of which this is all or a slice."""
+        return operator.attrgetter(self.key)(owner)
+
     def view(self, tensor: Tensor) -> Tensor:
         part = tensor if self.index is ... else tensor[self.index]
         return part.mT if self.transposed else part
 
 
-Layout = dict[str, Part]
+Layout = dict[str, Part]  # by released key, in the release's order, which its optimisers' states follow
 
 
 def linear_layout(released: str, ours: str, bias: bool = True) -> Layout:
@@ -30,6 +43,18 @@ def linear_layout(released: str, ours: str, bias: bool = True) -> Layout:
 
 def stacked_layout(released: str, weight: str, bias: str, index: int) -> Layout:
     return {f"{released}.weight": Part(weight, index), f"{released}.bias": Part(bias, index)}
+
+
+def within(layout: Layout, path: str) -> Layout:
+    """The entries of one released module or tensor."""
+    return {key: part for key, part in layout.items() if f"{key}.".startswith(f"{path}.")}
+
+
+def ancestors(path: str) -> Iterator[str]:
+    """The path itself, then each module around it."""
+    while path:
+        yield path
+        path = path.rpartition(".")[0]
 
 
 def unused(tensor: Tensor) -> nn.Parameter:
@@ -79,7 +104,7 @@ class _Translation:
         state.update({prefix + key: tensor for key, tensor in ours.items()})
 
 
-def use_released_layout(module: nn.Module, layout: Layout) -> None:
+def translate_state_dicts(module: nn.Module, layout: Layout) -> None:
     """`state_dict()` then gives views under the released keys, and loading takes those keys."""
     translation = _Translation(layout)
     save: Callable[..., None] = functools.partial(translation.save)  # the hook takes attributes

@@ -1,4 +1,3 @@
-import re
 from typing import Any
 
 import numpy as np
@@ -7,45 +6,64 @@ from torch import Tensor, nn
 
 from ..nn import LOGUnit
 from ..nn.init import xavier
-from .layout import Layout, Part, linear_layout, stacked_layout, unused, use_released_layout
+from .layout import Layout, Part, linear_layout, stacked_layout, unused
+from .released import ReleasedModule
 
-_CELL = "unit.cells.0"
-_WORDS = "lang_binding.words2nodes"
-_LINEAR_LAYERS = {
-    "control.control_input.0": "unit.control.shared",
-    "control.concat": "unit.control.join",
-    "adj_matrix.concat": f"{_CELL}.graph.join",
-    "adj_matrix.kproj": f"{_CELL}.graph.objects",
-    "adj_matrix.mproj": f"{_CELL}.graph.memory",
-    "lang_binding.concat": f"{_CELL}.queries.join",
-    "lang_binding.kproj": f"{_CELL}.queries.objects",
-    "lang_binding.mproj": f"{_CELL}.queries.memory",
-    f"{_WORDS}.words_embedding_proj": f"{_CELL}.binding.gate_hidden",
-    f"{_WORDS}.words_embedding_proj_2": f"{_CELL}.binding.gate",
-    f"{_WORDS}.updated_obj_feat_proj": f"{_CELL}.binding.update",
-    f"{_WORDS}.weighted_sum_emb_proj": "unused",
-    "memory_update.linear": f"{_CELL}.memory",
-}
-_TENSORS = {
-    "initial_memory": Part("unit.initial_memory"),
-    "control.attn_head_1.weight": Part("unit.control.heads", (0, slice(0, 1))),
-    "control.attn_head_2.weight": Part("unit.control.heads", (0, slice(1, 2))),
-    "adj_matrix.rank_1_outer.weight": Part(f"{_CELL}.factor.weight"),
-    f"{_WORDS}.words_embedding_proj_alpha.weight": Part(f"{_CELL}.binding.attention.key_proj.weight"),
-    f"{_WORDS}.current_obj_feat_proj_alpha.weight": Part(f"{_CELL}.binding.attention.query_proj.weight"),
-    f"{_WORDS}.attn_weight.weight": Part(f"{_CELL}.binding.attention.weight"),
-    "rep_refinement.attn.weight": Part(f"{_CELL}.readout.weight"),
-    "rep_refinement.GCN.gcn_block.weight": Part(f"{_CELL}.gcn.w1", transposed=True),
-    "rep_refinement.GCN.gcn_block.bias": Part(f"{_CELL}.gcn.b1"),
-    "rep_refinement.GCN.linear.weight": Part(f"{_CELL}.gcn.w2"),
-}
-# Each of these feeds a softmax, which cancels its bias.
-_SOFTMAX_LAYERS = (
-    "control.attn_head_1",
-    "control.attn_head_2",
-    "adj_matrix.rank_1_outer",
-    "rep_refinement.attn",
-)
+_SOFTMAX_LAYERS = 4  # the two heads, the adjacency's factor and the readout
+
+
+def _before_softmax(released: str, weight: Part, number: int) -> Layout:
+    """The softmax that follows such a layer cancels its bias."""
+    return {f"{released}.weight": weight, f"{released}.bias": Part("unused.softmax_biases", number)}
+
+
+def _control_layout(control: str, steps: int) -> Layout:
+    layout: Layout = {}
+    for head in range(2):
+        weight = Part(f"{control}.heads", (0, slice(head, head + 1)))
+        layout |= _before_softmax(f"control.attn_head_{head + 1}", weight, head)
+    layout |= linear_layout("control.control_input.0", f"{control}.shared")
+    for step in range(steps):
+        stacks = f"{control}.step_weight", f"{control}.step_bias"
+        layout |= stacked_layout(f"control.control_input_u.{step}", *stacks, step)
+    return layout | linear_layout("control.concat", f"{control}.join")
+
+
+def _modulation_layout(released: str, ours: str) -> Layout:
+    return {
+        **linear_layout(f"{released}.concat", f"{ours}.join"),
+        **linear_layout(f"{released}.kproj", f"{ours}.objects"),
+        **linear_layout(f"{released}.mproj", f"{ours}.memory"),
+    }
+
+
+def _binding_layout(released: str, ours: str) -> Layout:
+    return {
+        **linear_layout(f"{released}.words_embedding_proj", f"{ours}.gate_hidden"),
+        **linear_layout(f"{released}.words_embedding_proj_2", f"{ours}.gate"),
+        f"{released}.words_embedding_proj_alpha.weight": Part(f"{ours}.attention.key_proj.weight"),
+        f"{released}.current_obj_feat_proj_alpha.weight": Part(f"{ours}.attention.query_proj.weight"),
+        f"{released}.attn_weight.weight": Part(f"{ours}.attention.weight"),
+        **linear_layout(f"{released}.updated_obj_feat_proj", f"{ours}.update"),
+        **linear_layout(f"{released}.weighted_sum_emb_proj", "unused"),
+    }
+
+
+def _unit_layout(unit: str, steps: int) -> Layout:
+    cell = f"{unit}.cells.0"
+    return {
+        "initial_memory": Part(f"{unit}.initial_memory"),
+        **_control_layout(f"{unit}.control", steps),
+        **_modulation_layout("adj_matrix", f"{cell}.graph"),
+        **_before_softmax("adj_matrix.rank_1_outer", Part(f"{cell}.factor.weight"), 2),
+        **_modulation_layout("lang_binding", f"{cell}.queries"),
+        **_binding_layout("lang_binding.words2nodes", f"{cell}.binding"),
+        **_before_softmax("rep_refinement.attn", Part(f"{cell}.readout.weight"), 3),
+        "rep_refinement.GCN.gcn_block.weight": Part(f"{cell}.gcn.w1", transposed=True),
+        "rep_refinement.GCN.gcn_block.bias": Part(f"{cell}.gcn.b1"),
+        "rep_refinement.GCN.linear.weight": Part(f"{cell}.gcn.w2"),
+        **linear_layout("memory_update.linear", f"{cell}.memory"),
+    }
 
 
 def adopt_release(cfg: Any, unit: nn.Module, name: str) -> tuple[nn.ParameterDict, Layout]:
@@ -55,23 +73,15 @@ def adopt_release(cfg: Any, unit: nn.Module, name: str) -> tuple[nn.ParameterDic
     if cfg.train.weight_init != "xavier_uniform":
         raise ValueError(f"cfg.train.weight_init must be 'xavier_uniform', not {cfg.train.weight_init!r}")
     # Column-major, so that the released (in, out) matrix is a contiguous view of it.
-    w1, (steps, dim) = unit.get_parameter("cells.0.gcn.w1"), unit.get_parameter("control.step_bias").shape
+    w1 = unit.get_parameter("cells.0.gcn.w1")
     w1.data = w1.data.mT
-    layout = dict(_TENSORS)
-    for released, ours in _LINEAR_LAYERS.items():
-        layout |= linear_layout(released, ours)
-    for step in range(steps):
-        stacks = "unit.control.step_weight", "unit.control.step_bias"
-        layout |= stacked_layout(f"control.control_input_u.{step}", *stacks, step)
-    for index, layer in enumerate(_SOFTMAX_LAYERS):
-        layout[f"{layer}.bias"] = Part("unused.softmax_biases", index)
+    steps, dim = unit.get_parameter("control.step_bias").shape
     spare = {
         "weight": xavier(dim, dim),
         "bias": torch.zeros(dim),
-        "softmax_biases": torch.zeros(len(_SOFTMAX_LAYERS), 1),
+        "softmax_biases": torch.zeros(_SOFTMAX_LAYERS, 1),
     }
-    renamed = {key: part._replace(key=re.sub(r"^unit", name, part.key)) for key, part in layout.items()}
-    return nn.ParameterDict({key: unused(tensor) for key, tensor in spare.items()}), renamed
+    return nn.ParameterDict({key: unused(tensor) for key, tensor in spare.items()}), _unit_layout(name, steps)
 
 
 def attention_arrays(word_attention: Tensor, factor: Tensor, binding: Tensor) -> dict[str, np.ndarray]:
@@ -84,16 +94,18 @@ def attention_arrays(word_attention: Tensor, factor: Tensor, binding: Tensor) ->
     return {name: tensor.detach().float().cpu().numpy() for name, tensor in tensors.items()}
 
 
-class LOGUnits(nn.Module):
+class LOGUnits(ReleasedModule):
     """`LOGUnits` of `thaolmk54/LOGNet-VQA`, on any device and with a mask for padded objects."""
 
     def __init__(self, cfg: Any, module_dim: int = 512, max_step: int = 4) -> None:
         super().__init__()
-        self.cfg, self.module_dim, self.max_step = cfg, module_dim, max_step
+        self.cfg = cfg
+        self.module_dim = module_dim
+        self.max_step = max_step
         self.attentions: dict[str, np.ndarray] = {}
         self.unit = LOGUnit(module_dim, max_step, form="released")
         self.unused, layout = adopt_release(cfg, self.unit, "unit")
-        use_released_layout(self, layout)
+        self.use_released_layout(layout)
 
     def forward(
         self,

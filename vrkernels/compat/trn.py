@@ -40,7 +40,8 @@ class RelationModuleMultiScale(nn.Module):
                 f"input must be [B, num_frames={self.num_frames}, "
                 f"img_feature_dim={self.img_feature_dim}], not {list(input.shape)}"
             )
-        subsets, scores = self.sampler(input.device), []
+        subsets = self.sampler(input.device)
+        scores = []
         for s, block in enumerate(self.fc_fusion_scales):
             rows = subsets[:, s, : self.subsample_scales[s], : self.scales[s]]
             scores.append(block(subset_gather(input, rows).flatten(2)))

@@ -8,6 +8,7 @@ from ..ops.arguments import Arguments, check_choice, check_int
 from ..ops.conditional_relation import FORMS, conditional_relation
 from ..ops.subset_pool import subset_gather
 from .init import xavier, zeros
+from .lstm import Lstm
 from .subsets import SubsetSampler
 
 _SEQUENTIAL_FORMS = ("sequential", "sequential-additive")
@@ -53,7 +54,7 @@ class ConditionalRelation(nn.Module):
             if gated or dim % 2:
                 raise ValueError("the sequential form needs an even dim, and cannot be gated")
             self.encoders = nn.ModuleList(
-                nn.LSTM(fan_in, dim // 2, batch_first=True, bidirectional=True) for _ in range(S)
+                Lstm(fan_in, dim // 2, batch_first=True, bidirectional=True) for _ in range(S)
             )
             return
         self.weight, self.bias = xavier(S, dim, fan_in), zeros(S, dim)

@@ -1,0 +1,207 @@
+"""Makes each key of a released state dict an attribute path.
+
+The paths are resolved at each access and hold nothing of their own. So they survive moving, copying
+and pickling, and `named_parameters()` lists only the parameters that really compute.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NoReturn, TypeVar
+
+from torch import Tensor, nn
+
+from .layout import Layout, translate_state_dicts, within
+from .slices import Slice, set_trainable
+
+Self = TypeVar("Self", bound=nn.Module)
+
+
+def _tensor_keys(module: nn.Module) -> set[str]:
+    return {key for key, _ in (*module.named_parameters(), *module.named_buffers())}
+
+
+def _cannot_replace(path: str) -> AttributeError:
+    return AttributeError(
+        f"{path} cannot be replaced, as the fused model would not run its replacement; "
+        "copy values into its weights instead"
+    )
+
+
+class ReleasedModule(nn.Module):
+    """A drop-in whose parameters are laid out otherwise than the release's."""
+
+    def use_released_layout(self, layout: Layout) -> None:
+        self._released_layout = layout
+        translate_state_dicts(self, layout)
+
+    @property
+    def released_layout(self) -> Layout:
+        return self.__dict__.get("_released_layout", {})
+
+    def requires_grad_(self: Self, requires_grad: bool = True) -> Self:
+        """Weights that change no result stay frozen, so that they never stall distributed training."""
+        for key, parameter in self.named_parameters():
+            parameter.requires_grad_(requires_grad and not key.startswith("unused."))
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if not within(self.released_layout, name):
+                raise
+        return _weight(self, name) if name in self.released_layout else _module(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.released_layout:
+            _assign(self, name, value)
+        elif within(self.released_layout, name):
+            raise _cannot_replace(name)
+        else:
+            super().__setattr__(name, value)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *(key.partition(".")[0] for key in self.released_layout)})
+
+
+def _weight(owner: ReleasedModule, path: str) -> Tensor:
+    part = owner.released_layout[path]
+    return part.holder(owner) if part.is_whole else Slice.of(owner, owner.released_layout, path)
+
+
+def _assign(owner: ReleasedModule, path: str, value: Tensor) -> None:
+    part = owner.released_layout[path]
+    if part.is_whole:
+        module, _, name = part.key.rpartition(".")
+        setattr(owner.get_submodule(module), name, value)
+    elif not (isinstance(value, Slice) and value.owner is owner and value.path == path):  # as after +=
+        raise AttributeError(f"{path} is a slice of a stacked parameter, so write it with copy_")
+
+
+def _our_own_module(owner: ReleasedModule, path: str) -> nn.Module | None:
+    """The module of ours that has just the released one's tensors, under the same names."""
+    parts = {key.removeprefix(f"{path}."): part for key, part in within(owner.released_layout, path).items()}
+    if not all(part.is_whole and part.key.endswith(f".{key}") for key, part in parts.items()):
+        return None
+    ours, *others = {part.key.removesuffix(f".{key}") for key, part in parts.items()}
+    module = owner.get_submodule(ours)
+    return module if not others and _tensor_keys(module) == parts.keys() else None
+
+
+def _module(owner: ReleasedModule, path: str) -> nn.Module:
+    if (module := _our_own_module(owner, path)) is not None:
+        return module
+    weight = owner.released_layout.get(f"{path}.weight")
+    is_linear = weight is not None and not weight.transposed
+    return (ReleasedLinear if is_linear else ReleasedPart)(owner, path)
+
+
+class _Weights(Mapping[str, Tensor]):
+    """Takes the place of a module's own parameters."""
+
+    def __init__(self, owner: ReleasedModule, paths: dict[str, str]) -> None:
+        self.owner = owner
+        self.paths = paths
+
+    def __getitem__(self, name: str) -> Tensor:
+        return _weight(self.owner, self.paths[name])
+
+    def __setitem__(self, name: str, value: Tensor) -> None:
+        _assign(self.owner, self.paths[name], value)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.paths)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+
+class ReleasedPart(nn.Module):
+    """A module of the release that the fused model has no counterpart of: a handle on its weights."""
+
+    _owner: ReleasedModule
+
+    def __init__(self, owner: ReleasedModule, path: str) -> None:
+        nn.Module.__init__(self)
+        self.__dict__["_owner"] = owner  # not as a submodule
+        self._path = path
+        layout = owner.released_layout
+        names = [key.removeprefix(f"{path}.").partition(".")[0] for key in within(layout, path)]
+        paths = {name: f"{path}.{name}" for name in names}
+        self.__dict__["_parameters"] = _Weights(owner, {k: p for k, p in paths.items() if p in layout})
+        self._modules.update({k: _module(owner, p) for k, p in paths.items() if p not in layout})
+        self.training = owner.training
+
+    @property
+    def _layout(self) -> Layout:
+        return within(self._owner.released_layout, self._path)
+
+    def _whole_tensors(self) -> set[str]:
+        """Our keys whose every slice lies within this part."""
+        own = self._layout
+        elsewhere = {part.key for key, part in self._owner.released_layout.items() if key not in own}
+        return {part.key for part in own.values()} - elsewhere
+
+    def parameters(self, recurse: bool = True) -> Iterator[nn.Parameter]:
+        """Stacks that lie within this part come whole, so that they can be optimised and frozen."""
+        whole = self._whole_tensors()
+        found: dict[str, Any] = {}
+        for name, weight in self.named_parameters(recurse=recurse):
+            part = self._owner.released_layout[f"{self._path}.{name}"]
+            found |= {part.key: part.holder(self._owner)} if part.key in whole else {name: weight}
+        return iter(found.values())
+
+    def requires_grad_(self, requires_grad: bool = True) -> "ReleasedPart":
+        set_trainable(self._owner, self._owner.released_layout, self._path, requires_grad)
+        return self
+
+    def train(self, mode: bool = True) -> "ReleasedPart":
+        """Sets the mode of each module of ours whose weights all lie within this part."""
+        whole = self._whole_tensors()
+        for prefix, module in self._owner.named_modules():
+            keys = {f"{prefix}.{key}" for key in _tensor_keys(module)}
+            if keys and keys <= whole:
+                module.train(mode)
+        self.training = mode
+        return self
+
+    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise RuntimeError(
+            f"{self._path} is fused into {type(self._owner).__name__}, so it cannot be run, hooked or moved "
+            "on its own"
+        )
+
+    forward = _apply = _refuse
+    register_forward_hook = register_forward_pre_hook = register_full_backward_hook = _refuse
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._modules:
+            raise _cannot_replace(f"{self._path}.{name}")
+        if name in self._parameters:
+            self._parameters[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        """As in a `ModuleList`."""
+        return list(self.children())[index]
+
+    def __setitem__(self, index: int, module: nn.Module) -> None:
+        raise _cannot_replace(f"{self._path}.{index}")
+
+    def __len__(self) -> int:
+        return len(self._modules)
+
+    def __bool__(self) -> bool:
+        return True
+
+
+class ReleasedLinear(ReleasedPart, nn.Linear):  # type: ignore[misc]
+    """So that code which initialises every `nn.Linear` of a part finds this one."""
+
+    def __init__(self, owner: ReleasedModule, path: str) -> None:
+        super().__init__(owner, path)
+        self.out_features, self.in_features = self.weight.shape
+        if "bias" not in self._parameters:
+            self.bias = None  # type: ignore[assignment]
+
+    forward = nn.Linear.forward  # type: ignore[assignment]

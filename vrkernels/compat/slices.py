@@ -1,0 +1,105 @@
+"""Released weights that are slices of our stacked parameters."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .layout import Layout, ancestors, within
+
+
+def set_trainable(owner: nn.Module, layout: Layout, path: str, trainable: bool) -> None:
+    """Freezes or thaws exactly the released module or weight at `path`, or changes nothing and raises.
+
+    Weights that change no result stay frozen.
+    """
+    chosen = within(layout, path)
+    changing = {
+        part.key: part.holder(owner)
+        for part in chosen.values()
+        if not part.is_unused and part.holder(owner).requires_grad != trainable
+    }
+    others = [key for key, part in layout.items() if part.key in changing and key not in chosen]
+    if others:
+        enclosing = next(
+            (up for up in ancestors(path) if within(layout, up).keys() >= {*others}), "the model"
+        )
+        raise RuntimeError(
+            f"{path} cannot be {'unfrozen' if trainable else 'frozen'} alone: it is stacked in one "
+            f"parameter with {others[0]}. Call requires_grad_({trainable}) on {enclosing}, "
+            "which holds the whole stack"
+        )
+    for tensor in changing.values():
+        if isinstance(tensor, nn.Parameter):
+            tensor.requires_grad_(trainable)
+
+
+class Slice(nn.Parameter):
+    """A view of our parameter, in the released shape. What would change only the view goes through."""
+
+    owner: nn.Module
+    layout_of_owner: Layout
+    path: str
+
+    @classmethod
+    def of(cls, owner: nn.Module, layout: Layout, path: str) -> "Slice":
+        part = layout[path]
+        with torch.enable_grad():  # a loss may use it later
+            view: Any = part.view(part.holder(owner)).as_subclass(cls)
+        view.owner = owner
+        view.layout_of_owner = layout
+        view.path = path
+        return view
+
+    @property
+    def _stack(self) -> Tensor:
+        return self.layout_of_owner[self.path].holder(self.owner)
+
+    @property  # type: ignore[override]
+    def requires_grad(self) -> bool:
+        return self._stack.requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, trainable: bool) -> None:
+        set_trainable(self.owner, self.layout_of_owner, self.path, trainable)
+
+    def requires_grad_(self, requires_grad: bool = True) -> "Slice":  # type: ignore[override]
+        self.requires_grad = requires_grad
+        return self
+
+    @property  # type: ignore[override]
+    def data(self) -> Tensor:
+        return super().data
+
+    @data.setter
+    def data(self, values: Tensor) -> None:
+        self.set_(values)
+
+    def set_(self, source: Tensor) -> "Slice":  # type: ignore[override]
+        """Copies, as a slice cannot take over another tensor's memory."""
+        if source.shape != self.shape:
+            raise ValueError(f"{self.path} must stay {list(self.shape)}, not {list(source.shape)}")
+        self.detach().copy_(source.detach())
+        return self
+
+    @property  # type: ignore[override]
+    def grad(self) -> Tensor | None:
+        whole = self._stack.grad
+        return None if whole is None else self.layout_of_owner[self.path].view(whole)
+
+    @grad.setter
+    def grad(self, values: Tensor | None) -> None:
+        """None gives zeros, as the rest of the stack keeps its gradient."""
+        if values is not None and self._stack.grad is None:
+            self._stack.grad = torch.zeros_like(self._stack)
+        if self.grad is not None:
+            self.grad[...] = 0 if values is None else values
+
+    def _alone(self) -> nn.Parameter:
+        return nn.Parameter(self.detach().clone(), self.requires_grad)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> nn.Parameter:
+        return self._alone()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._alone().__reduce_ex__(protocol)

@@ -1,33 +1,75 @@
-"""Video and image files."""
+"""Finds video and image files, and reads images as a viewer shows them."""
 
+import warnings
+from collections import Counter
 from pathlib import Path
 
-from PIL import Image, ImageOps
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
 
 from ...errors import InputError, UnreadableMedia
 
-VIDEO_ENDINGS = {".avi", ".flv", ".gif", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv"}
-IMAGE_ENDINGS = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+VIDEO_ENDINGS = {".3gp", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg"}
+VIDEO_ENDINGS |= {".mts", ".ogv", ".webm", ".wmv"}
+IMAGE_ENDINGS = {".avif", ".bmp", ".heic", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff"}
+IMAGE_ENDINGS |= {".webp"}
+_WHITES = 1, 255, 65535  # what white may be in a picture of floats or 32-bit integers
 
 
 def find_media(folder: Path, endings: set[str]) -> dict[str, Path]:
-    """At any depth, by their names without the ending, which questions refer to."""
+    """At any depth, by the name that questions refer to: the file's own, without its ending.
+
+    Where files share that name, it is their path from `folder`; if need be, with the ending.
+    """
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
-    found: dict[str, Path] = {}
-    for path in sorted(folder.rglob("*")):
-        if path.suffix.lower() in endings and not path.name.startswith(".") and not path.is_dir():
-            if path.stem in found:
-                raise InputError(f"{found[path.stem]} and {path} have the same name; rename one")
-            found[path.stem] = path
-    return found
+    files = [path for path in sorted(folder.rglob("*")) if path.suffix.lower() in endings]
+    spellings = {}
+    for path in files:
+        relative = path.relative_to(folder)
+        if not path.is_dir() and not any(part.startswith((".", "__MACOSX")) for part in relative.parts):
+            spellings[path] = [path.stem, relative.with_suffix("").as_posix(), relative.as_posix()]
+    uses = Counter(name for names in spellings.values() for name in set(names))
+    return {
+        next((name for name in names if uses[name] == 1), names[-1]): path
+        for path, names in spellings.items()
+    }
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips deep grey at 255, which leaves it nearly all white."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    grey = np.asarray(image, np.float64)
+    if not 0 <= grey.min() <= grey.max() <= _WHITES[-1]:
+        raise ValueError(f"its values are not within 0 to {_WHITES[-1]}; save it with 8 or 16 bits")
+    white = _WHITES[-1] if ";16" in image.mode else min(white for white in _WHITES if white >= grey.max())
+    return Image.fromarray((grey * (255 / white)).round().astype(np.uint8))
+
+
+def _orientation(image: Image.Image) -> object:
+    """None if the EXIF block does not parse, as a viewer then shows the picture as it is."""
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="PIL")  # about fields that we do not use
+            return image.getexif().get(ExifTags.Base.Orientation)
+    except (OSError, SyntaxError, TypeError, ValueError):
+        return None
 
 
 def read_image(path: Path) -> Image.Image:
-    """Upright, and with white behind what is transparent."""
+    """Upright, with 8 bits a colour, and with white behind what is transparent."""
     try:
         with Image.open(path) as file:
-            image = ImageOps.exif_transpose(file).convert("RGBA")
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+            colours = _eight_bit(file).convert("RGBA")
+            orientation = _orientation(file)
+    except MemoryError:
+        raise
+    except Exception as error:  # a damaged picture can raise nearly anything
         raise UnreadableMedia(f"{path}: {getattr(error, 'strerror', None) or error}") from error
-    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+    image = Image.new("RGB", colours.size, "white")
+    image.paste(colours, mask=colours)
+    # The orientation alone is handed on: Pillow would write the other fields out again, and fail on odd ones.
+    if isinstance(orientation, int):
+        image.getexif()[ExifTags.Base.Orientation] = orientation
+    return ImageOps.exif_transpose(image)

@@ -1,0 +1,120 @@
+import struct
+
+import av
+import numpy as np
+import pytest
+from PIL import Image
+
+from python_models.data.io.frames import read_frames
+from python_models.data.io.media import IMAGE_ENDINGS, find_media, read_image
+from python_models.errors import InputWarning, UnreadableMedia
+from tests.support import zoo
+from tests.support.media import RAMP, SCENE, film, overwrite, picture
+
+# How a picture is stored for each EXIF orientation, and the display matrix that means the same.
+STORED = {
+    1: (SCENE, (1, 0, 0, 1)),
+    2: (SCENE[:, ::-1], (-1, 0, 0, 1)),
+    3: (SCENE[::-1, ::-1], (-1, 0, 0, -1)),
+    4: (SCENE[::-1], (1, 0, 0, -1)),
+    5: (SCENE.swapaxes(0, 1), (0, 1, 1, 0)),
+    6: (np.rot90(SCENE), (0, 1, -1, 0)),
+    7: (SCENE[::-1, ::-1].swapaxes(0, 1), (0, -1, -1, 0)),
+    8: (np.rot90(SCENE, -1), (0, -1, 1, 0)),
+}
+
+
+def frames_of(path):
+    return read_frames(path, np.arange, 16)[0].astype(int)
+
+
+def exif(*fields):
+    packed = b"".join(struct.pack("<HHI4s", *field) for field in fields)
+    return b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(fields)) + packed + bytes(4)
+
+
+def spoil_packets(path, count):
+    with av.open(str(path)) as container:
+        places = [packet.pos for packet in container.demux() if packet.size]
+    for place in places[1 : 1 + count]:
+        overwrite(path, place, b"\x7f" * 16)
+    return path
+
+
+@pytest.mark.parametrize("orientation", STORED)
+@pytest.mark.parametrize("ending", ["png", "tiff", "webp"])
+def test_a_picture_is_upright(tmp_path, orientation, ending):
+    tags = exif((0x112, 3, 1, bytes([orientation])))
+    path = picture(tmp_path / f"a.{ending}", STORED[orientation][0], exif=tags, lossless=True)
+    np.testing.assert_array_equal(read_image(path), SCENE)
+
+
+@pytest.mark.parametrize("odd", [(0x11A, 2, 3, b"72"), (0x8769, 4, 1, b"\xff\xff"), (0x10F, 2, 999, b"\xf0")])
+@pytest.mark.filterwarnings("ignore:Tag data")
+def test_an_odd_exif_field_changes_nothing(tmp_path, odd):
+    turned = 0x112, 3, 1, b"\6"
+    clean = picture(tmp_path / "clean.jpg", STORED[6][0], exif=exif(turned))
+    path = picture(tmp_path / "odd.jpg", STORED[6][0], exif=exif(turned, odd))
+    assert read_image(clean).size == (32, 24)
+    np.testing.assert_array_equal(read_image(path), read_image(clean))
+
+
+@pytest.mark.parametrize(
+    ("name", "pixels"),
+    [
+        ("a.png", RAMP.astype(np.uint16) * 257),
+        ("a.tiff", (RAMP.astype(np.uint16) * 257).astype(">u2")),
+        ("a.tiff", RAMP.astype(np.int32) * 257),
+        ("a.tiff", RAMP.astype(np.float32) / 255),
+        ("a.pgm", RAMP.astype(np.uint16) * 257),
+    ],
+)
+def test_deep_grey_is_scaled(tmp_path, name, pixels):
+    np.testing.assert_array_equal(read_image(picture(tmp_path / name, pixels)), np.dstack([RAMP] * 3))
+
+
+def test_white_is_behind_what_is_transparent(tmp_path):
+    Image.new("RGBA", (2, 2), (0, 0, 255, 51)).save(tmp_path / "a.png")
+    assert read_image(tmp_path / "a.png").getpixel((0, 0)) == (204, 204, 255)
+
+
+def test_a_picture_that_cannot_be_shown_is_named(tmp_path):
+    halved = zoo.write(tmp_path / "a.png", picture(tmp_path / "a.png").read_bytes()[:60])
+    for path in (halved, picture(tmp_path / "b.tiff", np.full((2, 2), np.nan, np.float32))):
+        with pytest.raises(UnreadableMedia, match=path.name):
+            read_image(path)
+
+
+@pytest.mark.parametrize("orientation", STORED)
+def test_a_video_is_upright(tmp_path, orientation):
+    stored, (a, b, c, d) = STORED[orientation]
+    path = film(tmp_path / "phone.mov", [stored] * 2)
+    matrix = struct.pack(">9i", a << 16, b << 16, 0, c << 16, d << 16, 0, 0, 0, 1 << 30)
+    overwrite(path, path.read_bytes().rindex(b"tkhd") + 44, matrix)
+    np.testing.assert_allclose(frames_of(path), frames_of(film(tmp_path / "a.mov", [SCENE] * 2)), atol=12)
+
+
+def test_a_title_or_a_name_that_is_not_utf8_changes_nothing(tmp_path):
+    path = film(tmp_path / "a.mov", title="Caf# terrace")
+    overwrite(path, path.read_bytes().index(b"Caf# terrace"), "Café".encode("cp1252"))
+    path = path.rename(tmp_path / "caf\udce9.mov")
+    np.testing.assert_array_equal(frames_of(path), frames_of(film(tmp_path / "b.mov")))
+
+
+def test_a_bad_packet_costs_its_frame_and_many_cost_the_video(tmp_path):
+    shades = [np.full((16, 16, 3), 40 * n, np.uint8) for n in range(5)]
+    with pytest.warns(InputWarning, match=r"a\.mov: skipped 1 "):
+        assert frames_of(spoil_packets(film(tmp_path / "a.mov", shades), 1)).mean((1, 2, 3)).tolist() == [
+            0,
+            80,
+            120,
+            160,
+        ]
+    with pytest.raises(UnreadableMedia, match="most of it is damaged"):
+        frames_of(spoil_packets(film(tmp_path / "b.mov", shades), 3))
+
+
+def test_files_of_one_name_are_told_apart(tmp_path):
+    for name in ("a/1.png", "b/1.png", "b/2.png", "b/3.png", "b/3.JPG", "__MACOSX/b/2.png", ".trash/2.png"):
+        zoo.write(tmp_path / name, "")
+    assert sorted(find_media(tmp_path, IMAGE_ENDINGS)) == ["2", "a/1", "b/1", "b/3.JPG", "b/3.png"]

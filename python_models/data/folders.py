@@ -15,7 +15,7 @@ MSVD = "msvd-qa/msrvtt-qa"
 NEXT_QA = "next-qa"
 SVQA = "svqa"
 BUILT_IN: dict[Kind, str] = {"graph": "shapes", "image": "shapes", "video": "gestures"}
-TGIF_FILES = r"\w+_(action|transition|count|frameqa)_question\.[ct]sv"
+TGIF_FILES = r"\w+_(action|transition|count|frameqa)_question\.[ct]sv|tgif.*_questions\.pt"
 _MODELS: dict[Kind, str] = {
     "graph": "soft-paths",
     "image": "lognet, mac or updn",
@@ -55,7 +55,7 @@ _LAYOUTS = (
         r"v2_OpenEnded_mscoco_.+_questions\.json|(?!svqa|tvqa).*vqa.*_questions\.pt",
         "v2_OpenEnded_*_questions.json",
     ),
-    Layout("video", "tgif-qa", rf"{TGIF_FILES}|tgif.*_questions\.pt", "Train_action_question.csv"),
+    Layout("video", "tgif-qa", TGIF_FILES, "Train_action_question.csv"),
     Layout("video", "tvqa", r"tvqa_(train|val|test\w*)\.jsonl|tvqa.*_questions\.pt", "tvqa_train.jsonl"),
     Layout("video", SVQA, r"\w+_svqa_ids\.txt|svqa.*_questions\.pt", "train_svqa_ids.txt"),
     Layout("video", MSVD, r"(?!tgif|tvqa|svqa|.*(clevr|gqa)).+_questions\.pt", "train_qa.json"),
@@ -79,6 +79,10 @@ def numbered_table(start: str) -> str | None:
     return MSVD if column == "video" else None
 
 
+def is_svqa(start: str) -> bool:
+    return start.lstrip().startswith("[") and bool(re.search(r'"ans"\s*:', start))
+
+
 def _own_table_kinds(path: Path) -> list[Kind]:
     start = text_start(path)
     if ".jsonl" in path.name.lower():
@@ -92,9 +96,9 @@ def _video_dataset_by_content(path: Path) -> str | None:
     start = text_start(path)
     if ".json" not in path.name.lower():
         return numbered_table(start)
-    if re.search(r'"ans"\s*:', start):
+    if is_svqa(start):
         return SVQA
-    return MSVD if "_qa." in path.name.lower() else None
+    return MSVD if re.match(rf"{_SPLIT}_qa\.", path.name.lower()) else None
 
 
 def _own_tables(folder: Path) -> list[Path]:
@@ -108,7 +112,7 @@ def _datasets(folder: Path, kind: Kind) -> list[str]:
         layout.dataset for layout in _LAYOUTS if layout.kind == kind and find_files(folder, layout.files)
     }
     if kind == "video":
-        paths = find_files(folder, rf"{_SPLIT}((_qa)?\.json|\.csv)")
+        paths = find_files(folder, rf"(\w+_)?{_SPLIT}(_\w+)?\.json|{_SPLIT}\.csv")
         found.update(filter(None, map(_video_dataset_by_content, paths)))
     return sorted(found)
 

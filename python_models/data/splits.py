@@ -1,7 +1,12 @@
 """Divides data in ways that never change: not with the seed, the file's order or the machine."""
 
 import math
+import re
 import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+_SPLIT_WORD = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?([ab]?)(?![a-z])")
 
 
 def is_kept(index: int, fraction: float) -> bool:
@@ -12,3 +17,19 @@ def is_kept(index: int, fraction: float) -> bool:
 def tenth_of(name: str) -> int:
     """Which of ten parts a name falls in."""
     return zlib.crc32(name.encode()) % 10
+
+
+def splits_named(name: str) -> set[str]:
+    """The splits that a file's name or path mentions, in lower case: `val` for `COCO_val2014_42`."""
+    return {split + variant for split, variant in _SPLIT_WORD.findall(name.lower())}
+
+
+def splits_of_file(path: Path, folder: Path) -> set[str]:
+    """By its name, or else by its path within the data folder."""
+    return splits_named(path.name) or splits_named(str(path.relative_to(folder)))
+
+
+def files_for_split(paths: Sequence[Path], split: str, folder: Path) -> list[Path]:
+    """Those that name the split, or else those that name none."""
+    own = [path for path in paths if split.lower() in splits_of_file(path, folder)]
+    return own or [path for path in paths if not splits_of_file(path, folder)]

@@ -42,6 +42,11 @@ def question_words(text: str, where: object) -> Words:
     return words
 
 
+def benchmark_words(text: str, where: object) -> Words:
+    """A benchmark's questions all count, even one that is a bare question mark."""
+    return ("?",) if text.strip() == "?" else question_words(text, where)
+
+
 def normalize(label: str) -> str:
     """An answer or an attribute's value, whatever its letter case and spacing."""
     return " ".join(_folded(label).split())

@@ -1,9 +1,8 @@
-"""Regions of an image from a pretrained detector, and OWL-ViT's grounding of phrases."""
+"""Regions of an image from a pretrained detector or a grid, and OWL-ViT's grounding of phrases."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import torch
 import transformers
@@ -12,18 +11,16 @@ from torch import Tensor
 
 from ..data.image.regions import overlaps
 from ..data.io.media import read_image
-from ..errors import InputError
+from ..errors import InputError, UnreadableMedia
 from ..pretrained_models import from_pretrained
-from ..training.settings import Count
+from .backbone import Backbone
+from .recipes import BACKBONE
+from .recipes import GROUNDER as GROUNDER
+from .recipes import ImageRecipe as ImageRecipe
 from .store import Arrays
 
-GROUNDER = "google/owlvit-base-patch32"
 _ANYTHING = ["an object", "a person", "an animal", "a vehicle", "a building", "a plant", "food", "furniture"]
-
-
-class ImageRecipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    detector: str = GROUNDER
-    regions: Count = 36
+_SAME_REGION = 0.7  # the intersection over union above which two boxes are one
 
 
 def _corners(boxes: Tensor) -> np.ndarray:
@@ -31,32 +28,76 @@ def _corners(boxes: Tensor) -> np.ndarray:
     return torch.cat([centre - size / 2, centre + size / 2], -1).clamp(0, 1).cpu().numpy()
 
 
-class RegionExtractor:
+def distinct_regions(boxes: np.ndarray, ranked: np.ndarray, count: int) -> list[int]:
+    """Greedy non-maximum suppression. If too few are distinct, the best of the others fill the count."""
+    kept: list[int] = []
+    repeats: list[int] = []
+    for region in ranked.tolist():
+        if len(kept) == count:
+            break
+        is_repeat = bool(kept) and overlaps(boxes[[region]], boxes[kept]).max() > _SAME_REGION
+        (repeats if is_repeat else kept).append(region)
+    return (kept + repeats)[:count]
+
+
+class _Detector:
     """OWL-ViT, asked for things in general, or a detector of DETR's kind. A region's features are
     the state from which its box was predicted."""
 
     def __init__(self, recipe: ImageRecipe, device: torch.device) -> None:
-        self.recipe, self.device = recipe, device
+        self.recipe = recipe
+        self.device = device
         self.processor = from_pretrained(transformers.AutoProcessor, recipe.detector)
         self.prompted = hasattr(self.processor, "tokenizer")
         kind = "AutoModelForZeroShotObjectDetection" if self.prompted else "AutoModelForObjectDetection"
-        self.detector = from_pretrained(getattr(transformers, kind), recipe.detector).to(device).eval()
+        self.model = from_pretrained(getattr(transformers, kind), recipe.detector).float().to(device).eval()
 
     @torch.no_grad()
-    def __call__(self, path: Path) -> Arrays:
+    def __call__(self, image: Image.Image) -> Arrays:
         prompts = {"text": [_ANYTHING]} if self.prompted else {}
-        inputs = self.processor(images=read_image(path), return_tensors="pt", **prompts)
-        out = self.detector(**inputs.to(self.device))
+        inputs = self.processor(images=image, return_tensors="pt", **prompts)
+        out = self.model(**inputs.to(self.device))
         scores = out.logits[0].float()
         if self.recipe.regions > len(scores):
             raise InputError(f"{self.recipe.detector} finds {len(scores)} regions at most; lower --regions")
-        if not self.prompted and scores.shape[1] > self.detector.config.num_labels:
+        if not self.prompted and scores.shape[1] > self.model.config.num_labels:
             scores = scores.softmax(-1)[:, :-1]  # the last class is "no object"
         states = (
             out.image_embeds[0].flatten(0, 1) if self.prompted else out.last_hidden_state[0, -len(scores) :]
         )
-        best = scores.amax(1).topk(self.recipe.regions).indices
-        return {"features": states[best].float().cpu().numpy(), "boxes": _corners(out.pred_boxes[0, best])}
+        boxes = _corners(out.pred_boxes[0])
+        ranked = scores.amax(1).argsort(descending=True, stable=True).cpu().numpy()
+        count = self.recipe.regions
+        best = distinct_regions(boxes, ranked, count) if self.recipe.revision else ranked[:count].tolist()
+        return {"features": states[best].float().cpu().numpy(), "boxes": boxes[best]}
+
+
+class _Grid:
+    """The cells of a backbone's feature map as regions, row by row."""
+
+    def __init__(self, recipe: ImageRecipe, device: torch.device) -> None:
+        self.side = recipe.grid
+        self.backbone = Backbone(recipe.backbone or BACKBONE, recipe.stage, device)
+        top, left = np.divmod(np.arange(self.side**2), self.side)
+        self.boxes = (np.stack([left, top, left + 1, top + 1], -1) / self.side).astype(np.float32)
+
+    def __call__(self, image: Image.Image) -> Arrays:
+        maps = self.backbone(np.asarray(image)[None], self.side)[0]
+        return {"features": np.ascontiguousarray(maps.reshape(len(maps), -1).T), "boxes": self.boxes}
+
+
+class RegionExtractor:
+    def __init__(self, recipe: ImageRecipe, device: torch.device) -> None:
+        self.find_regions = _Grid(recipe, device) if recipe.grid else _Detector(recipe, device)
+
+    def __call__(self, path: Path) -> Arrays:
+        image = read_image(path)
+        try:
+            return self.find_regions(image)
+        except (InputError, torch.OutOfMemoryError):
+            raise
+        except (ValueError, RuntimeError) as error:  # a sliver of a picture may be resized to nothing
+            raise UnreadableMedia(f"{path}: at {image.width} by {image.height} pixels: {error}") from error
 
 
 class Grounder:

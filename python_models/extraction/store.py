@@ -1,83 +1,154 @@
 """Fills feature files one medium at a time, so that an interrupted extraction loses only that one."""
 
-import hashlib
-import json
+import io
+import os
 import shutil
+import zipfile
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
-import safetensors.numpy
+from filelock import FileLock
 from tqdm import tqdm
 
+from ..data.io.cache import file_digests
 from ..data.io.files import replacing, write_atomically
 from ..data.io.hdf5 import Hdf5
-from ..data.io.recipes import read_recipe, write_recipe
+from ..data.io.recipes import read_recipe, recipe_differences, write_recipe
+from ..digests import digest
 from ..errors import InputError, UnreadableMedia
 
 Arrays = dict[str, np.ndarray]  # by their dataset's name
+Extract = Callable[[Path], Arrays]
+
+
+class Origin(NamedTuple):
+    """The medium that a row was made from. Both are empty where an early feature file does not say."""
+
+    digest: str  # of its bytes
+    source: str  # its path from the feature file's folder
+
+
+def read_origins(file: Hdf5) -> dict[str, Origin]:
+    """By name, in the order of the file's rows."""
+    names = file.texts("names")
+    if "digests" not in file:
+        return dict.fromkeys(names, Origin("", ""))
+    return dict(zip(names, map(Origin, file.texts("digests"), file.texts("sources")), strict=True))
+
+
+def _write_texts(file: h5py.File, dataset: str, texts: list[str]) -> None:
+    encoded = [text.encode(errors="surrogateescape") for text in texts]  # a file's name need not be UTF-8
+    kind = h5py.string_dtype("utf-8", max(1, *map(len, encoded)))
+    file.create_dataset(dataset, data=np.array(encoded, kind), fletcher32=True)
 
 
 class FeatureStore:
-    """`files` says which file each dataset goes to. What they already hold is kept."""
+    """`files` says which file each dataset goes to. What they hold is kept, each in its row."""
 
     def __init__(self, files: Mapping[str, Path], recipe: dict[str, Any]) -> None:
-        self.files, self.recipe, first = files, recipe, next(iter(files.values()))
-        self.parts = first.with_name(f".{first.stem}-{_digest(json.dumps(recipe))}")
-        self.earlier = {path: Hdf5(path) for path in files.values() if path.exists()}
-        self.rows: dict[Path, dict[str, int]] = {path: {} for path in files.values()}
-        for path, file in self.earlier.items():
-            if read_recipe(file) != recipe:
-                raise InputError(f"{path} was made in another way than {recipe}; choose another --out")
-            self.rows[path] = file.rows_by("names", file.shape("names")[0])
+        self.files = files
+        self.recipe = recipe
+        self.paths = list(dict.fromkeys(files.values()))
+        self.folder = self.paths[0].parent
+        self.parts = self.folder / f".{self.paths[0].stem}-{digest(recipe)}"
 
-    def _part(self, name: str) -> Path:
-        return self.parts / _digest(name)
+    def _origins(self, path: Path) -> dict[str, Origin]:
+        if not path.exists():
+            return {}
+        file = Hdf5(path)
+        if differences := recipe_differences(self.recipe, read_recipe(file)):
+            raise InputError(
+                f"{path} was made in another way ({'; '.join(differences)}); choose another --out"
+            )
+        return read_origins(file)
 
-    def _is_stored(self, name: str) -> bool:
-        return all(name in rows for rows in self.rows.values())
+    def stored(self) -> dict[str, Origin]:
+        """What all the files hold."""
+        first, *others = map(self._origins, self.paths)
+        return {name: origin for name, origin in first.items() if all(o.get(name) == origin for o in others)}
 
-    def _arrays(self, name: str) -> Arrays:
-        if not self._is_stored(name):
-            return safetensors.numpy.load_file(self._part(name))
-        return {key: self.earlier[path].read(key, self.rows[path][name]) for key, path in self.files.items()}
-
-    def fill(self, media: Mapping[str, Path], extract: Callable[[Path], Arrays]) -> list[str]:
-        """Returns a message for each file that could not be read, and is left out."""
-        self.parts.mkdir(parents=True, exist_ok=True)
-        new, problems = [name for name in media if not self._is_stored(name)], []
-        waiting = [name for name in new if not self._part(name).exists()]
-        for name in tqdm(waiting, "extracting", len(media), initial=len(media) - len(waiting), unit=" files"):
-            try:
-                arrays = {key: np.ascontiguousarray(array) for key, array in extract(media[name]).items()}
-            except UnreadableMedia as error:
-                problems.append(str(error))
-                new.remove(name)
-            else:
-                write_atomically(self._part(name), safetensors.numpy.save(arrays))
-        if new:
-            self._assemble(sorted({*new, *filter(self._is_stored, next(iter(self.rows.values())))}))
-        shutil.rmtree(self.parts)
+    def fill(self, media: Mapping[str, Path], extract: Extract) -> dict[str, str]:
+        """Extracts what is new or has changed. Returns, by name, why any medium is left out."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder / f".{self.paths[0].stem}.lock"):  # other processes wait, then find it done
+            new, problems = self._new(media)
+            progress = tqdm(new.copy(), "extracting", unit=" files", disable=not new)
+            for name in progress:
+                try:
+                    self._make_part(new[name], media[name], extract)
+                except UnreadableMedia as error:
+                    problems[name] = str(error)
+                    del new[name]
+            for path in self.paths if new else ():
+                self._rewrite(path, new)
+            shutil.rmtree(self.parts, ignore_errors=True)
         return problems
 
-    def _assemble(self, names: list[str]) -> None:
-        with ExitStack() as stack:
-            outputs = {
-                p: stack.enter_context(h5py.File(stack.enter_context(replacing(p)), "w")) for p in self.rows
-            }
-            for output in outputs.values():
-                write_recipe(output, self.recipe)
-                output["names"], output["ids"] = [name.encode() for name in names], np.arange(len(names))
-            for row, name in enumerate(names):
-                for key, array in self._arrays(name).items():
-                    shape = len(names), *array.shape
-                    outputs[self.files[key]].require_dataset(key, shape, array.dtype)[row] = array
-            for file in self.earlier.values():
-                file.file.close()
+    def _new(self, media: Mapping[str, Path]) -> tuple[dict[str, Origin], dict[str, str]]:
+        """The media to extract, and those that cannot be."""
+        stored = self.stored()
+        digests = file_digests(self.folder, media.values())
+        new: dict[str, Origin] = {}
+        problems: dict[str, str] = {}
+        for name, path in media.items():
+            earlier = stored.get(name)
+            source = Path(os.path.relpath(path, self.folder)).as_posix()
+            if earlier and earlier.digest in ("", digests.get(path)):
+                continue
+            if path not in digests:
+                problems[name] = f"{path}: it cannot be opened"
+            elif earlier and earlier.source != source:
+                problems[name] = (
+                    f"{path}: its name is taken by {earlier.source} in {self.paths[0]}; "
+                    "extract a folder that holds both, to another --out"
+                )
+            else:
+                new[name] = Origin(digests[path], source)
+        return new, problems
 
+    def _read_part(self, origin: Origin) -> Arrays:
+        with (self.parts / origin.digest).open("rb") as file, np.load(file) as part:
+            return dict(part)
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:24]
+    def _make_part(self, origin: Origin, path: Path, extract: Extract) -> None:
+        with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile):
+            self._read_part(origin)  # an earlier start made it, and its checksums hold
+            return
+        arrays: dict[str, Any] = extract(path)
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            raise UnreadableMedia(f"{path}: its features are not finite")
+        packed = io.BytesIO()
+        np.savez(packed, **arrays)
+        self.parts.mkdir(exist_ok=True)
+        write_atomically(self.parts / origin.digest, packed.getvalue())
+
+    def _rewrite(self, path: Path, new: dict[str, Origin]) -> None:
+        origins = self._origins(path) | new
+        datasets = [dataset for dataset, own in self.files.items() if own == path]
+        earlier = Hdf5(path)
+        # From this version of HDF5 on, the file's own structure has checksums too.
+        with replacing(path) as partial, h5py.File(partial, "w", libver=("v110", "v110")) as output:
+            write_recipe(output, self.recipe)
+            output["ids"] = np.arange(len(origins))
+            _write_texts(output, "names", list(origins))
+            _write_texts(output, "digests", [origin.digest for origin in origins.values()])
+            _write_texts(output, "sources", [origin.source for origin in origins.values()])
+            for row, name in enumerate(origins):
+                part = self._read_part(new[name]) if name in new else {}
+                for dataset in datasets:
+                    array = part[dataset] if part else earlier.read(dataset, row)
+                    if dataset not in output:
+                        shape = (len(origins), *array.shape)
+                        output.create_dataset(
+                            dataset, shape, array.dtype, chunks=(1, *array.shape), fletcher32=True
+                        )
+                    if array.shape != output[dataset].shape[1:]:
+                        raise InputError(
+                            f"{name} gives {list(array.shape)} features, unlike the others in {path}"
+                        )
+                    output[dataset][row] = array
+            earlier.close()

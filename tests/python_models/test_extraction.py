@@ -1,17 +1,26 @@
+import contextlib
+import json
+import logging
+
 import h5py
 import numpy as np
 import pytest
+import safetensors.torch
+import torch
 import transformers
 from PIL import Image, ImageDraw
 
 from python_models.data.image import datasets
+from python_models.data.image.regions import overlaps
+from python_models.data.io.hdf5 import Hdf5
 from python_models.data.video.features import clip_frames
 from python_models.errors import InputError
-from python_models.extraction.images import GROUNDER
-from python_models.extraction.store import FeatureStore
-from python_models.extraction.videos import read_clips
+from python_models.extraction.images import GROUNDER, ImageRecipe, RegionExtractor, distinct_regions
+from python_models.extraction.videos import VideoExtractor, VideoRecipe, motion_picture, read_clips
 from python_models.pretrained_models import from_pretrained
-from tests.support import zoo
+from tests.support import media, zoo
+
+CPU = torch.device("cpu")
 
 
 def require(name):
@@ -25,14 +34,32 @@ def brightness(clips):
     return clips.mean((2, 3, 4))
 
 
+def stored(path, dataset, name):
+    file = Hdf5(path)
+    return file.read(dataset, file.texts("names").index(name))
+
+
+@contextlib.contextmanager
+def shown_to_the_model(field):
+    """That field of each batch that a model is given."""
+    shown = []
+
+    def note(module, inputs):
+        if inputs and hasattr(inputs[0], "question") and hasattr(inputs[0], field):
+            shown.append(getattr(inputs[0], field).cpu().numpy())
+
+    with torch.nn.modules.module.register_module_forward_pre_hook(note):
+        yield shown
+
+
 @pytest.fixture(scope="module")
-def small_backbone(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("backbone")
-    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4, 8], depths=[1, 1])
-    transformers.ResNetModel(config).save_pretrained(folder)
-    settings = {"image_processor_type": "ConvNextImageProcessor", "size": {"shortest_edge": 32}}
-    zoo.write(folder / "preprocessor_config.json", settings)
-    return "--backbone", folder, "--clips", 4, "--frames", 4
+def backbone(tmp_path_factory):
+    return media.backbone(tmp_path_factory.mktemp("backbone"))
+
+
+@pytest.fixture(scope="module")
+def small_backbone(backbone):
+    return "--backbone", backbone, "--clips", 4, "--frames", 4
 
 
 def test_clips_are_the_authors(tmp_path):
@@ -41,23 +68,96 @@ def test_clips_are_the_authors(tmp_path):
     np.testing.assert_allclose(brightness(pictures[places]), 20 * clip_frames(12, 3, 4), atol=4)
 
 
-def test_an_interrupted_extraction_resumes(tmp_path):
-    media, seen = {name: tmp_path / name for name in "abc"}, []
+@pytest.mark.parametrize("revision", [0, 1])
+def test_only_stored_recipes_crop_the_edges_and_ignore_the_direction_of_time(tmp_path, backbone, revision):
+    extract = VideoExtractor(VideoRecipe(str(backbone), clips=1, frames=4, revision=revision), CPU)
+    frames = np.zeros((4, 64, 64, 3), np.uint8)
+    for number, frame in enumerate(frames):
+        frame[24:40, 16 + 6 * number : 28 + 6 * number] = 255
+    edged = frames.copy()
+    edged[:, :3] = 255
+    plain, edged, backwards = (
+        extract(media.film(tmp_path / "a.mov", film)) for film in (frames, edged, frames[::-1])
+    )
+    assert np.allclose(plain["resnet_features"], edged["resnet_features"]) == (revision == 0)
+    assert np.allclose(plain["resnext_features"], backwards["resnext_features"]) == (revision == 0)
 
-    def extract(path):
-        seen.append(path.name)
-        if len(seen) == 2:
-            raise KeyboardInterrupt
-        return {"x": np.full(2, ord(path.name))}
 
-    with pytest.raises(KeyboardInterrupt):
-        FeatureStore({"x": tmp_path / "x.h5"}, {}).fill(media, extract)
-    for more in ({}, {"0": tmp_path / "0"}):
-        assert FeatureStore({"x": tmp_path / "x.h5"}, {}).fill(media | more, extract) == []
-    assert seen == list("abbc0")
-    with h5py.File(tmp_path / "x.h5") as file:
-        assert file["x"][:, 0].tolist() == [ord(name) for name in file["names"]] == list(b"0abc")
-    assert [path.name for path in tmp_path.iterdir()] == ["x.h5"]
+def test_the_motion_picture():
+    still, fading_in, flash = np.array([[90, 90, 90], [0, 100, 200], [0, 200, 0]], np.uint8)
+    clip = np.stack([still, fading_in, fading_in[::-1], flash], 1)[:, None, :, None].repeat(3, 3)
+    expected = [[0, 0, 127], [100, 100, 227], [100, 100, 27], [200, 200, 127]]
+    assert motion_picture(clip)[0].tolist() == expected
+
+
+def test_a_stored_file_keeps_its_revision(tmp_path, vrzoo, small_backbone):
+    command = (
+        "extract",
+        media.film(tmp_path / "a.mov").parent,
+        "--out",
+        tmp_path,
+        *small_backbone,
+        "--motion",
+        "none",
+    )
+    vrzoo(*command)
+    path = tmp_path / "videos_appearance_feat.h5"
+    with h5py.File(path, "r+") as file:
+        recipe = json.loads(file.attrs["recipe"])
+        assert recipe.pop("revision") == 1
+        del recipe["stage"]
+        file.attrs["recipe"] = json.dumps(recipe)
+    added = media.film(tmp_path / "b.mov")
+    vrzoo(*command)
+    expected = VideoExtractor(VideoRecipe(**recipe), CPU)(added)["resnet_features"]
+    np.testing.assert_array_equal(stored(path, "resnet_features", "b"), expected)
+    assert not np.allclose(stored(path, "resnet_features", "a"), expected)
+
+
+def test_a_grid_is_a_stages_feature_map_row_by_row(tmp_path, backbone):
+    extract = RegionExtractor(ImageRecipe(grid=2, backbone=str(backbone), stage=1), CPU)
+    pixels = np.zeros((32, 32, 3), np.uint8)
+    dark = extract(media.picture(tmp_path / "a.png", pixels))
+    pixels[:6, -6:] = 255
+    lit = extract(media.picture(tmp_path / "b.png", pixels))
+    assert lit["features"].shape == (4, 4)
+    changed = np.abs(lit["features"] - dark["features"]).sum(1).argmax()
+    assert lit["boxes"][changed].tolist() == [0.5, 0, 1, 0.5]
+
+
+def test_repeated_regions_come_last():
+    boxes = np.array([[0, 0, 10, 10], [0, 0, 10, 9], [5, 5, 9, 9], [0, 0, 10, 6]], float)
+    assert distinct_regions(boxes, np.array([1, 0, 3, 2]), 3) == [1, 3, 2]
+    assert distinct_regions(boxes, np.array([1, 0, 3, 2]), 4) == [1, 3, 2, 0]
+
+
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [
+        (lambda w: None, "missing"),
+        (lambda w: torch.cat([w, w]), "wrong shape"),
+        (lambda w: w / 0, "not finite"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("make", "kind"), [(media.backbone, "AutoModel"), (media.detector, "AutoModelForObjectDetection")]
+)
+def test_faulty_weights_are_refused(tmp_path, make, kind, change, fault):
+    path = make(tmp_path) / "model.safetensors"
+    weights = safetensors.torch.load(path.read_bytes())
+    key = next(key for key in weights if "encoder" in key and key.endswith("weight"))
+    weights[key] = change(weights[key])
+    path.write_bytes(safetensors.torch.save({k: w for k, w in weights.items() if w is not None}))
+    with pytest.raises(InputError, match=fault):
+        from_pretrained(getattr(transformers, kind), str(tmp_path))
+
+
+def test_loading_is_quiet_and_silences_nothing_else(backbone, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("transformers"), "propagate", True)
+    from_pretrained(transformers.AutoModel, str(backbone))
+    assert not caplog.messages
+    transformers.AutoModel.from_pretrained(backbone)
+    assert "classifier" in caplog.text
 
 
 def test_from_videos_to_an_answer(tmp_path, vrzoo, small_backbone):
@@ -83,7 +183,10 @@ def test_from_videos_to_an_answer(tmp_path, vrzoo, small_backbone):
             "--question",
             "What does the man do?",
         )
-        assert vrzoo.json(*asked, "--options", "jump", "wave")["answer"] in ("jump", "wave")
+        with shown_to_the_model("appearance") as shown:
+            vrzoo(*asked, "--options", "jump", "wave")
+        expected = stored(tmp_path / "data" / "videos_appearance_feat.h5", "resnet_features", "gif1")
+        np.testing.assert_allclose(shown[0][0], expected, rtol=1e-5)
         assert "--options" in vrzoo.refusal(*asked)
 
 
@@ -102,7 +205,9 @@ def test_a_motion_backbone_of_your_own_runs_only_when_named(tmp_path, vrzoo, sma
         "What?",
     )
     assert "add --motion" in vrzoo.refusal(*asked)
-    assert 1 <= vrzoo.json(*asked, *motion)["answer"] <= 10
+    with shown_to_the_model("motion") as shown:
+        vrzoo(*asked, *motion)
+    np.testing.assert_allclose(shown[0][0], 20 * clip_frames(12, 4, 4), atol=4)
 
 
 def test_the_default_backbone(tmp_path, vrzoo):
@@ -128,7 +233,8 @@ def test_from_images_to_priors_and_an_answer(tmp_path, vrzoo):
     )
     assert ball[2] < 0.5 < block[0]
     run = vrzoo.train("lognet", tmp_path, tmp_path / "run", "gap=full", "hops=2")
-    assert (
-        vrzoo.json("explain", run, "--image", path, "--question", texts[0], "--out", run / "a.png")["answer"]
-        == "yes"
-    )
+    with shown_to_the_model("features") as shown:
+        vrzoo("explain", run, "--image", path, "--question", texts[0], "--out", run / "a.png")
+    np.testing.assert_allclose(shown[0][0], data.regions("5").features, atol=1e-4)
+    shared = overlaps(data.regions("5").boxes, data.regions("5").boxes)
+    assert np.triu(shared, 1).max() <= 0.7

@@ -1,22 +1,24 @@
-"""Recognises a folder of image questions, and joins a split to its regions, parses and priors."""
+"""Joins a split of image questions to its regions, parses and priors."""
 
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from ...digests import digest, sample
 from ...errors import InputError, MissingSplit
-from .. import preprocessed
+from .. import folders, preprocessed
 from ..graph import shapes
-from ..graph.datasets import BUILT_IN
 from ..io.cache import cached
-from ..io.files import find_files
-from ..splits import is_kept
+from ..io.files import find_files, find_optional_file
+from ..io.question_tables import holds_out
+from ..splits import is_kept, splits_named, splits_of_file
 from ..text import treebank_words
-from . import official, parses, pickled, priors, vqa
+from . import official, parses, pickled, priors, table, vqa
 from .priors import Prior
 from .questions import ImageQuestion, Mention
 from .region_files import open_region_files
@@ -24,11 +26,9 @@ from .regions import Regions, RegionSource
 from .scenes import SceneObjects, scene_regions
 from .trees import Tree
 
-_READERS = {
-    "clevr": (official.CLEVR_FILES, official.read_clevr),
-    "gqa": (official.GQA_FILES, official.read_gqa),
-    "vqa": (vqa.QUESTION_FILES, vqa.read),
-}
+BUILT_IN = folders.BUILT_IN["image"]
+_ENDINGS = {"parses": r"\w+", "priors": "jsonl", "sceneGraphs": "json"}
+_READERS = {"clevr": official.read_clevr, "gqa": official.read_gqa, "vqa": vqa.read}
 
 
 @dataclass
@@ -38,21 +38,25 @@ class ImageSplit:
     trees: list[Tree] | None = None
     priors: list[Prior] | None = None
     word_vectors: dict[str, np.ndarray] = field(default_factory=dict)
+    image_digests: dict[str, str] = field(default_factory=dict)  # where the regions follow from the files
+
+    def fingerprint(self) -> dict[str, str]:
+        """Checksums of the content, which are the same for a copy of the data."""
+        found = {
+            "questions": digest([(q.image, q.words, q.options, q.answer, q.votes) for q in self.questions])
+        }
+        images = sorted({question.image for question in self.questions})
+        if self.image_digests:  # another machine extracts slightly other numbers
+            found["regions"] = digest([self.image_digests[image] for image in images])
+        elif self.regions.places:
+            # Scenes are all in memory, so there is no need to sample them.
+            checked = images if isinstance(self.regions, SceneObjects) else sample(images)
+            found["regions"] = digest([digest(*self.regions(image)) for image in checked])
+        return found
 
 
 def recognize(folder: Path | None) -> str:
-    if folder is None:
-        return BUILT_IN
-    pickles = " ".join(path.name.lower() for path in find_files(folder, preprocessed.QUESTION_FILES))
-    found = [name for name, (files, _) in _READERS.items() if find_files(folder, files) or name in pickles]
-    if len(found) > 1:
-        raise InputError(f"{folder} holds {' and '.join(found)}; name the folder of one")
-    if not found:
-        raise InputError(
-            f"{folder} has no image dataset's files, such as CLEVR_train_questions.json, "
-            "train_balanced_questions.json, v2_OpenEnded_*_questions.json or gqa_train_questions.pt"
-        )
-    return found[0]
+    return folders.recognize(folder, "image")
 
 
 def _built_in(split: str) -> ImageSplit:
@@ -73,26 +77,72 @@ def _images_of(split: str) -> str:
     return split.removeprefix(official.HUMANS).removesuffix("-long").replace("valrep", "val")
 
 
-def _read(folder: Path, split: str) -> ImageSplit:
-    dataset, vectors = recognize(folder), dict[str, np.ndarray]()
+def _no_regions() -> RegionSource:
+    return SceneObjects("no regions", [])
+
+
+def _read_benchmark(folder: Path, dataset: str, split: str) -> ImageSplit:
     try:
-        read = partial(_READERS[dataset][1], folder, split)
-        questions = cached(folder, f"questions {split}", read, (ImageQuestion, Mention))
+        read = partial(_READERS[dataset], folder, split)
+        return ImageSplit(cached(folder, f"questions {split}", read, (ImageQuestion, Mention)), _no_regions())
     except MissingSplit:
         if not find_files(folder, preprocessed.QUESTION_FILES):
             raise
-        questions, vectors = pickled.read(folder, split)
-    regions = open_region_files(folder, _images_of(split))
-    if regions is None and dataset != "clevr":
-        raise InputError(f"{folder} has no region features (HDF5, npz or TSV); `vrzoo extract` makes them")
+    questions, vectors = pickled.read(folder, split)
+    return ImageSplit(questions, _no_regions(), word_vectors=vectors)
+
+
+def _clevr_regions(folder: Path, split: str) -> RegionSource:
+    """CLEVR numbers each split's images from 0, so features must say which split they are of."""
+    regions = open_region_files(folder, split, ids_restart=True)
     if regions is None:
-        from_scenes = partial(SceneObjects.of_clevr, folder, _images_of(split))
-        regions = cached(folder, f"scenes {_images_of(split)}", from_scenes, (SceneObjects, Regions))
-    return ImageSplit(questions, regions, word_vectors=vectors)
+        return cached(
+            folder, f"scenes {split}", partial(SceneObjects.of_clevr, folder, split), (SceneObjects, Regions)
+        )
+    is_marked = any(splits_of_file(path, folder) for path in regions.paths) or any(
+        split.lower() in splits_named(name) for name in regions.places
+    )
+    question_files = find_files(folder, r".*clevr.*(questions\.(json|pt)|Humans-\w+\.json)")
+    is_alone = len({name for path in question_files for name in splits_named(path.name)}) <= 1
+    if not (is_marked or is_alone or split == "train"):
+        raise InputError(
+            f"{regions.name} does not say which split's features it holds, and CLEVR's splits share their "
+            f"image ids; name each split's own, as in {split}_features.h5"
+        )
+    return regions
 
 
-def _beside(folder: Path | None, name: str) -> Path | None:
-    return next(iter(find_files(folder, name)), None) if folder else None
+def _benchmark_regions(folder: Path, dataset: str, split: str) -> RegionSource:
+    if dataset == "clevr":
+        return _clevr_regions(folder, split)
+    regions = open_region_files(folder, split)
+    if regions is None:
+        raise InputError(f"{folder} has no region features (HDF5, npz or TSV); `vrzoo extract` makes them")
+    return regions
+
+
+def _beside(folder: Path | None, split: str, content: str) -> Path | None:
+    """A file that goes with a split's questions. A held-out `val` shares those of `train`."""
+    if folder is None:
+        return None
+    name = rf"(.*_)?{re.escape(split)}_{content}\.{_ENDINGS[content]}"
+    found = find_optional_file(folder, name, f"file of {split} {content}")
+    if found is None and split == "val" and recognize(folder) == folders.TABLE and holds_out(folder, split):
+        return _beside(folder, "train", content)
+    return found
+
+
+def _kept(questions: list[ImageQuestion], groups: Collection[str], fraction: float) -> list[int]:
+    images = {image for n, image in enumerate(sorted({q.image for q in questions})) if is_kept(n, fraction)}
+    return [
+        n for n, q in enumerate(questions) if q.image in images and (not groups or {*q.groups} & {*groups})
+    ]
+
+
+def _require_regions(data: ImageSplit) -> None:
+    if missing := sorted({question.image for question in data.questions} - data.regions.places.keys()):
+        lacking = f"{len(missing):,} of the images that are asked about: {', '.join(missing[:5])}"
+        raise InputError(f"{data.regions.name} lacks {lacking}")
 
 
 def load(
@@ -101,41 +151,58 @@ def load(
     groups: Collection[str] = (),
     fraction: float = 1.0,
     parser: str | None = None,
+    recipe: dict[str, Any] | None = None,
+    regions: bool = True,
 ) -> ImageSplit:
-    """With a `parser`, even the empty one, it has trees. A file of parses comes before any parser."""
-    data = _read(folder, split) if folder else _built_in(split)
-    parse_file = _beside(folder, rf"(.*_)?{re.escape(split)}_parses\.\w+") if parser is not None else None
-    trees = list(parses.from_file(parse_file, data.questions)) if parse_file else None
+    """With a `parser`, even the empty one, it has trees. A file of parses comes before any parser.
 
-    images = {i for n, i in enumerate(sorted({q.image for q in data.questions})) if is_kept(n, fraction)}
-    kept = [
-        n
-        for n, q in enumerate(data.questions)
-        if q.image in images and (not groups or {*q.groups} & {*groups})
-    ]
+    The features that a table of the user's lacks are extracted, by `recipe` if there is one.
+    Without `regions`, none are read or extracted.
+    """
+    dataset = recognize(folder)
+    if folder is None:
+        data = _built_in(split)
+    elif dataset == folders.TABLE:
+        data = ImageSplit(table.read(folder, split), _no_regions())
+    else:
+        data = _read_benchmark(folder, dataset, split)
+    kept = _kept(data.questions, groups, fraction)
     if not kept:
         raise MissingSplit(f"the split {split!r} of {folder or 'the built-in task'} has no such questions")
-    data.questions = [data.questions[number] for number in kept]
-    if missing := sorted({question.image for question in data.questions} - data.regions.places.keys()):
-        lacking = f"{len(missing):,} of the images that are asked about: {', '.join(missing[:5])}"
-        raise InputError(f"{data.regions.name} lacks {lacking}")
-    if trees is not None:
+
+    if parser is not None and (parse_file := _beside(folder, split, "parses")):
+        trees = list(parses.from_file(parse_file, data.questions, numbered=dataset == folders.TABLE))
         data.trees = [trees[number] for number in kept]
-    elif parser:
+    data.questions = [data.questions[number] for number in kept]
+    if parser is not None and data.trees is None:
+        if not parser:
+            raise InputError(
+                f"{folder} has no {split}_parses.txt; or name a parser, such as spacy:en_core_web_sm "
+                "(train: --set parser=NAME; ground: --parser NAME)"
+            )
         data.trees = list(parses.parse(parser, data.questions))
-    elif parser is not None:
-        raise InputError(f"{folder} has no {split}_parses.txt; or use --set parser=spacy:en_core_web_sm")
+
+    if not regions:
+        data.regions = _no_regions()
+        return data
+    if folder and dataset == folders.TABLE:
+        data.regions, data.image_digests = table.regions(folder, split, recipe)
+    elif folder:
+        data.regions = _benchmark_regions(folder, dataset, _images_of(split))
+    _require_regions(data)
     return data
 
 
 def find_priors(folder: Path | None, split: str, data: ImageSplit) -> list[Prior] | None:
     """From a file, or else from the scenes or GQA's annotations."""
-    if path := _beside(folder, rf"(.*_)?{re.escape(split)}_priors\.jsonl"):
+    if not data.regions.places:
+        return None
+    if path := _beside(folder, split, "priors"):
         return list(priors.from_file(path, data.questions, data.regions))
     if isinstance(data.regions, SceneObjects):
         trees = data.trees or list(parses.parse(parses.CLEVR_GRAMMAR, data.questions))
         return list(priors.from_scenes(data.questions, trees, data.regions))
-    graphs = _beside(folder, rf"{re.escape(split)}_sceneGraphs\.json")
+    graphs = _beside(folder, split, "sceneGraphs")
     if graphs and any(question.mentions for question in data.questions):
         return list(priors.from_gqa(graphs, data.questions, data.regions))
     return None

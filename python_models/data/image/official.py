@@ -6,17 +6,15 @@ from pathlib import Path
 
 from ..graph import clevr, gqa
 from ..io.files import find_file
-from ..text import normalize, question_words, treebank_words
+from ..text import benchmark_words, normalize, treebank_words
 from .questions import ImageQuestion, Mention
 
-CLEVR_FILES = r"CLEVR_(train|val|test)[AB]?_questions\.json|CLEVR-Humans-\w+\.json"
-GQA_FILES = r"\w+_(balanced|all)_questions\.json"
 HUMANS = "humans-"  # before a split's name
 
 
 def read_clevr_file(path: Path) -> Iterator[ImageQuestion]:
     for number, (image, asked) in enumerate(clevr.read_questions(path)):
-        words = question_words(asked.text, f"{path}: question {number}")
+        words = benchmark_words(asked.text, f"{path}: question {number}")
         answer = asked.answer if isinstance(asked.answer, str) else None
         yield ImageQuestion(str(number), str(image), words, answer, (asked.group,), kind=asked.kind)
 
@@ -40,7 +38,7 @@ def _mentions(record: gqa.QuestionRecord) -> Iterator[Mention]:
 
 def read_gqa_file(path: Path, balanced_only: bool = False) -> Iterator[ImageQuestion]:
     for key, record in gqa.read_records(path, balanced_only):
-        words, kind = question_words(record.question, f"{path}: question {key}"), record.types
+        words, kind = benchmark_words(record.question, f"{path}: question {key}"), record.types
         groups = kind.structural, f"about {kind.semantic}", "open" if kind.structural == "query" else "binary"
         answer = None if record.answer is None else normalize(record.answer)
         named = groups[: 1 if kind.structural == "all" else None]

@@ -33,11 +33,13 @@ def read_records(path: Path) -> list[tuple[int, str, str]]:
     return [(number, key, " ".join(lines)) for number, key, lines in records]
 
 
-def from_file(path: Path, questions: Sequence[ImageQuestion]) -> Iterator[Tree]:
-    """Joined by id, or else in the order of the split's questions."""
+def from_file(path: Path, questions: Sequence[ImageQuestion], numbered: bool = False) -> Iterator[Tree]:
+    """Joined by id, or else in the questions' order. `numbered` says that an id is a place in that order."""
     records = read_records(path)
     if any(key and text for _, key, text in records):
         by_id = {key: (number, text) for number, key, text in records}
+    elif numbered:
+        by_id = {str(place): (number, text) for place, (number, _, text) in enumerate(records)}
     else:
         by_id = {question.id: (n, text) for question, (n, _, text) in zip(questions, records, strict=False)}
     for question in questions:

@@ -65,6 +65,9 @@ def pool(groundings: Iterable[Grounding], words: int, regions: int) -> Prior:
 def from_file(path: Path, questions: Sequence[ImageQuestion], regions: RegionSource) -> Iterator[Prior]:
     """A question that the file leaves out gets no prior."""
     asked, found = {question.id: question for question in questions}, {}
+    if len(asked) < len(questions):
+        shared = next(question.id for question in questions if asked[question.id] is not question)
+        raise InputError(f"{path} cannot be joined to the questions, as several have the id {shared}")
     counts = {image: regions(image).real for image in {question.image for question in questions}}
     for where, record in read_json_lines(path, PriorRecord):
         if record.format_version != FORMAT_VERSION:

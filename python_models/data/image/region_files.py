@@ -1,33 +1,35 @@
 """Region features in files, read lazily and joined to questions by the image's id."""
 
-import base64
-import codecs
-import zipfile
-import zlib
+from collections import defaultdict
+from collections.abc import Container
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from ...errors import InputError
-from ..io.files import find_file, find_files, read_json
+from ..io.files import find_file, find_files, only_file, read_json
 from ..io.hdf5 import Hdf5
 from ..io.recipes import read_recipe
-from ..preprocessed import narrowed
+from ..splits import files_for_split
+from .bottom_up import ARRAY_FILES, TSV_FILES, ArrayFiles, TsvFiles
 from .regions import WHOLE_IMAGE, Regions, RegionSource, by_image_id
 
 _GQA = r"gqa_objects(_\d+)?\.h5"
 _HDF5 = r"(?!.*(appearance|motion)_feat).*feat.*\.(h5|hdf5)"
-_NPZ = r".+\.npz"
-_TSV = r"(?!.*parses).+\.tsv(\.\d+)?"
 
 
 class ExtractedFile(RegionSource):
     """What `vrzoo extract` writes."""
 
+    layout = "extracted"
+
     def __init__(self, file: Hdf5, split: str) -> None:
-        self.file, self.name, self.recipe = file, str(file.path), read_recipe(file)
-        self.places = by_image_id(file.rows_by("names", file.shape("features")[0]).items(), split)
+        self.file = file
+        self.name = str(file.path)
+        self.paths = [file.path]
+        self.recipe = read_recipe(file)
+        self.places = by_image_id(file.rows_by("names", "features").items(), split)
 
     def read(self, place: int) -> Regions:
         features, boxes = self.file.read("features", place), self.file.read("boxes", place)
@@ -37,9 +39,13 @@ class ExtractedFile(RegionSource):
 class LognetFile(RegionSource):
     """The LOGNet authors' CLEVR features. Regions are on the last axis, and they drop the first."""
 
+    layout = "lognet"
+
     def __init__(self, file: Hdf5, split: str) -> None:
-        self.file, self.name = file, str(file.path)
-        self.places = by_image_id(file.rows_by("ids", file.shape("obj_features")[0]).items(), split)
+        self.file = file
+        self.name = str(file.path)
+        self.paths = [file.path]
+        self.places = by_image_id(file.rows_by("ids", "obj_features").items(), split)
 
     def read(self, place: int) -> Regions:
         features, boxes = (self.file.read(name, place).T[1:] for name in ("obj_features", "boxes"))
@@ -64,6 +70,11 @@ class _GqaFeatures:
         name = f"gqa_{kind}{'_merged' * self.merged}_info.json"
         self.places = read_json(find_file(folder, name, name), dict[str, _GqaPlace])
 
+    def has(self, image: str) -> bool:
+        """A download may lack some of the chunks."""
+        place = self.places.get(image)
+        return place is not None and (self.merged or f"{self.prefix}_{place.file}" in self.files)
+
     def read(self, dataset: str, image: str) -> np.ndarray:
         place = self.places[image]
         if self.merged:
@@ -77,88 +88,80 @@ class GqaFiles(RegionSource):
     """With the spatial features beside them, their mean comes first as the whole image, as in LOGNet."""
 
     def __init__(self, folder: Path) -> None:
-        self.name, self.objects = f"{folder}'s gqa_objects", _GqaFeatures(folder, "objects")
-        has_grid = find_files(folder, r"gqa_spatial(_\d+)?\.h5")
-        self.grid = _GqaFeatures(folder, "spatial") if has_grid else None
+        self.objects = _GqaFeatures(folder, "objects")
+        self.grid = None
+        if find_files(folder, r"gqa_spatial(_\d+)?\.h5"):
+            self.grid = _GqaFeatures(folder, "spatial")
+        elif index := find_files(folder, r"gqa_spatial(_merged)?_info\.json"):
+            raise InputError(
+                f"{folder} lacks gqa_spatial.h5, which gives each image one region more; "
+                f"restore it, or remove {index[0].name} to do without"
+            )
+        self.layout = "gqa_objects+gqa_spatial" if self.grid else "gqa_objects"
+        self.name = f"{folder}'s {self.layout}"
         self.places = {
             image: image
-            for image, place in self.objects.places.items()
-            if self.objects.merged or f"gqa_objects_{place.file}" in self.objects.files
+            for image in self.objects.places
+            if self.objects.has(image) and (self.grid is None or self.grid.has(image))
         }
 
     def read(self, place: str) -> Regions:
-        about, arrays = (
-            self.objects.places[place],
-            (self.objects.read(n, place) for n in ("features", "bboxes")),
-        )
-        regions = Regions.from_pixels(
-            next(arrays), next(arrays), (about.width, about.height), about.objects_num
-        )
+        about = self.objects.places[place]
+        features = self.objects.read("features", place)
+        boxes = self.objects.read("bboxes", place)
+        regions = Regions.from_pixels(features, boxes, (about.width, about.height), about.objects_num)
         if self.grid is None:
             return regions
         features = np.vstack([self.grid.read("features", place).mean((1, 2)), regions.features])
         return Regions(features, np.vstack([WHOLE_IMAGE, regions.boxes]), regions.real + 1)
 
 
-class NpzFiles(RegionSource):
-    """Bottom-up features, one file an image. OpenVQA's for GQA have the boxes on the first axis."""
-
-    def __init__(self, paths: list[Path], split: str) -> None:
-        self.name = str(paths[0].parent)
-        self.places = by_image_id(((path.name, path) for path in paths), split)
-
-    def read(self, place: Path) -> Regions:
-        try:
-            with place.open("rb") as opened, np.lib.npyio.NpzFile(opened, allow_pickle=False) as file:
-                if "image_w" in file:
-                    return Regions.from_pixels(file["x"].T, file["bbox"], (file["image_w"], file["image_h"]))
-                return Regions.from_pixels(file["x"], file["bbox"], (file["width"], file["height"]))
-        except (zipfile.BadZipFile, zlib.error, OSError, NotImplementedError) as error:
-            raise ValueError(f"{place.name}: {error}") from error
-
-
-class TsvFiles(RegionSource):
-    """Bottom-up features, one line an image. The files are large, so only the lines' places are kept."""
-
-    def __init__(self, paths: list[Path]) -> None:
-        self.name, lines = ", ".join(map(str, paths)), []
-        for path in paths:
-            with path.open("rb") as file:
-                if file.peek(2)[:2] == b"\x1f\x8b":
-                    raise InputError(f"{path}: unpack it first, as its lines are read in any order")
-                for line in file:
-                    key = (
-                        line[:256].removeprefix(codecs.BOM_UTF8).partition(b"\t")[0].strip().decode("latin-1")
-                    )
-                    if b"\t" in line and key and key.lower() != "image_id":
-                        lines.append((key, (path, file.tell() - len(line))))
-        if not lines:
-            raise InputError(f"{self.name} has no line of six fields with tabs between them")
-        self.places = by_image_id(lines, "")
-
-    def read(self, place: tuple[Path, int]) -> Regions:
-        with place[0].open("rb") as file:
-            file.seek(place[1])
-            _, width, height, count, *coded = file.readline().strip().split(b"\t")
-        # Python 3 writers of this format often leave a b'...' around the text.
-        plain = (text[2:-1] if text.startswith(b"b'") else text for text in coded)
-        boxes, features = (np.frombuffer(base64.b64decode(t), "<f4").reshape(int(count), -1) for t in plain)
-        return Regions.from_pixels(features, boxes, (float(width), float(height)))
-
-
 def has_region_files(folder: Path) -> bool:
-    return bool(find_files(folder, "|".join((_GQA, _HDF5, _NPZ, _TSV))))
+    return bool(find_files(folder, "|".join((_GQA, _HDF5, ARRAY_FILES, TSV_FILES))))
 
 
-def open_region_files(folder: Path, split: str) -> RegionSource | None:
+def _open_hdf5(path: Path, split: str) -> RegionSource:
+    file = Hdf5(path)
+    return LognetFile(file, split) if "obj_features" in file else ExtractedFile(file, split)
+
+
+def open_foreign_files(folder: Path, split: str, stems: Container[str]) -> RegionSource | None:
+    """The regions that the user brought for a table's images, which have those `stems`.
+
+    Their places go by whole names, as the ends of these are not ids.
+    """
+    if found := [path for path in find_files(folder, _HDF5) if read_recipe(Hdf5(path)) is None]:
+        path = only_file(files_for_split(found, split, folder) or found, folder, "feature file")
+        source = ExtractedFile(Hdf5(path), "")
+        source.places = source.file.rows_by("names", "features")
+        return source
+    by_stem = defaultdict(list)
+    for path in find_files(folder, r".+\.np[yz]"):
+        stem = path.stem if path.stem in stems else Path(path.stem).stem  # cat.npz, or cat.jpg.npz
+        if stem in stems:
+            by_stem[stem].append(path)
+    places = {
+        stem: only_file(paths, folder, f"file of features for {stem}") for stem, paths in by_stem.items()
+    }
+    if not places:
+        return None
+    arrays = ArrayFiles(list(places.values()), "", folder)
+    arrays.places = places
+    return arrays
+
+
+def open_region_files(folder: Path, split: str, ids_restart: bool = False) -> RegionSource | None:
+    """With `ids_restart`, each split numbers its images from 0, so another split's files must not serve."""
     if find_files(folder, _GQA):
         return GqaFiles(folder)
-    if found := narrowed(find_files(folder, _HDF5), split):
-        if len(found) > 1:
-            raise InputError(f"{folder} has several feature files for {split!r}: {found[0]} and {found[1]}")
-        file = Hdf5(found[0])
-        return LognetFile(file, split) if "obj_features" in file.file else ExtractedFile(file, split)
-    if found := find_files(folder, _NPZ):
-        return NpzFiles(found, split)
-    found = find_files(folder, _TSV)
-    return TsvFiles(found) if found else None
+    for pattern in (_HDF5, ARRAY_FILES, TSV_FILES):
+        if not (found := find_files(folder, pattern)):
+            continue
+        own = files_for_split(found, split, folder)
+        if ids_restart and not own:
+            raise InputError(f"{folder} has no region features for {split!r}; {found[0]} is another split's")
+        if pattern == _HDF5:
+            return _open_hdf5(only_file(own or found, folder, f"feature file for {split!r}"), split)
+        paths = own if ids_restart else found
+        return ArrayFiles(paths, split, folder) if pattern == ARRAY_FILES else TsvFiles(paths, split)
+    return None

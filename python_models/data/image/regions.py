@@ -2,13 +2,16 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ...errors import InputError
 from ..graph.graphs import MAX_NODES
+from ..splits import splits_named
 
 T = TypeVar("T")
 WHOLE_IMAGE = np.array([[0, 0, 1, 1]], np.float32)
@@ -32,7 +35,9 @@ class Regions(NamedTuple):
 
 class RegionSource(ABC):
     name: str
+    layout: str  # what kind of regions they are, which a model must be given again
     places: Mapping[str, Any]  # where each image is, by its id
+    paths: Sequence[Path] = ()  # the files that hold them
     recipe: dict[str, Any] | None = None  # how `vrzoo extract` made the features, if it did
 
     @abstractmethod
@@ -41,23 +46,42 @@ class RegionSource(ABC):
     def __call__(self, image: str) -> Regions:
         try:
             regions = self.read(self.places[image])
-        except (ValueError, KeyError, IndexError, EOFError) as error:
+        except InputError as error:
+            raise InputError(f"{error}, for image {image}") from error
+        except (ValueError, TypeError, LookupError, EOFError) as error:
             raise InputError(f"{self.name}: image {image} is damaged: {error}") from error
         if len(regions.features) > MAX_NODES:
             found = f"{len(regions.features):,} regions; the limit is {MAX_NODES:,}"
             raise InputError(f"{self.name}: image {image} has {found}")
+        if not (np.isfinite(regions.features).all() and np.isfinite(regions.boxes).all()):
+            raise InputError(f"{self.name}: image {image} has numbers that are not finite (NaN or infinity)")
         return regions
 
 
+def _image_id(name: str) -> str:
+    key = name.rpartition("/")[2].rpartition("_")[2].partition(".")[0]
+    return str(int(key)) if key.isdecimal() else key
+
+
 def by_image_id(named: Iterable[tuple[str, T]], split: str) -> dict[str, T]:
-    """An image's id is the end of its file's name. CLEVR's ids begin again in each split."""
-    found = {}
+    """An image's id is the end of its file's name. CLEVR's ids begin again in each split.
+
+    Where several names end alike, the id goes to the one that mentions the split, or else to none.
+    """
+    by_name = {}
+    rivals = defaultdict(set)
     for name, place in named:
-        clevr = re.match(r"CLEVR_([a-z]+)_", name, re.IGNORECASE)
+        clevr = re.search(r"CLEVR_([a-z]+)_\d", name, re.IGNORECASE)
         if not clevr or not split or clevr[1].lower() == split.lower():
-            key = name.rpartition("_")[2].partition(".")[0]
-            found[name] = found[str(int(key)) if key.isdecimal() else key] = place
-    return found
+            by_name[name] = place
+            rivals[_image_id(name)].add(name)
+    by_id = {}
+    for key, names in rivals.items():
+        if len(names) > 1:
+            names = {name for name in names if split.lower() in splits_named(name)}
+        if len(names) == 1:
+            by_id[key] = by_name[names.pop()]
+    return by_id | by_name
 
 
 def box_numbers(boxes: np.ndarray) -> np.ndarray:

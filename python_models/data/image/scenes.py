@@ -67,6 +67,8 @@ def record_regions(record: clevr.SceneRecord, name: str) -> Regions:
 
 
 class SceneObjects(RegionSource):
+    layout = "scenes"
+
     def __init__(self, name: str, regions: Iterable[tuple[str, Regions]]) -> None:
         self.name, self.places = name, dict(regions)
 

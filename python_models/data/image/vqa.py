@@ -2,18 +2,17 @@
 
 import re
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
 from ...errors import InputError
-from ..io.files import decode_each, find_file, find_files, read_json
-from ..text import question_words
+from ..io.files import decode_each, find_file, find_optional_file, read_json
+from ..text import benchmark_words
 from .questions import ImageQuestion
 
-QUESTION_FILES = r"v2_OpenEnded_mscoco_.+_questions\.json"
 _LONG = 7  # words; the thesis's subset has more
 
 
@@ -31,6 +30,7 @@ class _Vote(msgspec.Struct, gc=False):
 class Annotation(msgspec.Struct):
     question_id: int
     answers: list[_Vote]
+    image_id: int | None = None
     answer_type: str = "all"
     multiple_choice_answer: str | int | None = None
 
@@ -47,26 +47,45 @@ def read_annotations(path: Path) -> Iterator[Annotation]:
     return decode_each(read_json(path, _Annotations).annotations, Annotation, f"{path}: annotation")
 
 
+def _answered(question: ImageQuestion, note: Annotation) -> ImageQuestion:
+    votes = tuple(sys.intern(str(vote.answer)) for vote in note.answers)
+    answer = note.multiple_choice_answer
+    answer = Counter(votes).most_common(1)[0][0] if answer is None else str(answer)
+    groups = [note.answer_type]
+    if question.original:
+        groups.append("original" if question.original == question.id else "rephrased")
+    return question._replace(answer=answer, votes=votes, groups=tuple(groups))
+
+
+def _join_answers(asked: list[ImageQuestion], annotations: Path) -> list[ImageQuestion]:
+    """A rephrasing's id can also be that of a question about another image."""
+    places = defaultdict(list)
+    for place, question in enumerate(asked):
+        places[question.id].append(place)
+    for note in read_annotations(annotations):
+        candidates = places.get(str(note.question_id), []) if note.answers else []
+        if len(candidates) > 1 and note.image_id is None:
+            raise InputError(f"{annotations}: several questions have the id {note.question_id}; add image_id")
+        for place in candidates:
+            if len(candidates) == 1 or asked[place].image == str(note.image_id):
+                asked[place] = _answered(asked[place], note)
+    if lacking := [question.id for question in asked if question.answer is None]:
+        raise InputError(f"{annotations} has no answers to question {lacking[0]}")
+    return asked
+
+
 def read_file(path: Path, annotations: Path | None = None, long_only: bool = False) -> list[ImageQuestion]:
     records = list(decode_each(read_json(path, _Questions).questions, _Question, f"{path}: question"))
-    rephrased, asked = {record.rephrasing_of for record in records} - {None}, {}
+    is_rephrased = any(record.rephrasing_of is not None for record in records)
+    asked = []
     for record in records:
         if len(record.question.split()) > _LONG or not long_only:
-            key, words = record.question_id, question_words(record.question, f"{path}: {record.question_id}")
-            original = str(record.rephrasing_of or key) if rephrased else ""
-            asked[key] = ImageQuestion(str(key), str(record.image_id), words, None, original=original)
-    for note in read_annotations(annotations) if annotations else ():
-        if (question := asked.get(note.question_id)) and note.answers:
-            votes = tuple(sys.intern(str(vote.answer)) for vote in note.answers)
-            answer = note.multiple_choice_answer
-            answer = Counter(votes).most_common(1)[0][0] if answer is None else str(answer)
-            part = ["original" if question.original == question.id else "rephrased"] * bool(rephrased)
-            asked[note.question_id] = question._replace(
-                answer=answer, votes=votes, groups=(note.answer_type, *part)
-            )
-    if annotations and (lacking := [key for key, question in asked.items() if question.answer is None]):
-        raise InputError(f"{annotations} has no answers to question {lacking[0]} of {path}")
-    return list(asked.values())
+            key = record.question_id
+            words = benchmark_words(record.question, f"{path}: {key}")
+            original = key if record.rephrasing_of is None else record.rephrasing_of
+            question = ImageQuestion(str(key), str(record.image_id), words, None)
+            asked.append(question._replace(original=str(original)) if is_rephrased else question)
+    return _join_answers(asked, annotations) if annotations else asked
 
 
 def read(folder: Path, split: str) -> list[ImageQuestion]:
@@ -75,5 +94,5 @@ def read(folder: Path, split: str) -> list[ImageQuestion]:
     part = rf"mscoco_{re.escape(name)}(\d{{4}})?(_humans_og)?"
     described = f"v2_OpenEnded_mscoco_{name}*_questions.json"
     questions = find_file(folder, rf"v2_OpenEnded_{part}_questions\.json", described)
-    annotations = find_files(folder, rf"v2_{part}_annotations\.json")
-    return read_file(questions, annotations[0] if annotations else None, long_only=name != split)
+    annotations = find_optional_file(folder, rf"v2_{part}_annotations\.json", f"file of {name} annotations")
+    return read_file(questions, annotations, long_only=name != split)

@@ -2,11 +2,17 @@
 
 from pathlib import Path
 
-from ..io.files import opened, text_start
+from ..io.gzipped import opened
+from ..io.text import text_start
 from . import binary_files, json_files, text_files
 from .reports import Report
 
-_BINARY = {b"\x89HDF": binary_files.hdf5, b"PK\x03\x04": binary_files.npz, b"\x80": binary_files.pickled}
+_BINARY = {
+    b"\x89HDF": binary_files.hdf5,
+    b"PK\x03\x04": binary_files.arrays,
+    b"\x93NUM": binary_files.arrays,
+    b"\x80": binary_files.pickled,
+}
 
 
 def inspect(path: Path) -> Report:

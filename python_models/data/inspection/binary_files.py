@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ...errors import InputError
-from ..image.region_files import NpzFiles
+from ..image.bottom_up import ArrayFiles
 from ..io.hdf5 import Hdf5
 from ..io.pickles import read_pickle
 from ..io.recipes import read_recipe
@@ -14,6 +14,7 @@ _FEATURES = {
     "resnet_features": "video-appearance-features",
     "resnext_features": "video-motion-features",
     "obj_features": "lognet-region-features",
+    "feat": "next-qa-features",
     "features": "region-features",
 }
 
@@ -21,17 +22,20 @@ _FEATURES = {
 def hdf5(path: Path) -> Report:
     file = Hdf5(path)
     for dataset, name in _FEATURES.items():
-        if dataset in file.file and (shape := file.shape(dataset)):
+        if dataset in file and (shape := file.shape(dataset)):
+            for row in range(shape[0]):
+                file.read(dataset, row)  # which checks it
             return {"format": name, "count": shape[0], "shape": list(shape[1:]), "recipe": read_recipe(file)}
-    if not (shapes := [file.shape(name) for name in file.file]) or {*map(len, shapes)} != {2}:
+    if not (shapes := [file.shape(name) for name in file.datasets()]) or {*map(len, shapes)} != {2}:
         raise InputError(f"{path} has none of the datasets {', '.join(_FEATURES)}, nor one for each video")
     return counted("tvqa-frame-features", shapes, channels=shapes[0][1])
 
 
-def npz(path: Path) -> Report:
-    source = NpzFiles([path], "")
+def arrays(path: Path) -> Report:
+    source = ArrayFiles([path], "", path.parent)
     regions = source(path.name)
-    return counted("bottom-up-npz", regions.boxes, channels=regions.features.shape[1])
+    name = "bottom-up-npy" if path.suffix.lower() == ".npy" else "bottom-up-npz"
+    return counted(name, regions.boxes, channels=regions.features.shape[1])
 
 
 def pickled(path: Path) -> Report:

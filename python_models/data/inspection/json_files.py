@@ -9,9 +9,10 @@ from ...errors import InputError
 from ..graph import ai2d, clevr, cog, gqa
 from ..image import official, priors, vqa
 from ..io.files import decode, read_json, read_json_lines, read_json_text
+from ..io.question_tables import read_questions
 from ..preprocessed import Vocabulary
 from ..video import msvd, subtitles, svqa, tvqa
-from .reports import Report, counted, of_questions
+from .reports import Report, counted, of_questions, of_table
 
 _Fields = dict[str, msgspec.Raw]
 _LINE_FIELDS = {"epochs", "a0", "sub", "expressions"}
@@ -97,6 +98,8 @@ def inspect(path: Path) -> Report:
     else:
         line = data.partition("\n")[0].rstrip()
         fields = decode(line if line.endswith("}") else data, _Fields, path)
+        if "question" in map(str.lower, fields) and not _LINE_FIELDS & fields.keys():
+            return of_table(read_questions(path))
         found = (
             _lines(path, fields)
             if _LINE_FIELDS & fields.keys()

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..image.questions import ImageQuestion
+from ..io.question_tables import Row
 from ..video.questions import VideoQuestion
 
 Report = dict[str, Any]
@@ -19,13 +20,32 @@ def of_questions(name: str, questions: Iterable[VideoQuestion | ImageQuestion]) 
         return counted(name, asked)
     first, answers = asked[0], Counter(q.answer for q in asked if q.answer is not None)
     medium, answer = "video" if isinstance(first, VideoQuestion) else "image", first.answer
-    if isinstance(first, VideoQuestion) and first.options and isinstance(answer, int):
+    if first.options and isinstance(answer, int):
         answer = " ".join(first.options[answer])
-    return counted(name, asked) | {
-        f"{medium}s": len({getattr(question, medium) for question in asked}),
+    options = {"most_options": max(len(question.options) for question in asked)} if first.options else {}
+    return (
+        counted(name, asked)
+        | options
+        | {
+            f"{medium}s": len({getattr(question, medium) for question in asked}),
+            "answered": answers.total(),
+            "distinct_answers": len(answers),
+            "longest_question": max(len(question.words) for question in asked),
+            "first_question": " ".join(first.words),
+            "first_answer": answer,
+        }
+    )
+
+
+def of_table(rows: list[Row]) -> Report:
+    first = rows[0]
+    answers = Counter(row.answer for row in rows if row.answer is not None)
+    media = {f"{first.kind}s": len({row.name for row in rows})} if first.kind else {}
+    return counted("table", rows, **media) | {
         "answered": answers.total(),
         "distinct_answers": len(answers),
-        "longest_question": max(len(question.words) for question in asked),
-        "first_question": " ".join(first.words),
-        "first_answer": answer,
+        "most_options": max(len(row.options) for row in rows),
+        "types": sorted({row.type for row in rows}),
+        "first_question": first.question,
+        "first_answer": first.answer,
     }

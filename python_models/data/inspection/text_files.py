@@ -5,12 +5,14 @@ from pathlib import Path
 
 from ...errors import InputError
 from .. import glove
+from ..folders import MSVD, NEXT_QA, numbered_table
 from ..image import parses
-from ..image.region_files import TsvFiles
+from ..image.bottom_up import TsvFiles
 from ..image.trees import read_brackets
+from ..io.question_tables import read_questions
 from ..io.tables import find_header
-from ..video import msvd, subtitles, svqa, tgif
-from .reports import Report, counted, of_questions
+from ..video import msvd, next_qa, subtitles, svqa, tgif
+from .reports import Report, counted, of_questions, of_table
 
 
 def _has(start: str, *columns: str) -> bool:
@@ -31,12 +33,16 @@ def inspect(path: Path, start: str) -> Report:
         return of_questions(
             f"tgif-qa-{_tgif_task(path, start)}", tgif.read_file(path, _tgif_task(path, start))
         )
-    if _has(start, "video", "question"):
+    if numbered_table(start) == NEXT_QA:
+        return of_questions(NEXT_QA, next_qa.read_file(path))
+    if numbered_table(start) == MSVD:
         return of_questions("msrvtt-qa-csv", msvd.read_csv_file(path, {}))
+    if _has(start, "question"):
+        return of_table(read_questions(path))
     if re.search(r"\d --> \d", start):
         return counted("subrip", subtitles.read_srt(path))
-    if re.search(r"^\S+(\t\d+){3}\t\S{16}", start, re.MULTILINE):
-        source = TsvFiles([path])
+    if re.search(r"^\S+(\t\d+){2}\t(\d+\t)?\S{16}", start, re.MULTILINE):
+        source = TsvFiles([path], "")
         return counted(
             "bottom-up-tsv", map(source, {place: key for key, place in source.places.items()}.values())
         )

@@ -1,7 +1,8 @@
-"""Keeps what was parsed from large question files, so that a second start is quick."""
+"""Keeps parsed question files and the checksums of media, so that a second start is quick."""
 
 import array
 import contextlib
+import gzip
 import hashlib
 import os
 import pickle
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import platformdirs
+from tqdm import tqdm
 
 from ...errors import InputError
 from .files import find_files, replacing
@@ -20,9 +22,34 @@ _LEAST_BYTES = 2**22  # smaller folders parse in a moment
 _ARRAYS = array.array, array.array("i").__reduce_ex__(pickle.HIGHEST_PROTOCOL)[0]
 
 
-def _stamps(paths: Iterable[Path]) -> list[tuple[str, int, int, int]]:
-    stats = ((path, path.stat()) for path in paths)
-    return [(str(path), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in stats]
+def cache_folder() -> Path:
+    return Path(os.environ.get("VRKERNELS_CACHE") or platformdirs.user_cache_dir("vrkernels"))
+
+
+def _stamp(path: Path) -> tuple[str, int, int, int]:
+    stat = path.stat()
+    return os.path.abspath(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+def _entry(folder: Path, what: str) -> Path:
+    return cache_folder() / hashlib.sha256(repr((folder.resolve(), what)).encode()).hexdigest()[:32]
+
+
+def _read(entry: Path, classes: Iterable[Any] = ()) -> dict[Any, Any]:
+    """Empty if it is missing or damaged."""
+    try:
+        return read_pickle(entry, (*classes, *_ARRAYS))
+    except InputError:
+        return {}
+
+
+def _write(entry: Path, content: dict[Any, Any]) -> None:
+    with contextlib.suppress(OSError, InputError):  # a full disk costs only time
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        # A run's processes all write this entry at once, so each has a file of its own.
+        # gzip is there for its checksum, and packs nothing.
+        with replacing(entry, str(os.getpid())) as partial, gzip.open(partial, "wb", compresslevel=0) as file:
+            pickle.dump(content, file, pickle.HIGHEST_PROTOCOL)
 
 
 def cached(folder: Path, what: str, build: Callable[[], T], classes: Iterable[Any]) -> T:
@@ -30,20 +57,40 @@ def cached(folder: Path, what: str, build: Callable[[], T], classes: Iterable[An
 
     An entry lasts until one of those files changes, or a reader's source does.
     """
-    stamps = _stamps(find_files(folder := folder.resolve(), r".+\.json"))
+    stamps = [_stamp(path) for path in find_files(folder.resolve(), r".+\.json")]
     if sum(size for _, size, *_ in stamps) < _LEAST_BYTES:
         return build()
-    stamps += _stamps(sorted(Path(__file__).parents[1].rglob("*.py")))
-    home = Path(os.environ.get("VRKERNELS_CACHE") or platformdirs.user_cache_dir("vrkernels"))
-    entry = home / hashlib.sha256(repr((folder, what)).encode()).hexdigest()[:32]
-    with contextlib.suppress(InputError):
-        if (found := read_pickle(entry, (*classes, *_ARRAYS))).get("stamps") == stamps:
-            return found["value"]
-
+    stamps += map(_stamp, sorted(Path(__file__).parents[1].rglob("*.py")))
+    entry = _entry(folder, what)
+    if (found := _read(entry, classes)).get("stamps") == stamps:
+        return found["value"]
     value = build()
-    with contextlib.suppress(OSError, InputError):  # a full disk costs only time
-        home.mkdir(parents=True, exist_ok=True)
-        # A run's processes all write this entry at once, so each has a file of its own.
-        with replacing(entry, str(os.getpid())) as partial, partial.open("wb") as file:
-            pickle.dump({"stamps": stamps, "value": value}, file, pickle.HIGHEST_PROTOCOL)
+    _write(entry, {"stamps": stamps, "value": value})
     return value
+
+
+def _file_digest(path: Path) -> str:
+    total = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            total.update(block)
+    return total.hexdigest()[:32]
+
+
+def file_digests(folder: Path, paths: Iterable[Path]) -> dict[Path, str]:
+    """The checksum of each file that can be opened. Large sets are remembered for `folder`."""
+    entry = _entry(folder, "digests")
+    known = _read(entry)  # a file's stamp and checksum, by its path
+    digests = {}
+    bytes_read = 0
+    for path in tqdm(paths, "checking", unit=" files", delay=2, leave=False, disable=None):
+        with contextlib.suppress(OSError):
+            stamp = _stamp(path)
+            name, size, *_ = stamp
+            if name not in known or known[name][0] != stamp:
+                known[name] = stamp, _file_digest(path)
+                bytes_read += size
+            digests[path] = known[name][1]
+    if bytes_read >= _LEAST_BYTES:
+        _write(entry, known)
+    return digests

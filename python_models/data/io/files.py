@@ -66,7 +66,15 @@ def find_files(folder: Path, name: str, depth: int = _SEARCH_DEPTH) -> list[Path
 
 
 def find_file(folder: Path, name: str, described: str) -> Path:
+    return only_file(find_files(folder, name), folder, described)
+
+
+def find_optional_file(folder: Path, name: str, described: str) -> Path | None:
     found = find_files(folder, name)
+    return only_file(found, folder, described) if found else None
+
+
+def only_file(found: list[Path], folder: Path, described: str) -> Path:
     if not found:
         raise MissingSplit(f"{folder} has no {described}")
     if len(found) > 1:

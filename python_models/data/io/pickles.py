@@ -46,6 +46,7 @@ def read_pickle(path: Path, also: Iterable[Any] = ()) -> dict[Any, Any]:
     with opened(path) as file:
         try:
             found = _Restricted(file, also).load()
+            file.read()  # gzip compares its checksum only at the end
         except Exception as error:  # a damaged pickle can raise nearly anything
             raise InputError(f"{path} is not a pickle of plain data: {error}") from error
     if not isinstance(found, dict):

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ...errors import InputError, MissingSplit, tell, warn
-from ..text import normalize_value, question_words
+from ..text import Words, normalize_value, question_words, treebank_words
 from .files import find_files
 from .tables import Cells, read_json_rows, read_rows
+from .text import text_start
 
 Kind = Literal["graph", "image", "video"]
 KINDS: tuple[Kind, ...] = ("graph", "image", "video")
@@ -43,7 +44,7 @@ def refuse_rows(problems: Sequence[str]) -> None:
 
 
 def _read_cells(path: Path, required: Sequence[str]) -> list[tuple[str, Cells]]:
-    if ".jsonl" in path.name.lower():
+    if text_start(path).lstrip().startswith("{"):
         return list(read_json_rows(path, COLUMNS))
     _, rows = read_rows(path, required, COLUMNS, allow_short=True)
     return [(f"{path}: row {line}", cells) for line, cells in rows]
@@ -164,6 +165,10 @@ def read_questions(path: Path, needs_answers: bool = False) -> list[Row]:
     return rows
 
 
+def options_as_words(row: Row) -> tuple[Words, ...]:
+    return tuple(map(treebank_words, row.options))
+
+
 def find_table(folder: Path, split: str) -> Path | None:
     names = _SPLIT_NAMES.get(split, re.escape(split))
     found = find_files(folder, rf"({names})\.(csv|tsv|jsonl)", depth=0)
@@ -183,10 +188,8 @@ def holds_out(folder: Path, split: str) -> bool:
     return split in ("train", "val") and not find_table(folder, "val")
 
 
-def read_split(folder: Path, split: str, kind: Kind) -> list[Row]:
-    """Every row has a `path`. Every row has an answer, or, outside `train` and `val`, none may."""
-    is_divided = holds_out(folder, split)
-    path = find_table(folder, "train" if is_divided else split)
+def _read_whole(folder: Path, split: str, kind: Kind) -> tuple[Path, list[Row]]:
+    path = find_table(folder, split)
     if path is None:
         raise MissingSplit(f"{folder} has no {split}.csv, {split}.tsv or {split}.jsonl")
     rows = read_questions(path, needs_answers=split in ("train", "val"))
@@ -194,9 +197,22 @@ def read_split(folder: Path, split: str, kind: Kind) -> list[Row]:
         raise InputError(f"{path} has no column {kind}, or it is empty")
     if any(row.answer is not None for row in rows):
         refuse_rows([f"{row.where} has no answer" for row in rows if row.answer is None])
-    if not is_divided:
-        return rows
+    return path, rows
 
+
+def rows_to_extract(folder: Path, split: str, kind: Kind) -> list[Row]:
+    """Training needs `val` too, so its faults are found and its features made along with `train`'s."""
+    tables = ["train" if holds_out(folder, split) else split]
+    if split == "train" and not holds_out(folder, split):
+        tables.append("val")
+    return [row for table in tables for row in _read_whole(folder, table, kind)[1]]
+
+
+def read_split(folder: Path, split: str, kind: Kind) -> list[Row]:
+    """Every row has a `path`. Every row has an answer, or, outside `train` and `val`, none may."""
+    if not holds_out(folder, split):
+        return _read_whole(folder, split, kind)[1]
+    path, rows = _read_whole(folder, "train", kind)
     held_out = _held_out(rows)
     part = [row for row in rows if (row.name in held_out) == (split == "val")]
     if not part:

@@ -1,22 +1,31 @@
-"""Recognises a folder of video questions, and joins a split to its features and subtitles."""
+"""Joins a split of video questions to its features and subtitles."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from ...digests import digest, sample
 from ...errors import InputError, MissingSplit
-from .. import preprocessed
+from .. import folders
 from ..io.files import find_files
+from ..io.recipes import recipe_differences
 from ..splits import is_kept
-from . import gestures, msvd, pickled, subtitles, svqa, tgif, tvqa
-from .features import Features, open_features
+from . import gestures, msvd, next_qa, pickled, subtitles, svqa, table, tgif, tvqa
+from .features import DATASETS, Features, open_features
 from .questions import Questions, VideoQuestion
 from .subtitles import Cue
 
-BUILT_IN = "gestures"
-_READERS = {"tgif-qa": tgif, "msvd-qa/msrvtt-qa": msvd, "svqa": svqa, "tvqa": tvqa}
+BUILT_IN = folders.BUILT_IN["video"]
+_READERS = {
+    "tgif-qa": tgif.read,
+    "tvqa": tvqa.read,
+    folders.MSVD: msvd.read,
+    folders.NEXT_QA: next_qa.read,
+    folders.SVQA: svqa.read,
+}
 
 
 @dataclass
@@ -25,6 +34,31 @@ class VideoSplit:
     features: dict[str, Features] = field(default_factory=dict)  # "appearance", "motion"
     subtitles: dict[str, list[Cue]] | None = None
     word_vectors: dict[str, np.ndarray] = field(default_factory=dict)
+    video_digests: dict[str, str] = field(default_factory=dict)  # where the features follow from the files
+
+    @property
+    def recipe(self) -> dict[str, Any] | None:
+        """How `vrzoo extract` made the features, if it did."""
+        appearance, motion = (self.features[k].recipe if k in self.features else None for k in DATASETS)
+        if appearance and motion and "motion" in motion:
+            return appearance | {"motion": motion["motion"]}
+        return appearance
+
+    def fingerprint(self) -> dict[str, str]:
+        """Checksums of the content, which are the same for a copy of the data."""
+        found = {
+            "questions": digest([(q.video, q.words, q.options, q.answer, q.span) for q in self.questions])
+        }
+        about = {question.video: question for question in self.questions}
+        videos = sorted(about)
+        for kind, features in self.features.items():
+            if self.video_digests:  # another machine extracts slightly other numbers
+                found[kind] = digest([self.video_digests[video] for video in videos])
+            else:
+                found[kind] = digest([digest(features(about[video])) for video in sample(videos)])
+        if self.subtitles is not None:
+            found["subtitles"] = digest(self.subtitles)
+        return found
 
 
 def _choose_task(wanted: str, offered: Sequence[str], where: object) -> str:
@@ -38,35 +72,41 @@ def _choose_task(wanted: str, offered: Sequence[str], where: object) -> str:
 
 def recognize(folder: Path | None, task: str = "") -> tuple[str, str]:
     """The dataset, and which of its tasks if it has several."""
+    dataset = folders.recognize(folder, "video")
     if folder is None:
-        return BUILT_IN, _choose_task(task or "open", gestures.TASKS, "the built-in task")
-    files = {name: find_files(folder, reader.QUESTION_FILES) for name, reader in _READERS.items()}
-    for path in find_files(folder, preprocessed.QUESTION_FILES):
-        files[next((n for n in _READERS if path.name.lower().startswith(n[:4])), "msvd-qa/msrvtt-qa")].append(
-            path
-        )
-    found = [name for name, paths in files.items() if paths]
-    if len(found) > 1:
-        raise InputError(f"{folder} holds {' and '.join(found)}; name the folder of one")
-    if not found:
-        raise InputError(
-            f"{folder} has no video dataset's files, such as Train_action_question.csv, train_qa.json, "
-            "tvqa_train.jsonl, train_svqa_ids.txt or *_train_questions.pt"
-        )
-    names = [path.name.lower() for path in files["tgif-qa"]]
+        return dataset, _choose_task(task or "open", gestures.TASKS, "the built-in task")
+    files = find_files(folder, folders.TGIF_FILES) if dataset == "tgif-qa" else []
+    names = [path.name.lower() for path in files]
     names = names if task else [name for name in names if "train" in name] or names
-    return found[0], _choose_task(task, [t for t in tgif.TASKS if any(f"_{t}_" in n for n in names)], folder)
+    return dataset, _choose_task(task, [t for t in tgif.TASKS if any(f"_{t}_" in n for n in names)], folder)
 
 
-def _read_questions(folder: Path, dataset: str, task: str, split: str) -> Questions:
+def _read_benchmark(folder: Path, dataset: str, task: str, split: str) -> Questions:
     """The authors' pickles come first, so that their division of TGIF-QA is kept."""
-    reader = _READERS[dataset]
     try:
         return pickled.read(folder, task, split)
     except MissingSplit:
-        if not find_files(folder, reader.QUESTION_FILES):
-            raise
-    return reader.read(folder, task, split)
+        other_part = {"train": "val", "val": "train"}.get(split)
+        if dataset == "tgif-qa" and other_part and pickled.find(folder, task, other_part):
+            raise  # our division of the raw table would overlap theirs
+    return _READERS[dataset](folder, task, split)
+
+
+def _chosen(asked: list[VideoQuestion], groups: Collection[str], fraction: float) -> list[VideoQuestion]:
+    videos = {video for i, video in enumerate(sorted({q.video for q in asked})) if is_kept(i, fraction)}
+    return [q for q in asked if q.video in videos and (not groups or q.group in groups)]
+
+
+def _check_agreement(features: dict[str, Features]) -> None:
+    if len(features) < 2:
+        return
+    appearance, motion = features["appearance"], features["motion"]
+    if appearance.shape[0] != motion.shape[0]:
+        raise InputError(" but ".join(f"{f.name} has {f.shape[0]} clips" for f in features.values()))
+    if appearance.recipe and motion.recipe:
+        differences = recipe_differences(appearance.recipe, motion.recipe, ignored=("motion", "maps"))
+        if differences:
+            raise InputError(f"{motion.name} differs from {appearance.name}: its {'; '.join(differences)}")
 
 
 def load(
@@ -76,25 +116,34 @@ def load(
     inputs: Collection[str],
     groups: Collection[str] = (),
     fraction: float = 1.0,
+    recipe: dict[str, Any] | None = None,
 ) -> VideoSplit:
-    """`inputs` are those that the model reads: `appearance`, `motion` and `subtitles`."""
+    """`inputs` are those that the model reads: `appearance`, `motion` and `subtitles`.
+
+    The features that a table of the user's lacks are extracted, by `recipe` if there is one.
+    """
     dataset, task = recognize(folder, task)
-    found = _read_questions(folder, dataset, task, split) if folder else gestures.read(task, split)
-    videos = {video for i, video in enumerate(sorted({q.video for q in found.asked})) if is_kept(i, fraction)}
-    questions = [q for q in found.asked if q.video in videos and (not groups or q.group in groups)]
+    if folder is None:
+        found = gestures.read(task, split)
+    elif dataset == folders.TABLE:
+        found = table.read(folder, split)
+    else:
+        found = _read_benchmark(folder, dataset, task, split)
+    questions = _chosen(found.asked, groups, fraction)
     if not questions:
         raise MissingSplit(f"the split {split!r} of {folder or 'the built-in task'} has no such questions")
 
     data = VideoSplit(questions, word_vectors=found.word_vectors or {})
-    for kind in ("appearance", "motion"):
-        if kind in inputs:
-            data.features[kind] = (
-                open_features(folder, task, kind, questions) if folder else gestures.GestureFeatures(kind)
-            )
-    if len({features.shape[0] for features in data.features.values()}) > 1:
-        raise InputError(" but ".join(f"{f.name} has {f.shape[0]} clips" for f in data.features.values()))
-    if "subtitles" in inputs:
-        data.subtitles = (
-            subtitles.read(folder, questions) if folder else {v: gestures.narrate(v) for v in videos}
-        )
+    if "subtitles" in inputs and folder is None:
+        data.subtitles = {question.video: gestures.narrate(question.video) for question in questions}
+    elif "subtitles" in inputs and folder:
+        data.subtitles = subtitles.read(folder, questions)
+    kinds = [kind for kind in DATASETS if kind in inputs]
+    if folder is None:
+        data.features = {kind: gestures.GestureFeatures(kind) for kind in kinds}
+    elif dataset == folders.TABLE and kinds:
+        data.features, data.video_digests = table.features(folder, split, kinds, questions, recipe)
+    else:
+        data.features = {kind: open_features(folder, task, kind, questions, split) for kind in kinds}
+    _check_agreement(data.features)
     return data

@@ -1,20 +1,26 @@
 """Appearance and motion features, read lazily and joined to questions by id."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
 from ...errors import InputError
-from ..io.files import find_files
+from ..io.files import find_files, only_file
 from ..io.hdf5 import Hdf5
 from ..io.recipes import read_recipe
 from ..preprocessed import narrowed
+from ..splits import files_for_split
 from .questions import VideoQuestion, require_videos
 
 DATASETS = {"appearance": "resnet_features", "motion": "resnext_features"}
 _AXES = {"appearance": ("videos", "clips", "frames", "channels"), "motion": ("videos", "clips", "channels")}
+_FILES = {
+    "appearance": r".*appearance_feat.*|app_feat.*|tvqa_imagenet.*",
+    "motion": r".*motion_feat.*|mot_feat.*",
+}
+_SEGMENTS_A_CLIP = 4  # in NExT-QA's features
 _TVQA_CLIPS = 6, 8  # clips, and frames in each
 
 
@@ -40,26 +46,72 @@ def clip_frames(total: int, clips: int, frames: int) -> np.ndarray:
     return (centres[:, None] + np.arange(frames) - frames // 2).clip(0, total - 1)
 
 
-class ClipFile:
-    """The layout of HCRN's authors. Each file has its own order of videos."""
+def _rows_by_video(
+    rows: Mapping[str, int], questions: Sequence[VideoQuestion], by_name: bool
+) -> dict[str, int]:
+    """One way of naming videos serves a whole file, so that a missing one is not taken for another."""
+    namings = ["{name}", "video{id}", "vid{id}", "{id}"] if by_name else ["{id}"]
+    videos = {question.video: question.video_name for question in questions}
+    matches = [
+        {
+            video: rows[key]
+            for video, name in videos.items()
+            if (key := naming.format(id=video, name=name)) in rows
+        }
+        for naming in namings
+    ]
+    return max(matches, key=len)
 
-    def __init__(self, file: Hdf5, kind: str) -> None:
-        self.file, self.dataset, self.name = file, DATASETS[kind], str(file.path)
-        shape, axes = file.shape(self.dataset), _AXES[kind]
+
+def _join(file: Hdf5, dataset: str, questions: Sequence[VideoQuestion]) -> dict[str, int]:
+    by_name = "names" in file
+    rows = _rows_by_video(file.rows_by("names" if by_name else "ids", dataset), questions, by_name)
+    require_videos(questions, lambda question: question.video in rows, f"{file.path} has no features")
+    return rows
+
+
+class ClipFile:
+    """The layout of HCRN's authors, and ours. Each file has its own order of videos."""
+
+    def __init__(self, file: Hdf5, kind: str, rows: dict[str, int]) -> None:
+        self.file = file
+        self.name = str(file.path)
+        self.dataset = DATASETS[kind]
+        shape = file.shape(self.dataset)
+        axes = _AXES[kind]
         if len(shape) not in (len(axes), 6 if kind == "appearance" else 3) or 0 in shape[1:]:
             raise InputError(f"{file.path}: {self.dataset} is {list(shape)}, not [{', '.join(axes)}]")
-        self.shape, self.recipe = shape[1:], read_recipe(file)
-        self.by_name = "names" in file.file
-        self.rows = file.rows_by("names" if self.by_name else "ids", shape[0])
-
-    def row(self, question: VideoQuestion) -> int | None:
-        if not self.by_name:
-            return self.rows.get(question.video)
-        names = question.video_name, f"video{question.video}", f"vid{question.video}", question.video
-        return next((self.rows[name] for name in names if name in self.rows), None)
+        self.shape = shape[1:]
+        self.recipe = read_recipe(file)
+        self.rows = rows
 
     def __call__(self, question: VideoQuestion) -> np.ndarray:
-        return self.file.read(self.dataset, self.row(question))
+        return self.file.read(self.dataset, self.rows[question.video])
+
+
+class JointFile:
+    """NExT-QA's layout: for each of a video's segments, one frame's appearance and then its motion.
+
+    Four segments make a clip, whose motion is their mean.
+    """
+
+    def __init__(self, file: Hdf5, kind: str, questions: Sequence[VideoQuestion]) -> None:
+        self.file = file
+        self.name = str(file.path)
+        self.recipe = None
+        self.of_motion = kind == "motion"
+        shape = file.shape("feat")
+        if len(shape) != 3 or 0 in shape[1:] or shape[1] % _SEGMENTS_A_CLIP or shape[2] % 2:
+            raise InputError(f"{file.path}: feat is {list(shape)}, not like [videos, 16, 4096]")
+        clips = shape[1] // _SEGMENTS_A_CLIP
+        channels = shape[2] // 2
+        self.shape = (clips, channels) if self.of_motion else (clips, _SEGMENTS_A_CLIP, channels)
+        self.rows = _join(file, "feat", questions)
+
+    def __call__(self, question: VideoQuestion) -> np.ndarray:
+        segments = self.file.read("feat", self.rows[question.video])
+        appearance, motion = np.split(segments.reshape(self.shape[0], _SEGMENTS_A_CLIP, -1), 2, -1)
+        return motion.mean(1) if self.of_motion else appearance
 
 
 class FrameFile:
@@ -67,9 +119,7 @@ class FrameFile:
 
     def __init__(self, file: Hdf5, questions: Sequence[VideoQuestion]) -> None:
         self.file, self.name, self.recipe = file, str(file.path), None
-        require_videos(
-            questions, lambda question: question.video in file.file, f"{file.path} has no features"
-        )
+        require_videos(questions, lambda question: question.video in file, f"{file.path} has no features")
         channels = file.shape(questions[0].video)[-1]
         for video in {question.video for question in questions}:
             if (shape := file.shape(video))[1:] != (channels,) or not shape[0]:
@@ -81,19 +131,26 @@ class FrameFile:
         return frames[clip_frames(len(frames), *_TVQA_CLIPS)]
 
 
-def open_features(folder: Path, task: str, kind: str, questions: Sequence[VideoQuestion]) -> Features:
-    names = rf".*{kind}_feat.*" + ("|tvqa_imagenet.*" if kind == "appearance" else "")
-    found = narrowed(find_files(folder, rf"({names})\.(h5|hdf5)"), task)
+def find_features(folder: Path, task: str, kind: str, split: str = "") -> Path | None:
+    """The file for the task and the split. Ids are the same in all splits, so one file may serve them all."""
+    found = narrowed(find_files(folder, rf"({_FILES[kind]})\.(h5|hdf5)"), task)
+    found = found or find_files(folder, r"app_mot\w*\.(h5|hdf5)")
     if len(found) > 1:
-        raise InputError(f"{folder} has more than one file of {kind} features: {found[0]} and {found[1]}")
-    if not found:
+        # A `val` without files of its own is a part of `train`.
+        found = files_for_split(found, split, folder) or files_for_split(found, "train", folder) or found
+    return only_file(found, folder, f"file of {kind} features") if found else None
+
+
+def open_features(
+    folder: Path, task: str, kind: str, questions: Sequence[VideoQuestion], split: str = ""
+) -> Features:
+    path = find_features(folder, task, kind, split)
+    if path is None:
         without = ", or train without them: --set motion_at=" if kind == "motion" else ""
         raise InputError(f"{folder} has no *_{kind}_feat.h5; make it with `vrzoo extract`{without}")
-    file = Hdf5(found[0])
-    if found[0].name.lower().startswith("tvqa_imagenet"):
+    file = Hdf5(path)
+    if path.name.lower().startswith("tvqa_imagenet"):
         return FrameFile(file, questions)
-    features = ClipFile(file, kind)
-    require_videos(
-        questions, lambda question: features.row(question) is not None, f"{found[0]} has no features"
-    )
-    return features
+    if path.name.lower().startswith("app_mot"):
+        return JointFile(file, kind, questions)
+    return ClipFile(file, kind, _join(file, DATASETS[kind], questions))

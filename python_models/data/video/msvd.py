@@ -9,10 +9,8 @@ import msgspec
 from ...errors import InputError
 from ..io.files import decode_each, find_file, find_files, read_json, read_text
 from ..io.tables import read_table
-from ..text import normalize, question_words
+from ..text import benchmark_words, normalize
 from .questions import Questions, VideoQuestion
-
-QUESTION_FILES = r"(train|val|test)(_qa\.json|\.csv)"
 
 
 class _Record(msgspec.Struct):
@@ -41,7 +39,7 @@ def read_clip_names(path: Path) -> dict[int, str]:
 def _questions(path: Path, records: Iterator[_Record], names: dict[int, str]) -> Iterator[VideoQuestion]:
     for number, record in enumerate(records):
         key, video = str(number if record.id is None else record.id), record.video_id
-        words = question_words(record.question, f"{path}: question {key}")
+        words = benchmark_words(record.question, f"{path}: question {key}")
         answer = None if record.answer is None else normalize(str(record.answer))
         group = words[0] if words[0] in ("what", "who", "how", "when", "where") else "other"
         yield VideoQuestion(key, str(video), names.get(video, f"video{video}"), words, answer, group=group)

@@ -34,8 +34,12 @@ def read_file(path: Path, vocabulary: Vocabulary, task: str) -> Questions:
     return Questions(asked, file.word_vectors(words))
 
 
+def find(folder: Path, task: str, split: str) -> list[Path]:
+    return find_files(folder, rf".*{re.escape(task)}_{re.escape(split)}_questions\.pt")
+
+
 def read(folder: Path, task: str, split: str) -> Questions:
-    found = find_files(folder, rf".*{re.escape(task)}_{re.escape(split)}_questions\.pt")
+    found = find(folder, task, split)
     if not found:
         raise MissingSplit(f"{folder} has no *{task}_{split}_questions.pt")
     if len(found := narrowed(found, task)) > 1:

@@ -1,18 +1,22 @@
 """Subtitles, as SubRip files or as TVQA's JSON lines."""
 
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 import srt
+from bs4 import BeautifulSoup
 
 from ...errors import InputError
-from ..io.files import find_files, read_json_lines, read_text
+from ..io.files import find_files, only_file, read_json_lines, read_text
 from ..text import Words, treebank_words
 from .questions import VideoQuestion, require_videos
 
 MOST_WORDS = 256  # of a passage, as in the thesis
+_STYLE_CODE = re.compile(r"\{(\\[^{}]*|/?[biu])\}")
 
 
 class Cue(NamedTuple):
@@ -32,27 +36,41 @@ class _Clip(msgspec.Struct):
     sub: list[_Cue]
 
 
+def _spoken_words(text: str) -> Words:
+    """Without markup: `<i>`, `<font color=...>`, `&amp;` and `{\\an8}` are not words."""
+    text = _STYLE_CODE.sub("", text)
+    if "<" in text or "&" in text:
+        # The paragraph tells the parser that this is markup; a line break still parts words.
+        text = BeautifulSoup(f"<p>{text}".replace("<br", " <br"), "html.parser").get_text()
+    return treebank_words(text)
+
+
 def read_srt(path: Path) -> list[Cue]:
     try:
         cues = list(srt.parse(read_text(path)))
     except (srt.SRTParseError, srt.TimestampParseError, OverflowError) as error:
         raise InputError(f"{path} is not in SubRip's format: {str(error)[:200]}") from error
-    return [Cue(c.start.total_seconds(), c.end.total_seconds(), treebank_words(c.content)) for c in cues]
+    return [Cue(c.start.total_seconds(), c.end.total_seconds(), _spoken_words(c.content)) for c in cues]
 
 
 def read_lines(path: Path) -> dict[str, list[Cue]]:
     clips = (clip for _, clip in read_json_lines(path, _Clip))
-    return {clip.vid_name: [Cue(c.start, c.end, treebank_words(c.text)) for c in clip.sub] for clip in clips}
+    return {clip.vid_name: [Cue(c.start, c.end, _spoken_words(c.text)) for c in clip.sub] for clip in clips}
 
 
 def read(folder: Path, questions: Sequence[VideoQuestion]) -> dict[str, list[Cue]]:
     """The cues of each video that is asked about, by its name."""
-    wanted, found = {question.video_name for question in questions}, dict[str, list[Cue]]()
+    wanted = {question.video_name for question in questions}
+    found: dict[str, list[Cue]] = {}
     for path in find_files(folder, r".*subtitles\.jsonl"):
         found |= {name: cues for name, cues in read_lines(path).items() if name in wanted}
+    by_stem = defaultdict(list)
     for path in find_files(folder, r".+\.srt"):
-        if (name := Path(path.name.removesuffix(".gz")).stem) in wanted and name not in found:
-            found[name] = read_srt(path)
+        by_stem[Path(path.name.removesuffix(".gz")).stem].append(path)
+    for name in wanted - found.keys():
+        beside_video = folder / f"{name}.srt"
+        if paths := [beside_video] if beside_video.is_file() else by_stem[Path(name).name]:
+            found[name] = read_srt(only_file(paths, folder, f"file of subtitles for {name}"))
     require_videos(questions, lambda question: question.video_name in found, f"{folder} has no subtitles")
     return found
 

@@ -10,11 +10,10 @@ from ...errors import InputError
 from ..io.files import find_file, find_files
 from ..io.tables import read_table
 from ..splits import tenth_of
-from ..text import normalize, question_words
+from ..text import benchmark_words, normalize
 from .questions import COUNT_RANGE, Questions, VideoQuestion
 
 TASKS = ("action", "transition", "count", "frameqa")
-QUESTION_FILES = rf"\w+_({'|'.join(TASKS)})_question\.[ct]sv"
 _FRAME_TYPES = {"0": "object", "1": "number", "2": "colour", "3": "location"}
 
 
@@ -41,14 +40,14 @@ def _integer(text: str, allowed: range, where: str) -> int:
 
 def read_file(path: Path, task: str) -> Iterator[VideoQuestion]:
     for number, (where, row) in enumerate(read_table(path, _Row)):
-        words = question_words(row.question, f"{where}: the question")
+        words = benchmark_words(row.question, f"{where}: the question")
         asked = VideoQuestion(row.vid_id or str(number), str(row.key), row.gif_name, words, None)
         if task == "frameqa":
             yield asked._replace(answer=normalize(row.answer), group=_FRAME_TYPES.get(row.type, "all"))
         elif task == "count":
             yield asked._replace(answer=max(COUNT_RANGE[0], _integer(row.answer, range(1000), where)))
         else:
-            options = tuple(question_words(getattr(row, f"a{i}"), f"{where}: a{i}") for i in range(1, 6))
+            options = tuple(benchmark_words(getattr(row, f"a{i}"), f"{where}: a{i}") for i in range(1, 6))
             yield asked._replace(answer=_integer(row.answer, range(5), where), options=options)
 
 

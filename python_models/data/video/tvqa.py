@@ -10,10 +10,9 @@ import msgspec
 
 from ...errors import InputError
 from ..io.files import find_file, read_json_lines
-from ..text import MAX_WORDS, question_words, treebank_words
+from ..text import MAX_WORDS, benchmark_words, treebank_words
 from .questions import Questions, VideoQuestion
 
-QUESTION_FILES = r"tvqa_(train|val|test\w*)\.jsonl"
 _UNKNOWN_SPAN = 10.0, 30.0  # what the dataset's authors put for "NaN-NaN"
 
 
@@ -42,7 +41,7 @@ def _span(text: str, where: str) -> tuple[float, float]:
 def read_file(path: Path) -> Iterator[VideoQuestion]:
     for where, record in read_json_lines(path, _Record):
         options = tuple(treebank_words(getattr(record, f"a{i}"))[:MAX_WORDS] for i in range(5))
-        words, video = question_words(record.q, f"{where}: the question"), record.vid_name
+        words, video = benchmark_words(record.q, f"{where}: the question"), record.vid_name
         yield VideoQuestion(
             str(record.qid),
             video,

@@ -1,0 +1,42 @@
+"""The user's own table of questions about images."""
+
+from pathlib import Path
+from typing import Any
+
+from ...extraction.folders import match_by_name, table_features
+from ..io.hdf5 import Hdf5
+from ..io.question_tables import options_as_words, read_split, refuse_rows, rows_to_extract
+from ..text import treebank_words
+from .questions import ImageQuestion
+from .region_files import ExtractedFile, open_foreign_files
+from .regions import RegionSource
+
+
+def read(folder: Path, split: str) -> list[ImageQuestion]:
+    return [
+        ImageQuestion(
+            id=row.id,
+            image=row.name,
+            words=treebank_words(row.question),
+            answer=row.choice if row.options else row.answer,
+            groups=(row.type,),
+            options=options_as_words(row),
+        )
+        for row in read_split(folder, split, "image")
+    ]
+
+
+def regions(folder: Path, split: str, recipe: dict[str, Any] | None) -> tuple[RegionSource, dict[str, str]]:
+    """The regions by each image's path, and the images' checksums unless the user brought the regions."""
+    rows = rows_to_extract(folder, split, "image")
+    source = None if recipe else open_foreign_files(folder, split, {Path(row.name).stem for row in rows})
+    digests: dict[str, str] = {}
+    if source is None:
+        files, stored_names, digests = table_features(folder, rows, recipe)
+        source = ExtractedFile(Hdf5(files["features"]), "")
+    else:
+        stored_names = match_by_name([row.name for row in rows], source.places)
+        lacking = [row for row in rows if row.name not in stored_names]
+        refuse_rows([f"{row.where}: {source.name} has no features of {row.name}" for row in lacking])
+    source.places = {name: source.places[stored] for name, stored in stored_names.items()}
+    return source, digests

@@ -1,0 +1,70 @@
+"""The user's own table of questions about videos."""
+
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from ...errors import InputError
+from ...extraction.folders import match_by_name, table_features
+from ..io.hdf5 import Hdf5
+from ..io.question_tables import options_as_words, read_split, refuse_rows, rows_to_extract
+from ..io.recipes import read_recipe
+from ..text import treebank_words
+from .features import DATASETS, ClipFile, Features, find_features
+from .questions import Questions, VideoQuestion
+
+
+def read(folder: Path, split: str) -> Questions:
+    asked = [
+        VideoQuestion(
+            id=row.id,
+            video=row.name,
+            video_name=str(PurePosixPath(row.name).with_suffix("")),
+            words=treebank_words(row.question),
+            answer=row.choice if row.options else row.answer,
+            options=options_as_words(row),
+            group=row.type,
+        )
+        for row in read_split(folder, split, "video")
+    ]
+    return Questions(asked)
+
+
+def _open(
+    file: Hdf5, kind: str, questions: Sequence[VideoQuestion], stored_names: dict[str, str]
+) -> ClipFile:
+    rows = file.rows_by("names" if "names" in file else "ids", DATASETS[kind])
+    return ClipFile(
+        file, kind, {question.video: rows[stored_names[question.video]] for question in questions}
+    )
+
+
+def features(
+    folder: Path,
+    split: str,
+    kinds: Sequence[str],
+    questions: Sequence[VideoQuestion],
+    recipe: dict[str, Any] | None,
+) -> tuple[dict[str, Features], dict[str, str]]:
+    """The features of each kind, and the videos' checksums unless the user brought the features."""
+    rows = rows_to_extract(folder, split, "video")
+    present = {kind: Hdf5(path) for kind in kinds if (path := find_features(folder, "", kind, split))}
+    are_brought = recipe is None and any(read_recipe(file) is None for file in present.values())
+    digests: dict[str, str] = {}
+    if not are_brought:
+        files, stored_names, digests = table_features(folder, rows, recipe)
+        present = {kind: Hdf5(files[DATASETS[kind]]) for kind in kinds if DATASETS[kind] in files}
+    if lacking := [kind for kind in kinds if kind not in present]:
+        raise InputError(f"{folder} has features, but none of {lacking[0]}; for motion, add --set motion_at=")
+
+    found: dict[str, Features] = {}
+    for kind, file in present.items():
+        if are_brought:
+            offered = dict.fromkeys(file.texts("names" if "names" in file else "ids"))
+            stored_names = match_by_name([row.name for row in rows], offered)
+            videos = {question.video for question in questions} - stored_names.keys()
+            refuse_rows(
+                [f"{r.where}: {file.path} has no features of {r.name}" for r in rows if r.name in videos]
+            )
+        found[kind] = _open(file, kind, questions, stored_names)
+    return found, digests

@@ -1,0 +1,146 @@
+"""Extracts the features of a folder of media, or those that a table of the user's still lacks."""
+
+import functools
+import importlib
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ..data.io.cache import cache_folder, file_digests
+from ..data.io.hdf5 import Hdf5
+from ..data.io.media import IMAGE_ENDINGS, VIDEO_ENDINGS, find_media
+from ..data.io.question_tables import Row, refuse_rows
+from ..data.io.recipes import read_recipe, recipe_differences
+from ..digests import digest
+from ..errors import InputError
+from .recipes import RECIPES, REVISION, Recipe, VideoRecipe, to_recipe
+from .store import Extract, FeatureStore
+
+_ENDINGS = {"video": VIDEO_ENDINGS, "image": IMAGE_ENDINGS}
+
+
+class Extraction(NamedTuple):
+    files: list[Path]
+    count: int  # of the media that they now hold
+    problems: list[str]  # one for each that is left out
+
+
+class TableFeatures(NamedTuple):
+    files: dict[str, Path]  # by dataset
+    stored_names: dict[str, str]  # each medium's name in those files, by its name in the table
+    digests: dict[str, str]  # of each medium's bytes, by its name in the table
+
+
+def _lazy_extractor(recipe: Recipe) -> Extract:
+    """Importing transformers and loading a model take seconds, so they wait for the first medium."""
+
+    @functools.cache
+    def extractor() -> Extract:
+        device = importlib.import_module("accelerate").PartialState().device
+        if isinstance(recipe, VideoRecipe):
+            return importlib.import_module(".videos", __package__).VideoExtractor(recipe, device)
+        return importlib.import_module(".images", __package__).RegionExtractor(recipe, device)
+
+    return lambda path: extractor()(path)
+
+
+def _store(folder: Path, recipe: Recipe) -> FeatureStore:
+    return FeatureStore(recipe.files(folder), msgspec.structs.asdict(recipe))
+
+
+def _stored_recipe(folder: Path, kind: str) -> dict[str, Any] | None:
+    path = next(iter(RECIPES[kind]().files(folder).values()))
+    return read_recipe(Hdf5(path)) if path.exists() else None
+
+
+def extract_folder(media: Path, out: Path, settings: Mapping[str, dict[str, Any]]) -> list[Extraction]:
+    """`settings` has the fields of the `video` and `image` recipes. A file in `out` keeps its revision."""
+    done = []
+    for kind, endings in _ENDINGS.items():
+        earlier = _stored_recipe(out, kind)
+        revision = REVISION if earlier is None else earlier.get("revision", 0)
+        recipe = to_recipe(kind, settings[kind] | {"revision": revision}, "bad option")
+        if found := find_media(media, endings):
+            store = _store(out, recipe)
+            problems = store.fill(found, _lazy_extractor(recipe))
+            done.append(Extraction(store.paths, len(found) - len(problems), list(problems.values())))
+    if not done:
+        raise InputError(f"{media} has no videos, GIFs or images")
+    return done
+
+
+def match_by_name(names: Sequence[str], offered: Mapping[str, Any]) -> dict[str, str]:
+    """For features that do not say what they were made from: each path's name among those `offered`."""
+    spellings = {
+        name: [name, str(PurePosixPath(name).with_suffix("")), PurePosixPath(name).stem] for name in names
+    }
+    uses = Counter(spelling for own in spellings.values() for spelling in set(own))
+    return {
+        name: fitting[0]
+        for name, own in spellings.items()
+        if (fitting := [spelling for spelling in own if spelling in offered and uses[spelling] == 1])
+    }
+
+
+def _stored_names(store: FeatureStore, digests: dict[str, str]) -> dict[str, str]:
+    """Media are known by their bytes, so a renamed one is found and an edited one is not."""
+    stored = store.stored()
+    by_digest = {origin.digest: name for name, origin in stored.items()}
+    undigested = {name: origin for name, origin in stored.items() if not origin.digest}
+    found = {name: by_digest[own] for name, own in digests.items() if own in by_digest}
+    return match_by_name(list(digests), undigested) | found
+
+
+def _choose_store(
+    folder: Path, kind: str, wanted: dict[str, Any] | None, digests: dict[str, str]
+) -> tuple[FeatureStore, Recipe]:
+    """The data folder's own files; or the cache's, where those were made otherwise or cannot be written."""
+    earlier = _stored_recipe(folder, kind)
+    recipe = to_recipe(
+        kind, wanted or earlier or {"revision": REVISION}, f"the recipe of {folder}'s features"
+    )
+    store = _store(folder, recipe)
+    is_free = not any(path.exists() for path in store.paths)
+    fits = is_free or not recipe_differences(store.recipe, earlier)
+    if fits and (os.access(folder, os.W_OK) or len(_stored_names(store, digests)) == len(digests)):
+        return store, recipe
+    return _store(
+        cache_folder() / f"features-{digest(os.fsencode(folder.resolve()), recipe)}", recipe
+    ), recipe
+
+
+def table_features(folder: Path, rows: Sequence[Row], recipe: dict[str, Any] | None) -> TableFeatures:
+    """Extracts what is missing, by `recipe`, or else as the folder's features were, or else by default."""
+    first_rows = {row.name: row for row in reversed(rows)}
+    media = {name: folder / name for name in sorted(first_rows)}
+    by_path = file_digests(folder, media.values())
+    refuse_rows(
+        [
+            f"{first_rows[n].where}: {path} cannot be opened"
+            for n, path in media.items()
+            if path not in by_path
+        ]
+    )
+    digests = {name: by_path[path] for name, path in media.items()}
+    store, chosen = _choose_store(folder, str(rows[0].kind), recipe, digests)
+    extract = _lazy_extractor(chosen)
+    extracted: set[str] = set()
+
+    # Replacing an edited medium's row can take away what a copy of it relied on, hence the loop.
+    while len(stored_names := _stored_names(store, digests)) < len(media):
+        missing = {name: path for name, path in media.items() if name not in stored_names}
+        if isinstance(chosen, VideoRecipe) and chosen.runs_code:  # a file must not choose what code runs
+            raise InputError(
+                f"{len(missing):,} videos have no features yet, and their motion comes from code; "
+                f"run `vrzoo extract {folder} --out {folder} --motion {chosen.motion}`"
+            )
+        if again := extracted.intersection(missing):
+            raise InputError(f"{media[min(again)]} changed while its features were made; start again")
+        extracted.update(missing)
+        problems = store.fill(missing, extract)
+        refuse_rows([f"{first_rows[name].where}: {problem}" for name, problem in problems.items()])
+    return TableFeatures(dict(store.files), stored_names, digests)

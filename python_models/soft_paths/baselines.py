@@ -5,10 +5,10 @@ from torch import Tensor, nn
 
 from ..data.graph.schema import Schema
 from .answers import Prediction, node_points
-from .batches import GraphBatch
 from .config import SoftPathConfig
 from .graph import GraphBuilder
 from .guide import QuestionEncoder
+from .inputs import GraphBatch
 
 _HIDDEN = 128
 _GRID = 7  # the question-only model points on COG's official grid
@@ -17,9 +17,11 @@ _GRID = 7  # the question-only model points on COG's official grid
 class Baseline(nn.Module):
     def __init__(self, config: SoftPathConfig, schema: Schema) -> None:
         super().__init__()
-        self.builder, self.reader = (GraphBuilder(config, schema), QuestionEncoder(config, len(schema.words)))
+        self.builder = GraphBuilder(config, schema)
+        self.reader = QuestionEncoder(config, len(schema.words))
         self.question = nn.Linear(2 * config.guide_dim, _HIDDEN)
-        sees_nodes, chooses = config.reasoning == "nodes", "choice" in config.heads
+        sees_nodes = config.reasoning == "nodes" and not config.question_only
+        chooses = "choice" in config.heads
         self.node = nn.Linear(self.builder.node_dim, _HIDDEN) if sees_nodes else None
         self.joint = nn.Sequential(nn.Linear(_HIDDEN, _HIDDEN), nn.ReLU()) if sees_nodes else nn.Identity()
         outputs = _HIDDEN if chooses else len(schema.answers)
@@ -46,7 +48,7 @@ class Baseline(nn.Module):
             axis = torch.linspace(0, 1, _GRID, device=words.device)
             places, points = (
                 self.place(summary),
-                torch.cartesian_prod(axis, axis).expand(len(words), -1, -1),
+                torch.cartesian_prod(axis, axis).expand(words.shape[0], -1, -1),
             )
         chances = torch.cat([words, places], 1).float().softmax(1)
         return Prediction(chances[:, : words.shape[1]], chances[:, words.shape[1] :], points)

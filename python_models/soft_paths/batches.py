@@ -1,6 +1,6 @@
 """Turns questions into padded tensors, in a model's own numbering."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,28 +9,21 @@ from torch import Tensor
 
 from ..data.graph.graphs import GraphQuestions, spread
 from ..data.graph.schema import OTHER, Schema
-from ..data.text import UNKNOWN
+from ..data.text import UNKNOWN, Numbering
+from .answers import MORE, Targets
+from .inputs import GraphBatch, Labels, Pictures
+from .mentions import Mentions
+
+__all__ = ["Batcher", "GraphBatch", "Targets"]
+PictureReader = Callable[[int], tuple[np.ndarray, tuple[int, int]]]  # a scene's pixels, and their former size
 
 
-class GraphBatch(NamedTuple):
-    """All that a model sees."""
+class _Nodes(NamedTuple):
+    """Each real node of a batch."""
 
-    words: Tensor  # [B, S], padded with zeros
-    nodes: Tensor  # [B, N, values], multi-hot
-    age: Tensor  # [B, N], in frames before the question's
-    positions: Tensor  # [B, N, 2]
-    relations: Tensor  # [B, N, N, relations], from and to
-    mask: Tensor  # [B, N]
-    options: Tensor  # [B, options, values], multi-hot
-    option_mask: Tensor  # [B, options]
-
-    def to(self, device: torch.device | str) -> "GraphBatch":
-        return GraphBatch(*(tensor.to(device) for tensor in self))
-
-
-class Targets(NamedTuple):
-    answer: Tensor  # [B]: an answer's or an option's number, negative if there is none
-    point: Tensor  # [B, 2], NaN unless the answer is a place
+    row: np.ndarray
+    place: np.ndarray
+    number: np.ndarray  # in the data
 
 
 def _lookup(theirs: Iterable[str], ours: Sequence[str], otherwise: str | None = None) -> np.ndarray:
@@ -40,16 +33,37 @@ def _lookup(theirs: Iterable[str], ours: Sequence[str], otherwise: str | None = 
 
 
 class Batcher:
-    """Words that the model never met become one unknown word; such values and relations vanish."""
+    """Words that the model never met become one unknown word; such values and relations vanish.
 
-    def __init__(self, data: GraphQuestions, schema: Schema) -> None:
-        self.data, self.schema, self.width = data, schema, len(schema.values)
-        self.word = _lookup(data.words, schema.words, UNKNOWN)
+    Args:
+        pad_to: lengths are rounded up to a multiple of it.
+        read_picture: for a model that looks at images.
+
+    Attributes:
+        answer_names: what each answer's number stands for. In one's own graphs, any label has one.
+    """
+
+    def __init__(
+        self, data: GraphQuestions, schema: Schema, pad_to: int = 1, read_picture: PictureReader | None = None
+    ) -> None:
+        self.data = data
+        self.schema = schema
+        self.pad_to = pad_to
+        self.read_picture = read_picture
+        self.width = len(schema.values)
+        self.word = _lookup((schema.synonyms.get(word, word) for word in data.words), schema.words, UNKNOWN)
         self.value = _lookup(data.values, schema.values)
         self.relation = _lookup(data.relation_names, schema.relations, OTHER)
+        self.mentions = Mentions(data, schema) if schema.labels else None
+
+        names = Numbering({name: number for number, name in enumerate([*schema.answers, MORE])})
+        if self.mentions:
+            self.answer_of_label = np.array([names[label] for label in self.mentions.label_numbers], np.int64)
+        self.answer_number = np.array([names[answer] for answer in data.answers], np.int64)
+        self.answer_names = list(names)
         self.answer = np.array(data.answer, dtype=np.int64)
         is_word = (self.answer >= 0) & (data.options == 0)
-        self.answer[is_word] = _lookup(data.answers, schema.answers)[self.answer[is_word]]
+        self.answer[is_word] = self.answer_number[self.answer[is_word]]
 
     def targets(self, index: np.ndarray) -> Targets:
         return Targets(torch.from_numpy(self.answer[index]), torch.from_numpy(self.data.point[index]))
@@ -58,32 +72,56 @@ class Batcher:
         return self(index), self.targets(index)
 
     def __call__(self, index: np.ndarray) -> GraphBatch:
-        data, B = self.data, len(index)
+        data = self.data
+        B, S, N = (
+            len(index),
+            self._padded(data.length[index].max()),
+            self._padded(max(1, data.nodes[index].max())),
+        )
         ids, row, place = data.texts.take(data.text[index])
-        words = np.zeros((B, data.length[index].max()), np.int64)
+        words = np.zeros((B, S), np.int64)
         words[row, place] = self.word[ids]
 
-        N = max(1, data.nodes[index].max())
         row, place = spread(data.nodes[index])
-        node = data.first_node[index][row] + place
-        nodes = self._multi_hot((B, N), row, place, *data.node_values.take(node)[:2])
-        age, positions = np.zeros((B, N), np.int64), np.zeros((B, N, 2), np.float32)
-        age[row, place] = data.frame[index][row] - data.node_frame[node]
-        positions[row, place] = data.position[node]
+        real = _Nodes(row, place, data.first_node[index][row] + place)
+        nodes = self._multi_hot((B, N), row, place, *data.node_values.take(real.number)[:2])
+        age = np.zeros((B, N), np.int64)
+        age[row, place] = data.frame[index][row] - data.node_frame[real.number]
+        positions = np.zeros((B, N, 2), np.float32)
+        positions[row, place] = data.position[real.number]
         mask = np.arange(N) < data.nodes[index, None]
 
-        items, row, _ = data.relations.take(data.scene[index])
-        source, target, name = items[0::3], items[1::3], self.relation[items[2::3]]
-        seen = (name >= 0) & (np.maximum(source, target) < data.nodes[index][row[::3]])
-        relations = np.zeros((B, N, N, len(self.schema.relations)), np.float32)
-        relations[row[::3][seen], source[seen], target[seen], name[seen]] = 1
+        arrays = words, nodes, age, positions, self._relations(index, N), mask, *self._options(index)
+        return GraphBatch(
+            *map(torch.from_numpy, arrays),
+            labels=self._labels(self.mentions, index, real, S, N) if self.mentions else None,
+            pictures=self._pictures(self.read_picture, index, real, N) if self.read_picture else None,
+        )
 
-        row, place = spread(data.options[index])
-        option_mask = np.arange(data.options[index].max()) < data.options[index, None]
-        listed = data.option_words.take(data.first_option[index][row] + place)
-        options = self._multi_hot(option_mask.shape, row, place, *listed[:2])
-        arrays = words, nodes, age, positions, relations, mask, options, option_mask
-        return GraphBatch(*map(torch.from_numpy, arrays))
+    def candidates(self, index: np.ndarray) -> Tensor:
+        """`[B, most]`: the answers among which each question chooses, padded with -1."""
+        ids, row, place = self.data.candidates.take(index)
+        numbers = np.full((len(index), place.max(initial=-1) + 1), -1)
+        numbers[row, place] = self.answer_number[ids]
+        return torch.from_numpy(numbers)
+
+    def _padded(self, length: int) -> int:
+        return -(-int(length) // self.pad_to) * self.pad_to
+
+    def _relations(self, index: np.ndarray, N: int) -> np.ndarray:
+        items, row, _ = self.data.relations.take(self.data.scene[index])
+        row, source, target, name = row[::3], items[0::3], items[1::3], self.relation[items[2::3]]
+        seen = (name >= 0) & (np.maximum(source, target) < self.data.nodes[index][row])
+        relations = np.zeros((len(index), N, N, len(self.schema.relations)), np.float32)
+        relations[row[seen], source[seen], target[seen], name[seen]] = 1
+        return relations
+
+    def _options(self, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        counts = self.data.options[index]
+        row, place = spread(counts)
+        mask = np.arange(self._padded(counts.max())) < counts[:, None]
+        ids, owner, _ = self.data.option_words.take(self.data.first_option[index][row] + place)
+        return self._multi_hot(mask.shape, row, place, ids, owner), mask
 
     def _multi_hot(
         self, shape: tuple[int, ...], row: np.ndarray, place: np.ndarray, ids: np.ndarray, owner: np.ndarray
@@ -92,3 +130,30 @@ class Batcher:
         owner = owner[column >= 0]
         out[row[owner], place[owner], column[column >= 0]] = 1
         return out
+
+    def _labels(self, mentions: Mentions, index: np.ndarray, nodes: _Nodes, S: int, N: int) -> Labels:
+        B, A = len(index), len(self.schema.labels)
+        texts = self.data.text[index]
+        spelled_labels, row, place = mentions.label.take(texts)
+        spelled = np.full((B, S), -1)
+        spelled[row, place] = spelled_labels
+        kinds = np.zeros((B, S), np.int64)
+        kinds[row, place] = mentions.attribute.take(texts)[0] + 1
+
+        values, owner, _ = self.data.node_values.take(nodes.number)
+        known = mentions.attribute_of_value[values] >= 0
+        values, owner = values[known], owner[known]
+        row, place = nodes.row[owner], nodes.place[owner]
+        label, attribute = mentions.label_of_value[values], mentions.attribute_of_value[values]
+        answers = np.full((B, N, A), -1)
+        answers[row, place, attribute] = self.answer_of_label[label]
+        matches = np.zeros((B, S, N, A), np.float32)
+        item, word = np.nonzero(spelled[row] == label[:, None])
+        matches[row[item], word, place[item], attribute[item]] = 1
+        return Labels(*map(torch.from_numpy, (answers, kinds, matches)))
+
+    def _pictures(self, read: PictureReader, index: np.ndarray, nodes: _Nodes, N: int) -> Pictures:
+        pixels, sizes = zip(*map(read, self.data.scene[index].tolist()), strict=True)
+        boxes = np.zeros((len(index), N, 4), np.float32)
+        boxes[nodes.row, nodes.place] = self.data.box[nodes.number] / np.tile(sizes, 2)[nodes.row]
+        return Pictures(torch.from_numpy(np.stack(pixels)), torch.from_numpy(boxes))

@@ -1,54 +1,124 @@
-"""Draws each step of each path on the scene graph, or on its image (the paper's Fig. 5)."""
+"""Draws each word's step, and each step of each path on the scene graph or its image (the paper's Fig. 5)."""
 
+import math
 import textwrap
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
+from matplotlib.lines import Line2D
 
-from ..data.graph.graphs import Node, Scene
-from ..plotting import draw_scene, saved_figure
-from .predict import Answer, Route
+from ..data.graph.graphs import Scene
+from ..data.io.media import read_image
+from ..plotting import new_figure
+from ..scene_drawing import draw_scene, laid_out, scene_legend
+from .predict import Answer, Asked
+from .routes import Route
 
-_HIGHLIGHT = "#ff5c00"
+_HIGHLIGHT, _HELD = "#ff5c00", "#1f6fd0"
 _VISIBLE = 0.05  # the least mass that is drawn
 _MOST_ARROWS = 12
+_MOST_COLUMNS = 4
+_MOST_PANELS = 24
+_MOST_WORDS = 120
+_LETTERS_AN_INCH = 10.5  # in the strip of words
 
 
-def _draw_step(axes: Axes, nodes: Sequence[Node], route: Route, step: int) -> None:
-    mass = route.mass[step].clip(0, 1)
+def _draw_rings(axes: Axes, scene: Scene, mass: np.ndarray, color: str, size: float) -> None:
     for j in np.flatnonzero(mass > _VISIBLE).tolist():
-        ring = {"markerfacecolor": "none", "markeredgewidth": 0.5 + 2.5 * mass[j], "markersize": 27}
-        axes.plot(*nodes[j].position, "o", color=_HIGHLIGHT, alpha=0.2 + 0.8 * mass[j], **ring)
-    if step and (before := route.mass[step - 1]).max(initial=0) > 0.5:
-        source = int(before.argmax())
-        for j in np.argsort(-mass)[:_MOST_ARROWS].tolist():
-            if j != source and mass[j] > 0.2:
-                arrow = {"arrowstyle": "-|>", "color": _HIGHLIGHT, "shrinkA": 8, "shrinkB": 14}
-                arrow |= {"linewidth": 2 * mass[j], "alpha": mass[j]}
-                axes.annotate("", nodes[j].position, nodes[source].position, arrowprops=arrow)
-    words = textwrap.fill(" ".join(route.words[step]), 34, max_lines=3)
-    axes.set_title(f"step {step + 1}" + f": {words}" * bool(words), fontsize=9)
+        share = min(float(mass[j]), 1)
+        ring = {"markerfacecolor": "none", "markeredgewidth": 0.5 + 2 * share, "markersize": size}
+        axes.plot(*scene.nodes[j].position, "o", color=color, alpha=0.2 + 0.8 * share, **ring)  # type: ignore[arg-type]
 
 
-def _fill(figure: Figure, scene: Scene, frame: int, routes: list[Route], image: np.ndarray | None) -> None:
-    grid = figure.subplots(len(routes), len(routes[0].mass), squeeze=False)
-    for route, row in zip(routes, grid, strict=True):
-        row[0].set_ylabel(route.name)
-        for step, axes in enumerate(row):
-            draw_scene(axes, scene, frame, image)
-            _draw_step(axes, scene.nodes, route, step)
+def _draw_move(axes: Axes, scene: Scene, before: np.ndarray, after: np.ndarray) -> None:
+    sources = np.flatnonzero(before > 0.5).tolist() if before.sum() > 1.5 else [int(before.argmax())]
+    targets = np.flatnonzero(after > 0.2).tolist()
+    pairs = [(i, j) for i in sources for j in targets if i != j and before[i] > 0.5]
+    if len(sources) > 1:  # only the edges say which of them leads where
+        joined = {frozenset(edge[:2]) for edge in scene.relations}
+        pairs = [pair for pair in pairs if frozenset(pair) in joined]
+    for i, j in pairs[:_MOST_ARROWS]:
+        share = min(float(after[j]), 1)
+        arrow = {"arrowstyle": "-|>", "color": _HIGHLIGHT, "shrinkA": 8, "shrinkB": 13}
+        arrow |= {"linewidth": 2 * share, "alpha": share}
+        axes.annotate("", scene.nodes[j].position, scene.nodes[i].position, arrowprops=arrow)
 
 
-def draw(
-    out: Path, scene: Scene, frame: int, question: str, answer: Answer, image: np.ndarray | None
-) -> None:
-    """A row for each path and a column for each step. Rings show where the mass is."""
-    rows, steps = len(answer.routes), len(answer.routes[0].mass)
-    with saved_figure(out, max(3 * steps, 6), 2.4 * rows + 0.8) as figure:
-        _fill(figure, scene, frame, answer.routes, image)
+def _draw_step(axes: Axes, scene: Scene, route: Route, step: int) -> None:
+    action = route.actions[step] if route.actions else ""
+    _draw_rings(axes, scene, route.mass[step], _HIGHLIGHT, 25)
+    if step and scene.nodes and (not action or action.startswith("move")):
+        _draw_move(axes, scene, route.mass[step - 1], route.mass[step])
+    words = textwrap.fill(" ".join(route.words[step]), 40, max_lines=2)
+    axes.set_title(f"step {step + 1}" + f", {action}" * bool(action) + f"\n{words}", fontsize=9)
+
+
+def _wrapped(word_steps: Sequence[tuple[str, str]], letters: float) -> list[tuple[int, float, str, str]]:
+    """Each word with its step, after its line and the place of its middle."""
+    placed, line, used = [], 0, 0.0
+    for word, step in word_steps[:_MOST_WORDS]:
+        step = step.replace(": ", ":\n")
+        width = max(len(word), 0.75 * max(map(len, step.split("\n")))) + 1.5
+        if used and used + width > letters:
+            line, used = line + 1, 0.0
+        placed.append((line, (used + width / 2) / letters, word, step))
+        used += width
+    margins = {line: (1 - middle - len(word) / letters / 2) / 2 for line, middle, word, _ in placed}
+    return [(line, middle + margins[line], word, step) for line, middle, word, step in placed]
+
+
+def _draw_words(strip: SubFigure, placed: list[tuple[int, float, str, str]]) -> None:
+    lines = placed[-1][0] + 1
+    for line, middle, word, step in placed:
+        top = 1 - (line + 0.05) / lines
+        strip.text(middle, top, word, ha="center", va="top", fontsize=11, color="black" if step else "gray")
+        strip.text(middle, top - 0.36 / lines, step, ha="center", va="top", fontsize=8, color=_HIGHLIGHT)
+
+
+def _legend(scene: Scene, has_image: bool, shows_held: bool) -> list[Line2D]:
+    rings = {"on the path (fainter is less sure)": _HIGHLIGHT} | (
+        {"held for later": _HELD} if shows_held else {}
+    )
+    handles = [
+        Line2D(
+            [], [], marker="o", markersize=11, markerfacecolor="none", color=color, linestyle="", label=label
+        )
+        for label, color in rings.items()
+    ]
+    handles.append(Line2D([], [], color=_HIGHLIGHT, marker=">", markevery=[1], label="the move"))
+    return handles if has_image else handles + scene_legend(scene)
+
+
+def draw(asked: Asked, answer: Answer) -> Figure:
+    """A panel for each step. Rings show where the mass is."""
+    image = np.asarray(read_image(asked.image)) if asked.image else None
+    scene = laid_out(asked.scene)
+    held = next((route for route in answer.routes if route.name == "held set"), None)
+    routes = [route for route in answer.routes if route is not held]
+    panels = [(route, step) for route in routes for step in range(len(route.mass))][:_MOST_PANELS]
+    columns = len(routes[0].mass) if len(routes) > 1 else min(len(panels), _MOST_COLUMNS)
+    rows = math.ceil(len(panels) / columns)
+    panel_width, panel_height = (4.2, 3.9) if scene.spellings else (3, 2.5)
+    width = max(panel_width * columns, 7)
+    placed = _wrapped(answer.word_steps, _LETTERS_AN_INCH * width)
+    strip_height = 0.6 * (placed[-1][0] + 1)
+    with new_figure(width, panel_height * rows + strip_height + 1) as figure:
+        strip, body = figure.subfigures(2, height_ratios=[strip_height, panel_height * rows])
+        _draw_words(strip, placed)
+        for number, (route, step) in enumerate(panels, 1):
+            axes = body.add_subplot(rows, columns, number)
+            draw_scene(axes, scene, asked.question.frame, image)
+            _draw_step(axes, scene, route, step)
+            if held:
+                _draw_rings(axes, scene, held.mass[step], _HELD, 32)
+            if len(routes) > 1 and not step:
+                axes.set_ylabel(route.name)
         how = ", ".join(f"{gate}: {choice}" for gate, choice in answer.choices.items())
-        asked = textwrap.fill(question, max(30 * steps, 60), max_lines=4)
-        figure.suptitle(f"{asked}\n{answer}   [{how}]", fontsize=11)
+        figure.suptitle(f"{answer}   [{how}]", fontsize=12)
+        handles = _legend(scene, image is not None, held is not None)
+        figure.legend(
+            handles=handles, loc="outside lower center", ncols=int(width / 1.7), fontsize=8, frameon=False
+        )
+    return figure

@@ -1,4 +1,4 @@
-"""The node and edge features that a traveler walks on."""
+"""The node and edge features that a path runs on."""
 
 from typing import NamedTuple
 
@@ -6,9 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..data.graph.graphs import NAME
 from ..data.graph.schema import Schema
-from .batches import GraphBatch
 from .config import SoftPathConfig
+from .inputs import GraphBatch
+
+_COMPASS = ("leftwards", "upwards", "rightwards", "downwards")
 
 
 class Graph(NamedTuple):
@@ -17,37 +20,61 @@ class Graph(NamedTuple):
     mask: Tensor  # [B, N]
 
 
+def reversed_name(relation: str) -> str:
+    return f"{relation} (reversed)"
+
+
 class GraphBuilder:
     """Nodes hold their values and, in a video, their age. Edges hold the scene's relations, a flag
     for each attribute that both ends share, and optionally compass directions.
 
     With softmax destinations, a last, empty node takes the mass of a path that finds nothing.
+
+    In one's own graphs an edge is followed either way. As CLEVR's "left" leads to what is left of a
+    node, "feeds" leads to what feeds it, and "feeds (reversed)" to what it feeds.
+
+    Attributes:
+        node_names, edge_names: what each feature stands for.
     """
 
-    def __init__(self, config: SoftPathConfig, schema: Schema) -> None:
-        self.compass, self.with_nothing = config.compass, config.destinations == "softmax"
+    def __init__(self, config: SoftPathConfig, schema: Schema, image_dim: int = 0) -> None:
+        self.compass = config.compass
+        self.with_nothing = config.destinations == "softmax" and config.form in ("slots", "paper")
         self.ages = schema.frames if schema.frames > 1 else 0
-        self.attributes = [schema.columns(name) for name in schema.exclusive]
-        self.node_dim = len(schema.values) + self.ages + self.with_nothing
-        self.edge_dim = len(schema.relations) + len(self.attributes) + 4 * self.compass
+        self.both_ways = bool(schema.labels)
+        shared = [name for name in schema.exclusive if name != NAME] if config.likeness else []
+        self.attributes = [schema.columns(name) for name in shared]
+
+        seen = [f"<image {number}>" for number in range(image_dim)]
+        self.node_names = [*schema.values, *seen, *(f"<age {age}>" for age in range(self.ages))]
+        self.node_names += ["<nothing>"] * self.with_nothing
+        self.edge_names = [*schema.relations, *seen]
+        self.edge_names += [reversed_name(name) for name in self.edge_names] * self.both_ways
+        self.edge_names += [f"<same {name}>" for name in shared]
+        self.edge_names += [f"<{name}>" for name in _COMPASS] * self.compass
+        self.node_dim = len(self.node_names)
+        self.edge_dim = len(self.edge_names)
 
     def nodes(self, batch: GraphBatch) -> tuple[Tensor, Tensor]:
         nodes, mask = batch.nodes, batch.mask
         if self.ages:
-            age = F.one_hot(batch.age.clamp(max=self.ages - 1), self.ages) * mask[..., None]
+            ages = torch.arange(self.ages, device=mask.device)
+            age = (batch.age.clamp(max=self.ages - 1)[..., None] == ages) & mask[..., None]
             nodes = torch.cat([nodes, age.to(nodes.dtype)], -1)
         if self.with_nothing:
-            nodes, mask = F.pad(nodes, (0, 1, 0, 1)), F.pad(mask, (0, 1), value=True)
-            nodes[:, -1, -1] = 1
+            is_nothing = F.pad(torch.zeros_like(nodes[..., :1]), (0, 0, 0, 1), value=1.0)
+            nodes = torch.cat([F.pad(nodes, (0, 0, 0, 1)), is_nothing], -1)
+            mask = F.pad(mask, (0, 1), value=True)
         return nodes, mask
 
     def __call__(self, batch: GraphBatch, likeness: bool = True) -> Graph:
         values = batch.nodes
-        others = (1 - torch.eye(values.shape[1], device=values.device)) * likeness
-        flags = [(values[..., c] @ values[..., c].mT * others)[..., None] for c in self.attributes]
+        flags = [batch.relations.transpose(1, 2), batch.relations] if self.both_ways else [batch.relations]
+        others = (1 - torch.eye(values.shape[1], device=values.device)) * float(likeness)
+        flags += [(values[..., c] @ values[..., c].mT * others)[..., None] for c in self.attributes]
         if self.compass:
             offset = batch.positions[:, None] - batch.positions[:, :, None]
             flags += [(offset < 0).float(), (offset > 0).float()]
-        edges = torch.cat([batch.relations, *flags], -1)
+        edges = torch.cat(flags, -1)
         nodes, mask = self.nodes(batch)
         return Graph(nodes, F.pad(edges, (0, 0, 0, 1, 0, 1)) if self.with_nothing else edges, mask)

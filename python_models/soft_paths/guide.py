@@ -37,6 +37,11 @@ class ConvEncoder(nn.Module):
         return states, (weights.mT @ states)[:, 0]
 
 
+def new_encoder(config: SoftPathConfig) -> nn.Module:
+    """From word vectors and their mask, it gives each word's state and the question's."""
+    return (LstmEncoder if config.guide == "lstm" else ConvEncoder)(config.word_dim, config.guide_dim)
+
+
 class Guidance(NamedTuple):
     question: Tensor  # [B, 2 * guide_dim]
     directions: Tensor  # [B, paths, length, direction_dim]
@@ -48,8 +53,7 @@ class QuestionEncoder(nn.Module):
     def __init__(self, config: SoftPathConfig, words: int) -> None:
         super().__init__()
         self.embedding = known_word_embedding(words, config.word_dim, 1.0)
-        kind = LstmEncoder if config.guide == "lstm" else ConvEncoder
-        self.encoder = kind(config.word_dim, config.guide_dim)
+        self.encoder = new_encoder(config)
 
     def forward(self, words: Tensor) -> tuple[Tensor, Tensor]:
         """Each word's state, and the question's."""

@@ -3,60 +3,94 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from ..data.graph.schema import Schema
+from ..errors import InputError
 from .answers import Prediction
 from .baselines import Baseline
-from .batches import GraphBatch
 from .config import SoftPathConfig
-from .graph import GraphBuilder
+from .graph import Graph, GraphBuilder
 from .guide import Guide
 from .heads import Heads
-from .traveler import Traveler
-
-
-class Journey(NamedTuple):
-    """How the model came to its answer."""
-
-    paths: Tensor  # [B, paths, T, N]; with softmax destinations, a last node stands for "nothing"
-    slots: Tensor | None  # [B, S, paths, T + 1]: the step that each word directs
-    gates: dict[str, Tensor]  # each [B, choices], named in `Heads.gates`
+from .hops import Hops
+from .inputs import GraphBatch
+from .journey import Journey, Travel
+from .perception import Perception
+from .traveler import PaperTraveler, Traveler
+from .word_steps import WordSteps
 
 
 class Output(NamedTuple):
     prediction: Prediction
-    penalty: Tensor  # keeps slots and gates from committing early in training
+    penalty: Tensor  # keeps words and gates from committing early in training
     journey: Journey | None  # None for the baselines
+    expected_moves: Tensor | None = None  # of a question, where each word may move
+
+
+def _check(config: SoftPathConfig, schema: Schema) -> None:
+    if config.form == "hops" and not schema.labels:
+        raise InputError("form=hops is for one's own graphs; the other forms are steps, slots and paper")
+    if config.form == "steps" and config.paths != 2:
+        raise InputError("form=steps has two paths, the current set and the held one")
+    if config.form in ("steps", "hops") and {"verify", "point"} & set(config.heads):
+        raise InputError("the verify and point heads need form=slots")
+    if config.image_features != "none" and schema.labels:
+        raise InputError("image_features needs nodes with boxes, as in CLEVR, GQA and AI2D")
 
 
 class SoftPathModel(nn.Module):
-    """A guide, a traveler and answer heads, for any dataset of scene graphs."""
+    """A guide that finds paths from the question, and answer heads, for any dataset of graphs."""
 
     def __init__(self, config: SoftPathConfig, schema: Schema) -> None:
         super().__init__()
-        self.config, self.schema = config, schema
-        if config.reasoning != "paths":
-            self.baseline, self.answers = Baseline(config, schema), schema.answers
+        self.config = config
+        self.schema = schema
+        if not config.follows_paths:
+            self.baseline = Baseline(config, schema)
+            self.answers = schema.answers
             return
-        self.builder = GraphBuilder(config, schema)
-        self.guide = Guide(config, len(schema.words))
-        self.traveler = Traveler(config, self.builder.node_dim, self.builder.edge_dim)
-        self.heads = Heads(config, schema)
+        _check(config, schema)
+        self.perception = Perception(config, schema) if config.image_features != "none" else None
+        image_dim = self.perception.added_dim if self.perception else 0
+        self.builder = GraphBuilder(config, schema, image_dim)
+        self.guide: Guide | WordSteps | Hops
+        if config.form in ("slots", "paper"):
+            self.guide = Guide(config, len(schema.words))
+            kind = Traveler if config.form == "slots" else PaperTraveler
+            self.traveler = kind(config, self.builder.node_dim, self.builder.edge_dim)
+        self.heads = Heads(config, schema, image_dim)
+        if config.form == "steps":
+            self.guide = WordSteps(config, schema, self.builder, self.heads.gates)
+        elif config.form == "hops":
+            self.guide = Hops(config, schema, self.builder)
         self.answers = self.heads.words.names
 
     def forward(self, batch: GraphBatch, shortcuts: bool = True) -> Output:
         """`shortcuts` are those of `SoftPathConfig.shortcuts_from`."""
-        if self.config.reasoning != "paths":
+        if not self.config.follows_paths:
             return Output(self.baseline(batch), batch.nodes.new_zeros(()), None)
+        if self.perception is not None:
+            batch = self.perception(batch)
+        travel = self._travel(batch, self.builder(batch, shortcuts))
+        prediction, gates, gate_penalty = self.heads(batch, travel, shortcuts)
+        penalty = self.config.slot_penalty * travel.penalty + self.config.gate_penalty * gate_penalty
+        return Output(prediction, penalty, travel.journey._replace(gates=gates), travel.expected_moves)
+
+    def _travel(self, batch: GraphBatch, graph: Graph) -> Travel:
+        if not isinstance(self.guide, Guide):
+            return self.guide(batch, graph)
         guidance = self.guide(batch.words)
-        paths = self.traveler(self.builder(batch, shortcuts), guidance.directions)
-        prediction, gates, gate_penalty = self.heads(batch, guidance, paths[:, :, -1], shortcuts)
-        penalty = self.config.slot_penalty * guidance.penalty + self.config.gate_penalty * gate_penalty
-        return Output(prediction, penalty, Journey(paths, guidance.slots, gates))
+        journey = Journey(self.traveler(graph, guidance.directions), guidance.slots, {})
+        return Travel(journey, guidance.question, guidance.penalty, guidance.directions)
 
     def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
-        """Parameters with their share of the learning rate. Slots and gates learn at half."""
-        fast = ("traveler.", "guide.meanings.", "heads.condition.")
-        named = list(self.named_parameters())
+        """Parameters with their share of the learning rate. Meanings learn faster than choices."""
+        if self.config.follows_paths and not isinstance(self.guide, Guide):
+            fast = {p for table in self.guide.tables() for p in table.parameters()}
+            share = 1 / 3
+        else:
+            prefixes = ("traveler.", "guide.meanings.", "heads.condition.")
+            fast = {p for name, p in self.named_parameters() if name.startswith(prefixes)}
+            share = 0.5
         return [
-            ([p for name, p in named if name.startswith(fast)], 1.0),
-            ([p for name, p in named if not name.startswith(fast)], 0.5),
+            ([p for p in self.parameters() if p in fast], 1.0),
+            ([p for p in self.parameters() if p not in fast], share),
         ]

@@ -1,10 +1,11 @@
 """The heads that have weights: the paper's learned layer, and multiple choice."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .batches import GraphBatch
 from .config import SoftPathConfig
+from .inputs import GraphBatch
 from .sets import mean_values
 
 _HIDDEN = 256
@@ -36,6 +37,7 @@ class Choice(nn.Module):
 
     def forward(self, batch: GraphBatch, question: Tensor, ends: Tensor) -> Tensor:
         options = batch.options / batch.options.sum(-1, keepdim=True).clamp(min=1)
+        options = F.pad(options, (0, batch.nodes.shape[2] - options.shape[2]))  # no image features
         shared = (options @ mean_values(ends, batch.nodes).mT).sum(-1)
         fit = (self.readout.embed(options) @ self.readout(batch, question, ends)[..., None])[..., 0]
         return (self.overlap * shared + fit).masked_fill(~batch.option_mask, -torch.inf).softmax(-1)

@@ -5,48 +5,71 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from ..data.graph import cog
 from ..data.graph.graphs import GraphQuestions
 from ..training.loading import evaluate_each
-from .batches import Batcher, GraphBatch, Targets
+from ..training.task import require_finite
+from .answers import Targets
+from .batches import Batcher
+from .inputs import GraphBatch
 from .model import SoftPathModel
 
-_PAIRS_A_BATCH = 2**17  # node pairs, which bound a batch's memory
+_PAIRS_A_BATCH = 2**16  # node pairs, which bound a batch's memory
+_ANY_KIND = "all"
 
 
-def mark(model: SoftPathModel, batcher: Batcher) -> np.ndarray:
-    """Whether the model answers each question rightly."""
-
-    def is_right(batch: tuple[GraphBatch, Targets]) -> list[bool]:
-        guess, truth = model(batch[0]).prediction.best()[0], batch[1]
-        near = (guess.point - truth.point).norm(dim=-1) < cog.POINTING_RADIUS
-        return (near | ((guess.answer == truth.answer) & (truth.answer >= 0))).tolist()
-
-    data, batches = batcher.data, []
+def batches_by_size(data: GraphQuestions) -> list[np.ndarray]:
+    batches = []
     order = np.lexsort((data.length, -data.nodes))
     while len(order):
         size = np.clip(_PAIRS_A_BATCH // (int(data.nodes[order[0]]) + 1) ** 2, 1, 512)
         batches.append(order[:size])
         order = order[size:]
-    return np.array(evaluate_each(model, batcher.with_targets, batches, is_right))
+    return batches
+
+
+def mark(model: SoftPathModel, batcher: Batcher) -> np.ndarray:
+    """Whether the model answers each question rightly."""
+
+    def load(index: np.ndarray) -> tuple[GraphBatch, Targets, Tensor]:
+        return *batcher.with_targets(index), batcher.candidates(index)
+
+    def is_right(loaded: tuple[GraphBatch, Targets, Tensor]) -> list[bool]:
+        batch, truth, candidates = loaded
+        guess, chance = model(batch).prediction.best_among(candidates)
+        require_finite(chance)
+        near = (guess.point - truth.point).norm(dim=-1) < cog.POINTING_RADIUS
+        return (near | ((guess.answer == truth.answer) & (truth.answer >= 0))).tolist()
+
+    return np.array(evaluate_each(model, load, batches_by_size(batcher.data), is_right))
 
 
 def majority_answers(data: GraphQuestions) -> dict[str, str]:
-    """The most frequent word of each kind of question."""
-    names, found = list(data.answers), {}
-    for kind, number in data.kinds.items():
-        answers = data.answer[(data.kind == number) & (data.answer >= 0) & (data.options == 0)]
-        if len(answers):
-            found[kind] = names[np.bincount(answers).argmax()]
-    return found
+    """The most frequent word of each kind of question, and of all."""
+    names = list(data.answers)
+    is_word = (data.answer >= 0) & (data.options == 0)
+    members = {kind: is_word & (data.kind == number) for kind, number in data.kinds.items()}
+    members[_ANY_KIND] = is_word
+    return {
+        kind: names[np.bincount(data.answer[rows]).argmax()] for kind, rows in members.items() if rows.any()
+    }
 
 
 def mark_majority(data: GraphQuestions, majority: dict[str, str]) -> np.ndarray:
-    """The same for a guess: the kind's usual word, the first option, or the frame's centre."""
-    usual = np.array([data.answers.get(majority.get(kind, ""), -9) for kind in data.kinds])
+    """The same for a guess: the kind's usual word, the first option, or the frame's centre.
+
+    A kind that training did not have, as where questions come without programs, takes the usual word of all.
+    """
+    usual_words = [majority.get(kind, majority.get(_ANY_KIND, "")) for kind in data.kinds]
+    guess = np.array([data.answers.get(word, -9) for word in usual_words])[data.kind]
+    guess[data.options > 0] = 0
+    for row in np.flatnonzero(data.candidates.lengths):
+        if guess[row] not in (candidates := data.candidates.row(row)):
+            guess[row] = candidates[0]
     central = np.linalg.norm(data.point - 0.5, axis=1) < cog.POINTING_RADIUS
-    return central | (data.answer == np.where(data.options > 0, 0, usual[data.kind]))
+    return central | (data.answer == guess)
 
 
 def summarize(dataset: str, data: GraphQuestions, right: np.ndarray) -> dict[str, Any]:

@@ -32,6 +32,15 @@ def compare_counts(first: Tensor, second: Tensor) -> dict[str, Tensor]:
     return {"equal": equal, "fewer": fewer, "more": 1 - equal - fewer}
 
 
+def chance_of_none(membership: Tensor) -> Tensor:
+    """`[..., N]` gives `[...]`. A product's gradient would wait for the device, so this sums logarithms."""
+    return torch.log1p(-membership.clamp(max=1 - 1e-7)).sum(-1).exp()
+
+
+def shares(mass: Tensor) -> Tensor:
+    return mass / (mass.sum(-1, keepdim=True) + 1e-12)
+
+
 def mean_values(mass: Tensor, values: Tensor) -> Tensor:
     """`[B, sets, N]` and `[B, N, D]` give each set's mean, the paper's Eq. 10."""
     return (mass @ values) / (mass.sum(-1, keepdim=True) + 1e-12)

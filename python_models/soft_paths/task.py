@@ -1,26 +1,37 @@
 """Soft paths as the training loop and the commands see them."""
 
 import copy
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from torch import Tensor, nn
 
-from ..data.graph import datasets
+from .. import queries
+from ..data.folders import TABLE
+from ..data.graph import datasets, everyday
 from ..data.graph.graphs import GraphQuestions
-from ..data.graph.schema import Schema
-from ..errors import InputError
+from ..data.graph.schema import OTHER, Schema
+from ..errors import InputError, warn
 from ..training import task
 from ..training.order import BatchOrder
 from ..training.run import RunConfig
 from ..training.settings import Settings, with_overrides
-from .batches import Batcher, GraphBatch, Targets
-from .config import PRESETS, Head, SoftPathConfig
+from . import doubts, fine_tuning, predict
+from .answers import Targets
+from .batches import Batcher
+from .config import UNUSED_SETTINGS, USUAL_FORM, Head, SoftPathConfig, preset
+from .doubts import Experience
+from .inputs import GraphBatch
+from .mentions import MOST_RELATIONS, own_schema
 from .model import SoftPathModel
+from .perception import pictures_of
 from .scoring import majority_answers, mark, mark_majority, summarize
 
-_PENALTY_ENDS = 0.8  # of training
+# As shares of training:
+_PENALTY_ENDS = 0.8
+_MOVE_COST_BEGINS = 0.12  # earlier, no word would ever try a move
 
 
 class Saved(msgspec.Struct, frozen=True):
@@ -29,13 +40,20 @@ class Saved(msgspec.Struct, frozen=True):
     config: SoftPathConfig
     schema: Schema
     majority: dict[str, str]
+    experience: Experience = Experience()
+
+
+def _public(answer: predict.Answer) -> queries.Answer:
+    return queries.Answer(answer.value, answer.probability, answer.warnings)
 
 
 class Trained(task.Trained):
     family = "soft_paths"
+    saved: Saved
 
     def __init__(self, config: RunConfig) -> None:
-        self.dataset, self.saved = config.dataset, task.read_details(config, Saved)
+        self.dataset = config.dataset
+        self.saved = task.read_details(config, Saved)
         self.model = SoftPathModel(self.saved.config, self.saved.schema)
 
     def with_head(self, head: Head, data: GraphQuestions) -> "Trained":
@@ -45,46 +63,137 @@ class Trained(task.Trained):
         schema = msgspec.structs.replace(self.saved.schema, answers=sorted(data.answers))
         other.saved = Saved(config, schema, majority_answers(data))
         other.model = SoftPathModel(config, schema).eval()
-        other.model.guide, other.model.traveler = self.model.guide, self.model.traveler
+        other.model.guide = self.model.guide
+        other.model.traveler = self.model.traveler
         other.model.heads.adopt_gates(self.model.heads)
         other.model.to(next(self.model.parameters()).device)
         return other
 
+    def batcher(self, data: GraphQuestions, pad_to: int = 1) -> Batcher:
+        looks = self.saved.config.image_features != "none"
+        return Batcher(data, self.saved.schema, pad_to, pictures_of(data) if looks else None)
+
     def read(self, folder: Path | None, split: str, settings: Settings | None = None) -> GraphQuestions:
         self.check_dataset(datasets.recognize(folder), folder)
-        return datasets.load(folder, split, settings.groups if settings else ())
+        data = datasets.load(folder, split, settings.groups if settings else ())
+        if settings is None:  # and not the validation of a training run, where a few are to be expected
+            for doubt in doubts.about_a_split(Batcher(data, self.saved.schema)):
+                warn(doubt)
+        return data
 
     def evaluate(self, data: GraphQuestions, predictions: Path | None = None) -> dict[str, Any]:
         if predictions:
             raise InputError("--predictions is for the video and image models")
-        right = mark(self.model, Batcher(data, self.saved.schema))
+        right = mark(self.model, self.batcher(data))
         guessed = summarize(self.dataset, data, mark_majority(data, self.saved.majority))
         return {**summarize(self.dataset, data, right), "count": len(data), "majority": guessed}
+
+    def predict(self, asked: Sequence[queries.Query]) -> list[queries.Answer]:
+        prepared = predict.prepare(self.model, self.dataset, asked)
+        return [_public(answer) for answer in predict.ask_each(self.model, prepared, self.saved.experience)]
+
+    def explain(self, query: queries.Query, against: task.Trained | None = None) -> queries.Explanation:
+        from .drawing import draw  # Matplotlib is slow to import
+
+        if against is not None:
+            raise InputError("--against is for the image models")
+        if not self.saved.config.follows_paths:
+            raise InputError("this model is a baseline, which follows no path")
+        (asked,) = predict.prepare(self.model, self.dataset, [query])
+        (answer,) = predict.ask_each(self.model, [asked], self.saved.experience)
+        details = {
+            "gates": answer.choices,
+            "paths": [{**route._asdict(), "mass": route.mass.tolist()} for route in answer.routes],
+            "words": [{"word": word, "step": step or "skip"} for word, step in answer.word_steps],
+        }
+        details |= {"image": str(asked.image)} if asked.image else {}
+        return queries.Explanation(_public(answer), draw(asked, answer), details)
+
+    def labels(self) -> task.Labels:
+        return fine_tuning.weight_labels(self.model)
+
+
+def _form(dataset: str, overrides: dict[str, Any]) -> str:
+    if "form" in overrides:
+        return str(overrides["form"])
+    # A command that sets the slots' settings, as every older one for CLEVR may, means the slots.
+    if dataset == "clevr" and overrides.keys() & (UNUSED_SETTINGS["steps"] | {"shortcuts_from"}):
+        return "slots"
+    return USUAL_FORM.get(dataset, "slots")
 
 
 class Training(task.Training):
     @staticmethod
     def plan(model: str, folder: Path | None, overrides: dict[str, Any]) -> tuple[str, Any, Settings]:
         dataset = datasets.recognize(folder)
-        changes, training = PRESETS[dataset]
-        return dataset, *with_overrides(overrides, SoftPathConfig(**changes), Settings(**training))
+        changes, training = preset(dataset, _form(dataset, overrides))
+        config, settings = with_overrides(overrides, SoftPathConfig(**changes), Settings(**training))
+        if config.everyday and dataset != "clevr":
+            raise InputError(f"everyday questions are generated for CLEVR's scenes, not for {dataset}")
+        if ("choice" in config.heads) != (dataset == "ai2d"):
+            other = "a table's options need no head" if dataset == TABLE else f"{dataset} has no options"
+            raise InputError(
+                "AI2D needs heads=choice" if dataset == "ai2d" else f"heads=choice is for AI2D; {other}"
+            )
+        defaults = SoftPathConfig(**changes), SoftPathConfig(**preset("clevr", config.form)[0])
+        for name in sorted(UNUSED_SETTINGS[config.form]):
+            if all(getattr(config, name) != getattr(default, name) for default in defaults):
+                warn(f"the setting {name} has no effect under form={config.form}")
+        return dataset, config, settings
 
     @staticmethod
-    def read(folder: Path | None, dataset: str, config: SoftPathConfig, settings: Settings) -> GraphQuestions:
-        return datasets.load(folder, settings.split, settings.groups, settings.fraction)
+    def read(
+        folder: Path | None, dataset: str, config: SoftPathConfig, settings: Settings, recipe: Any = None
+    ) -> GraphQuestions:
+        return datasets.load(folder, settings.split, settings.groups, settings.fraction, config.everyday)
 
     @staticmethod
     def describe(config: SoftPathConfig, data: GraphQuestions) -> Saved:
-        return Saved(config, Schema.of(data), majority_answers(data))
+        schema = own_schema(data) if data.has_names else Schema.of(data)
+        if schema.labels and OTHER in schema.relations:
+            warn(f"only the {MOST_RELATIONS - 1} most frequent relations are told apart")
+        if config.everyday:
+            known = set(schema.words)
+            synonyms = {
+                word: usual
+                for word, usual in everyday.SYNONYMS.items()
+                if usual in known and word not in known
+            }
+            schema = msgspec.structs.replace(schema, synonyms=synonyms)
+        return Saved(config, schema, majority_answers(data), Experience.of(Batcher(data, schema)))
+
+    @staticmethod
+    def inherited(config: SoftPathConfig) -> dict[str, Any]:
+        settings = msgspec.structs.asdict(config) | {"shortcuts_from": 0}
+        del settings["everyday"]
+        return settings
+
+    @staticmethod
+    def extended(saved: Saved, earlier: Saved) -> Saved:
+        schema = fine_tuning.joined_schema(saved.schema, earlier.schema)
+        return msgspec.structs.replace(
+            saved, schema=schema, experience=saved.experience.joined(earlier.experience)
+        )
 
     def __init__(self, trained: Trained, data: GraphQuestions, settings: Settings) -> None:
-        self.trained, self.batcher = trained, Batcher(data, trained.saved.schema).with_targets
+        self.trained = trained
+        self.batcher = trained.batcher(data, settings.pad_to).with_targets
         self.order = BatchOrder(settings, data.length, data.nodes)
+        self.shortcuts = True
 
     def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
         return self.trained.model.parameter_groups()
 
-    def loss(self, model: nn.Module, batch: tuple[GraphBatch, Targets], progress: float) -> Tensor:
-        out = model(batch[0], progress >= self.trained.saved.config.shortcuts_from)
-        surprise = -(out.prediction.likelihood(batch[1]) + 1e-6).log().mean()
-        return surprise + max(0, 1 - progress / _PENALTY_ENDS) * out.penalty
+    def enter(self, progress: float) -> bool:
+        self.shortcuts = progress >= self.trained.saved.config.shortcuts_from
+        return self.shortcuts
+
+    def loss(self, model: nn.Module, batch: tuple[GraphBatch, Targets], progress: Tensor) -> Tensor:
+        out = model(batch[0], self.shortcuts)
+        loss = -(out.prediction.likelihood(batch[1]) + 1e-6).log().mean()
+        loss = loss + (1 - progress / _PENALTY_ENDS).clamp(min=0) * out.penalty
+        if out.expected_moves is None:
+            return loss
+        return (
+            loss + (progress >= _MOVE_COST_BEGINS) * self.trained.saved.config.move_cost * out.expected_moves
+        )

@@ -9,6 +9,37 @@ from .config import SoftPathConfig
 from .graph import Graph
 
 
+def _new_walk(config: SoftPathConfig, edge_dim: int, tied: bool) -> SoftPath:
+    moves = config.length - 1
+    walk = SoftPath(
+        config.hidden,
+        moves,
+        edge_dim=edge_dim if moves else 0,
+        norm=["softmax"] * (moves - 1) + [config.destinations] if moves else [],
+        activation=config.activation,
+        tied=tied,
+    )
+    nn.init.uniform_(walk.weight, -(config.hidden**-0.5), config.hidden**-0.5)
+    if walk.edge_weight is not None:
+        nn.init.normal_(walk.edge_weight, std=0.3)
+    return walk
+
+
+def _follow(
+    walk: SoftPath, destinations: str, graph: Graph, start: Tensor, source: Tensor, target: Tensor
+) -> Tensor:
+    """From the logits `start [B, paths, N]` and both ends' `[B, paths, T - 1, N, hidden]`, each node's mass."""
+    B, paths = start.shape[:2]
+    start = start.masked_fill(~graph.mask[:, None], torch.finfo(start.dtype).min)
+    if not walk.steps:
+        mass = start.sigmoid() if destinations == "sigmoid" else start.softmax(-1) * graph.mask[:, None]
+        return mass[:, :, None]
+    mask = graph.mask.repeat_interleave(paths, 0)
+    edges = None if walk.edge_weight is None else graph.edges.repeat_interleave(paths, 0)
+    path = walk(start.softmax(-1).flatten(0, 1), source.flatten(0, 1), target.flatten(0, 1), edges, mask=mask)
+    return path.unflatten(0, (B, paths))
+
+
 class Traveler(nn.Module):
     """All paths and steps share its weights. A node's appeal at a step is a hidden layer on the
     node, the direction and their product; an edge adds its own features to that layer."""
@@ -21,37 +52,47 @@ class Traveler(nn.Module):
         self.match = nn.Linear(config.direction_dim, config.hidden, bias=False)
         nn.init.normal_(self.node.weight, std=0.3)
         nn.init.normal_(self.key.weight, std=0.5)
-
-        moves, self.destinations = config.length - 1, config.destinations
+        self.destinations = config.destinations
         self.activation = torch.relu if config.activation == "relu" else torch.tanh
-        self.walk = SoftPath(
-            config.hidden,
-            moves,
-            edge_dim=edge_dim if moves else 0,
-            norm=["softmax"] * (moves - 1) + [config.destinations] if moves else [],
-            activation=config.activation,
-            tied=True,
-        )
-        nn.init.uniform_(self.walk.weight, -(config.hidden**-0.5), config.hidden**-0.5)
-        if self.walk.edge_weight is not None:
-            nn.init.normal_(self.walk.edge_weight, std=0.3)
+        self.walk = _new_walk(config, edge_dim, tied=True)
 
     def forward(self, graph: Graph, directions: Tensor) -> Tensor:
         """`directions [B, paths, T, direction_dim]` give each node's mass, `[B, paths, T, N]`."""
-        B, paths = directions.shape[:2]
-        key, node = self.key(graph.nodes)[:, None, None], self.node(graph.nodes)[:, None, None]
+        key = self.key(graph.nodes)[:, None, None]
+        node = self.node(graph.nodes)[:, None, None]
 
         def appeal(directions: Tensor) -> Tensor:
             hidden = self.match(key * directions[..., None, :])
-            return hidden.add_(node).add_(self.direction(directions)[..., None, :]).flatten(0, 1)
+            return hidden.add_(node).add_(self.direction(directions)[..., None, :])
 
-        mask = graph.mask.repeat_interleave(paths, 0)
-        logits = self.activation(appeal(directions[:, :, :1])[:, 0]) @ self.walk.weight[0]
-        logits = (logits + self.walk.bias).masked_fill(~mask, torch.finfo(logits.dtype).min)
-        if not self.walk.steps:
-            mass = logits.sigmoid() if self.destinations == "sigmoid" else logits.softmax(-1) * mask
-            return mass.view(B, paths, 1, -1)
+        start = self.activation(appeal(directions[:, :, :1])[:, :, 0]) @ self.walk.weight[0] + self.walk.bias
         target = appeal(directions[:, :, 1:])
-        edges = None if self.walk.edge_weight is None else graph.edges.repeat_interleave(paths, 0)
-        path = self.walk(logits.softmax(-1), torch.zeros_like(target), target, edges, mask=mask)
-        return path.unflatten(0, (B, paths))
+        return _follow(self.walk, self.destinations, graph, start, torch.zeros_like(target), target)
+
+
+class PaperTraveler(nn.Module):
+    """The paper's Eqs. 6 and 8, with a hidden layer. Each step has its own weights, and scores an edge
+    from the direction, the edge's features and those of both its ends."""
+
+    def __init__(self, config: SoftPathConfig, node_dim: int, edge_dim: int) -> None:
+        super().__init__()
+        steps, hidden = config.length, config.hidden
+        self.source = nn.Parameter(0.3 * torch.randn(steps - 1, node_dim, hidden))
+        self.target = nn.Parameter(0.3 * torch.randn(steps, node_dim, hidden))
+        self.directions = nn.ModuleList(nn.Linear(config.direction_dim, hidden) for _ in range(steps))
+        self.start = nn.Linear(hidden, 1)
+        self.destinations = config.destinations
+        self.activation = torch.relu if config.activation == "relu" else torch.tanh
+        self.walk = _new_walk(config, edge_dim, tied=False)
+
+    def forward(self, graph: Graph, directions: Tensor) -> Tensor:
+        """As `Traveler.forward`."""
+        steering = [layer(directions[:, :, step, None, None]) for step, layer in enumerate(self.directions)]
+        first = graph.nodes[:, None] @ self.target[0] + steering[0][:, :, 0]
+        start = self.start(self.activation(first))[..., 0]
+        target = (
+            torch.einsum("bnd,tdh->btnh", graph.nodes, self.target[1:])[:, None]
+            + torch.cat(steering, 2)[:, :, 1:]
+        )
+        source = torch.einsum("bnd,tdh->btnh", graph.nodes, self.source)[:, None].expand_as(target)
+        return _follow(self.walk, self.destinations, graph, start, source, target)

@@ -11,9 +11,9 @@ from ...errors import InputError
 from ..io.files import find_files, read_json, read_text
 from ..splits import tenth_of
 from ..text import tokenize
-from .graphs import Example, Node, Point, Question, Scene
+from .graphs import Box, Example, Node, Point, Question, Scene, check_coordinates
 
-QUESTION_FILES = r".+\.png\.json"
+_FILES = r".+\.png\.json"
 SPLITS = ("train", "val", "test", "all")
 
 
@@ -56,6 +56,11 @@ def _centre(points: list[Point]) -> Point:
     return (fmean(x for x, _ in points), fmean(y for _, y in points)) if points else (0.0, 0.0)
 
 
+def _box(points: list[Point]) -> Box:
+    xs, ys = zip(*points or [(0.0, 0.0)], strict=True)
+    return min(xs), min(ys), max(xs), max(ys)
+
+
 def to_scene(record: Annotation, name: str, lettered: bool = False) -> Scene:
     """With `lettered`, texts show their letters instead of their words, as such questions do."""
     kinds = {
@@ -73,7 +78,9 @@ def to_scene(record: Annotation, name: str, lettered: bool = False) -> Scene:
             words = tokenize(element.replacement_text if lettered else element.value)
             number[key] = len(nodes)
             values = [f"kind={kind}", *(f"word={word}" for word in words)]
-            nodes.append(Node(values, _centre(element.polygon or element.rectangle)))
+            outline = element.polygon or element.rectangle
+            check_coordinates(name, _box(outline))
+            nodes.append(Node(values, _centre(outline), box=_box(outline)))
     relations = []
     for key, link in record.relationships.items():
         ends = [
@@ -88,7 +95,7 @@ def to_scene(record: Annotation, name: str, lettered: bool = False) -> Scene:
                 raise InputError(f"{name}: relationship {key} names {element_id}, which is missing")
             i, j = number[source], number[target]
             relations += [(i, j, label), (j, i, f"{label} (reversed)")]
-    return Scene(name, nodes, relations)
+    return Scene(name, nodes, relations, Path(name).name.partition(".json")[0])
 
 
 def read_questions(path: Path) -> Iterator[tuple[bool, Question]]:
@@ -118,7 +125,7 @@ def read(folder: Path, split: str) -> Iterator[Example]:
     test_images = set(re.findall(r"\d+", read_text(lists[0]))) if lists else None
     files = {
         (path.parent.name.lower(), path.name.lower().partition(".png")[0]): path
-        for path in find_files(folder, QUESTION_FILES)
+        for path in find_files(folder, _FILES)
     }
     for (kind, image), path in files.items():
         if kind != "questions" or split not in ("all", _split_of(image, test_images)):

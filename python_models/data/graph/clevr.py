@@ -11,12 +11,12 @@ import msgspec
 from ...errors import InputError
 from ..io.files import decode_each, find_file, read_json
 from ..text import normalize
-from .graphs import MAX_NODES, Example, Node, Question, Scene
+from .graphs import Example, Node, Question, Scene, check_coordinates, check_size
 
-QUESTION_FILES = r"CLEVR_\w+_questions\.json"
 IMAGE_SIZE = 480, 320
 _ATTRIBUTES = ("color", "material", "shape", "size")
 _RELATION_MARGIN = 0.2
+_REACH = 420  # over an object's depth: half the side, in pixels, of a box that holds a large one
 
 
 class _Object(msgspec.Struct, gc=False):
@@ -72,20 +72,23 @@ def _relationships(record: SceneRecord, name: str) -> dict[str, list[list[int]]]
 
 def to_scene(record: SceneRecord, name: str) -> Scene:
     count = len(record.objects)
-    if count > MAX_NODES:
-        raise InputError(f"{name} has {count:,} objects; the limit is {MAX_NODES:,}")
+    check_size(name, count)
+    check_coordinates(name, (x for direction in (record.directions or {}).values() for x in direction))
     nodes = []
     for index, thing in enumerate(record.objects):
-        # Without pixel coordinates, objects stand in a row; only drawings use the position.
-        x, y, _ = thing.pixel_coords or ((index + 0.5) * IMAGE_SIZE[0] / count, IMAGE_SIZE[1] / 2, 0)
-        nodes.append(Node([f"{a}={normalize(getattr(thing, a))}" for a in _ATTRIBUTES], (x, y)))
+        check_coordinates(name, (*(thing.coords or ()), *(thing.pixel_coords or ())))
+        # Without pixel coordinates, objects stand in a row, and have no box.
+        x, y, depth = thing.pixel_coords or ((index + 0.5) * IMAGE_SIZE[0] / count, IMAGE_SIZE[1] / 2, 0)
+        half = _REACH / depth if depth > 1 else 0
+        values = [f"{attribute}={normalize(getattr(thing, attribute))}" for attribute in _ATTRIBUTES]
+        nodes.append(Node(values, (x, y), box=(x - half, y - half, x + half, y + half)))
     relations = []
     for relation, lists in _relationships(record, name).items():
         if len(lists) != count or any(not 0 <= j < count for row in lists for j in row):
             raise InputError(f"{name}: the relationship {relation!r} does not fit its {count} objects")
         label = normalize(relation)
         relations += [(i, j, label) for i, row in enumerate(lists) for j in row]
-    return Scene(name, nodes, relations)
+    return Scene(name, nodes, relations, record.image_filename)
 
 
 def read_scenes(path: Path) -> Iterator[SceneRecord]:

@@ -10,9 +10,9 @@ import msgspec
 from ...errors import InputError, MissingSplit
 from ..io.files import find_files, read_json_lines
 from ..text import normalize
-from .graphs import MAX_NODES, Example, Node, Point, Question, Scene
+from .graphs import MAX_NODES, Example, Node, Point, Question, Scene, check_coordinates
 
-QUESTION_FILES = r"cog_\w+\.json"
+_FILES = r"cog_\w+\.json"
 POINTING_RADIUS = 0.15
 _Frame = Annotated[int, msgspec.Meta(ge=0, lt=MAX_NODES)]
 
@@ -40,6 +40,7 @@ def _values(color: str, shape: str) -> tuple[str, str]:
 
 
 def to_scene(record: Record, name: str) -> Scene:
+    check_coordinates(name, (axis for thing in record.objects for axis in thing.location))
     nodes = [
         Node(_values(thing.color, thing.shape), thing.location, frame)
         for thing in record.objects
@@ -67,7 +68,7 @@ def read_file(path: Path) -> Iterator[Example]:
 
 def read(folder: Path, split: str) -> Iterator[Example]:
     """The split is a folder, such as `val_4_3_1`, by its name or by the name's first part."""
-    files = find_files(folder, QUESTION_FILES)
+    files = find_files(folder, _FILES)
     names = {path.parent: path.parent.resolve().name.lower() for path in files}
     matching = [p for p, name in names.items() if split.lower() in (name, name.split("_")[0])]
     if len(matching) != 1:

@@ -10,9 +10,7 @@ import msgspec
 from ...errors import InputError
 from ..io.files import decode, find_file, find_files, read_json
 from ..text import normalize
-from .graphs import Example, Node, Question, Scene
-
-QUESTION_FILES = r"\w+_sceneGraphs\.json"  # what tells a GQA folder apart
+from .graphs import Example, Node, Question, Scene, check_coordinates
 
 
 class _Relation(msgspec.Struct, gc=False):
@@ -56,12 +54,14 @@ class QuestionRecord(msgspec.Struct, rename="camel"):
     annotations: _Annotations = msgspec.field(default_factory=_Annotations)
 
 
-def to_scene(record: SceneRecord, name: str) -> Scene:
+def to_scene(record: SceneRecord, name: str, image: str = "") -> Scene:
     """A relation becomes two edges, so that a path can follow it either way."""
     number, nodes, relations = {key: i for i, key in enumerate(record.objects)}, [], []
     for key, thing in record.objects.items():
         values = [f"name={normalize(thing.name)}", *(f"is={normalize(a)}" for a in thing.attributes)]
-        nodes.append(Node(values, (thing.x + thing.w / 2, thing.y + thing.h / 2)))
+        box = (thing.x, thing.y, thing.x + thing.w, thing.y + thing.h)
+        check_coordinates(name, box)
+        nodes.append(Node(values, (thing.x + thing.w / 2, thing.y + thing.h / 2), box=box))
         listed = thing.relations
         for relation in listed.values() if isinstance(listed, dict) else listed:
             if str(relation.object) not in number:
@@ -70,8 +70,9 @@ def to_scene(record: SceneRecord, name: str) -> Scene:
             relations += [(i, j, label), (j, i, f"{label} (reversed)")]
     setting = [f"is={normalize(value)}" for value in (record.location, record.weather) if value]
     if setting:
-        nodes.append(Node(["name=scene", *setting], (record.width / 2, record.height / 2)))
-    return Scene(name, nodes, relations)
+        whole = (0, 0, record.width, record.height)
+        nodes.append(Node(["name=scene", *setting], (record.width / 2, record.height / 2), box=whole))
+    return Scene(name, nodes, relations, image)
 
 
 def read_keyed(path: Path) -> dict[str, msgspec.Raw]:
@@ -106,4 +107,4 @@ def read(folder: Path, split: str) -> Iterator[Example]:
         asked[image].append(Question(record.question, answer, record.types.structural))
     for image, questions in asked.items():
         name = f"{graphs_path}: image {image}"
-        yield to_scene(decode(graphs[image], SceneRecord, name), name), questions
+        yield to_scene(decode(graphs[image], SceneRecord, name), name, f"{image}.jpg"), questions

@@ -3,28 +3,37 @@
 import bisect
 import math
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from ...digests import digest
 from ...errors import InputError
 from ..text import MAX_WORDS, Numbering, tokenize
 
 MAX_NODES = 1024
+NAME = "<name>"  # the attribute that holds a node's name, in one's own graphs
+GENERATED = "everyday"  # the group of the questions that are added to a dataset's own
+_LARGEST_COORDINATE = 1e9
 Point = tuple[float, float]
+Box = tuple[float, float, float, float]  # left, top, right and bottom, in pixels
 
 
 class Node(NamedTuple):
     values: Sequence[str]  # each as "attribute=value"
     position: Point  # x rightwards, y downwards
     frame: int = 0
+    box: Box = (0, 0, 0, 0)  # in the scene's image
 
 
 class Scene(NamedTuple):
     name: str
     nodes: Sequence[Node]  # in order of frame
     relations: Sequence[tuple[int, int, str]] = ()  # from, to, name
+    image: str = ""  # its file's name
+    spellings: Mapping[str, str] = {}  # how the user wrote each name and value
 
 
 class Question(NamedTuple):
@@ -32,11 +41,23 @@ class Question(NamedTuple):
     answer: str | Point | None = None  # a word, a place to point at, or not known
     group: str = "all"  # for reports only; no model sees it
     frame: int = 0  # nodes of later frames are hidden
-    options: Sequence[str] = ()  # for multiple choice, where the answer is one of them
+    options: Sequence[str] = ()  # for multiple choice among phrases, which the model reads
     kind: str = ""  # a finer group, for the majority baseline
+    candidates: Sequence[str] = ()  # for multiple choice among answers that the model could give anyway
 
 
 Example = tuple[Scene, Sequence[Question]]
+
+
+def check_size(name: str, nodes: int) -> None:
+    if nodes > MAX_NODES:
+        raise InputError(f"{name} has {nodes:,} objects; the limit is {MAX_NODES:,}")
+
+
+def check_coordinates(name: str, coordinates: Iterable[float]) -> None:
+    for number in coordinates:
+        if not abs(number) < _LARGEST_COORDINATE:
+            raise InputError(f"{name}: a scene's coordinates must be finite and below 1e9, not {number}")
 
 
 class Ragged:
@@ -51,6 +72,13 @@ class Ragged:
 
     def __len__(self) -> int:
         return len(self._ends) - 1
+
+    def between(self, first: int, end: int) -> list[int]:
+        """The items of the rows from `first` up to `end`."""
+        return self._items[self._ends[first] : self._ends[end]].tolist()
+
+    def row(self, number: int) -> list[int]:
+        return self.between(number, number + 1)
 
     @property
     def items(self) -> np.ndarray:
@@ -77,17 +105,29 @@ class GraphQuestions:
     """One split. Strings are numbered as met; `Batcher` translates them for a model."""
 
     NO_ANSWER, POINTS = -1, -2
+    folder: Path | None = None  # that it was read from
 
     def __init__(self, examples: Iterable[Example]) -> None:
-        self.words, self.values, self.relation_names = Numbering(), Numbering(), Numbering()
-        self.answers, self.groups, self.kinds = Numbering(), Numbering(), Numbering()
-        self.node_values, self.relations = Ragged(), Ragged()  # a row for each node, and scene
-        self.texts, self.option_words = Ragged(), Ragged()  # a row for each text, and option
-        positions, frames, points, table = array("f"), array("i"), array("f"), array("i")
+        self.words = Numbering()
+        self.values = Numbering()
+        self.relation_names = Numbering()
+        self.answers = Numbering()
+        self.groups = Numbering()
+        self.kinds = Numbering()
+        self.node_values = Ragged()  # a row for each node
+        self.relations = Ragged()  # for each scene
+        self.texts = Ragged()  # for each text
+        self.option_words = Ragged()  # for each option
+        self.candidates = Ragged()  # for each question, numbered as answers
+        self.images: list[str] = []  # for each scene
+        self._digests = {"questions": "", "graphs": ""}
+        places, frames, points, table = array("f"), array("i"), array("f"), array("i")
         for scene, questions in examples:
-            first_node, node_frames = len(frames), [node.frame for node in scene.nodes]
+            first_node = len(frames)
+            node_frames = [node.frame for node in scene.nodes]
             self._add_scene(scene)
-            positions.extend([axis for node in scene.nodes for axis in node.position])
+            self._add_to_digests(scene, questions)
+            places.extend([number for node in scene.nodes for number in (*node.position, *node.box)])
             frames.extend(node_frames)
             previous = None
             for question in questions:
@@ -99,10 +139,13 @@ class GraphQuestions:
                 table.extend((len(self.option_words), len(question.options)))
                 table.append(self.kinds[question.kind or question.group])
                 points.extend(question.answer if isinstance(question.answer, tuple) else (math.nan,) * 2)
+                self.candidates.append(map(self.answers.__getitem__, question.candidates))
                 for option in question.options:
                     self.option_words.append([self.values[f"word={w}"] for w in tokenize(option)])
 
-        self.position, self.node_frame = np.asarray(positions).reshape(-1, 2), np.asarray(frames)
+        # One entry for each node:
+        self.position, self.box = np.split(np.asarray(places).reshape(-1, 6), [2], axis=1)
+        self.node_frame = np.asarray(frames)
         # One entry for each question:
         self.point = np.asarray(points).reshape(-1, 2)
         columns = np.asarray(table).reshape(-1, 10).T
@@ -113,14 +156,28 @@ class GraphQuestions:
     def __len__(self) -> int:
         return len(self.scene)
 
+    @property
+    def has_names(self) -> bool:
+        """Whether these are one's own graphs, whose nodes are named."""
+        return any(value.startswith(f"{NAME}=") for value in self.values)
+
+    def fingerprint(self) -> dict[str, str]:
+        """Checksums of the content, which a moved or saved-again copy shares."""
+        return dict(self._digests)
+
+    def _add_to_digests(self, scene: Scene, questions: Sequence[Question]) -> None:
+        given = [question for question in questions if question.group != GENERATED]
+        self._digests["questions"] = digest(self._digests["questions"], given)
+        self._digests["graphs"] = digest(self._digests["graphs"], scene.nodes, sorted(scene.relations))
+
     def _add_scene(self, scene: Scene) -> None:
-        if len(scene.nodes) > MAX_NODES:
-            raise InputError(f"{scene.name} has {len(scene.nodes):,} objects; the limit is {MAX_NODES:,}")
+        check_size(scene.name, len(scene.nodes))
         number = self.values.__getitem__
         for node in scene.nodes:
             self.node_values.append(map(number, node.values))
         names = self.relation_names
         self.relations.append([x for i, j, name in scene.relations for x in (i, j, names[name])])
+        self.images.append(scene.image)
 
     def _add_text(self, scene: Scene, text: str) -> None:
         words = tokenize(text)

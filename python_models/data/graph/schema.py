@@ -17,6 +17,10 @@ class Schema(msgspec.Struct, frozen=True):
     relations: list[str]
     answers: list[str]
     frames: int
+    synonyms: dict[str, str] = {}  # words that are read as one of `words`
+    # Only for one's own graphs, whose names and values are matched as text, even if they are new:
+    labels: list[str] = []  # every attribute, and the name
+    other_answers: list[str] = []  # those that are no label, count, yes or no
 
     @property
     def values(self) -> list[str]:
@@ -32,7 +36,7 @@ class Schema(msgspec.Struct, frozen=True):
         raise KeyError(attribute)
 
     @classmethod
-    def of(cls, data: GraphQuestions) -> "Schema":
+    def of(cls, data: GraphQuestions, most_relations: int = MAX_RELATIONS) -> "Schema":
         attributes: dict[str, list[str]] = {}
         for name, _, value in sorted(value.partition("=") for value in data.values):
             attributes.setdefault(name, []).append(value)
@@ -46,12 +50,12 @@ class Schema(msgspec.Struct, frozen=True):
 
         counts = np.bincount(data.relations.items[2::3], minlength=len(data.relation_names))
         relations = sorted(data.relation_names, key=lambda name: -counts[data.relation_names[name]])
-        overflow = [OTHER] if len(relations) > MAX_RELATIONS else []
+        overflow = [OTHER] if len(relations) > most_relations else []
         return cls(
             words=[PAD, UNKNOWN, *sorted(data.words)],
             attributes=attributes,
             exclusive=exclusive,
-            relations=sorted(relations[: MAX_RELATIONS - len(overflow)]) + overflow,
+            relations=sorted(relations[: most_relations - len(overflow)]) + overflow,
             answers=sorted(data.answers),
             frames=int(data.frame.max(initial=0)) + 1,
         )

@@ -1,0 +1,230 @@
+"""Short questions about a CLEVR scene, worded as people type them, to train on beside CLEVR's own.
+
+No form moves to the things that share an attribute, so none holds a construction of CLOSURE.
+"""
+
+from collections.abc import Iterator
+from random import Random
+
+from .graphs import GENERATED, Question, Scene
+
+# Words that are read as one of CLEVR's.
+SYNONYMS = {
+    "colour": "color",
+    "grey": "gray",
+    "violet": "purple",
+    "turquoise": "cyan",
+    "box": "cube",
+    "boxes": "cubes",
+    "item": "thing",
+    "items": "things",
+    "huge": "large",
+    "little": "small",
+    "glossy": "shiny",
+    "from": "of",
+    "which": "what",
+}
+_WORDS = {
+    "small": ("small", "tiny"),
+    "large": ("large", "big"),
+    "metal": ("metal", "metallic", "shiny"),
+    "rubber": ("rubber", "matte"),
+    "cube": ("cube", "block"),
+    "sphere": ("sphere", "ball"),
+    "": ("thing", "object"),
+}
+_PLACES = {
+    "left": ("left of", "to the left of", "on the left of"),
+    "right": ("right of", "to the right of", "on the right of"),
+    "front": ("in front of",),
+    "behind": ("behind",),
+}
+_ADJECTIVES = ("size", "color", "material")
+_IN_THE_SCENE = ("in the scene", "in the image", "in the picture", "in this scene", "in this image", "here")
+
+# {one} describes exactly one thing, and {some} any number. {where} is a relation to one thing or
+# nothing, and {place} is such a relation or the whole scene.
+_COUNT = (
+    "How many {some}s are there {where}",
+    "How many {some}s are there {place}",
+    "How many {some}s are {place}",
+    "How many {some}s {where}",
+    "How many {some}s do you see {where}",
+    "How many {some}s can you see {where}",
+    "How many {some}s are there in total",
+    "How many {some}s does the scene contain",
+    "How many {some}s does the image have",
+    "How many {nouns} are {adjective}",
+    "How many of the {nouns} are {adjective}",
+    "Count the {some}s {where}",
+    "Count the number of {some}s {where}",
+    "What is the number of {some}s {where}",
+    "What is the total number of {some}s {where}",
+    "Tell me how many {some}s there are {where}",
+)
+_EXIST = (
+    "Is there a {some} {where}",
+    "Is there a {some} {place}",
+    "Is there any {some} {where}",
+    "Are there {some}s {where}",
+    "Are there any {some}s {place}",
+    "Do you see a {some} {where}",
+    "Can you see any {some}s {where}",
+    "Does the scene contain a {some}",
+    "Does the image have any {some}s",
+    "Is there anything {adjective} {where}",
+    "Is there something {adjective} {where}",
+    "Is anything {adjective}",
+    "Are any of the {nouns} {adjective}",
+    "Is any {noun} {adjective}",
+)
+_QUERY = (
+    "What {attribute} is the {one} {where}",
+    "What is the {attribute} of the {one} {where}",
+    "What's the {attribute} of the {one} {where}",
+    "What {attribute} does the {one} {where} have",
+    "What {attribute} has the {one} {where}",
+    "Tell me the {attribute} of the {one} {where}",
+    "The {one} {where} is what {attribute}",
+    "What is the {one}'s {attribute}",
+)
+_QUERY_OF = {
+    "size": ("How big is the {one} {where}", "How large is the {one} {where}"),
+    "material": ("What is the {one} {where} made of", "What material is the {one} {where} made of"),
+    "shape": ("What is the {one} {where}", "What kind of object is the {one} {where}"),
+}
+
+
+class _Asker:
+    def __init__(self, scene: Scene, rng: Random) -> None:
+        self.rng = rng
+        self.relations = scene.relations
+        self.things = [dict(value.partition("=")[::2] for value in node.values) for node in scene.nodes]
+        self.everything = list(range(len(self.things)))
+
+    def word(self, value: str) -> str:
+        return self.rng.choice(_WORDS.get(value, (value,)))
+
+    def phrase(self, told: dict[str, str]) -> str:
+        adjectives = [self.word(told[name]) for name in _ADJECTIVES if name in told]
+        return " ".join([*adjectives, self.word(told.get("shape", ""))])
+
+    def some_of(self, thing: dict[str, str], hidden: str = "") -> dict[str, str]:
+        chances = {name: 0.6 if name == "shape" else 0.3 for name in thing if name != hidden}
+        return {name: thing[name] for name, chance in chances.items() if self.rng.random() < chance}
+
+    def matching(self, told: dict[str, str], among: list[int]) -> list[int]:
+        return [i for i in among if told.items() <= self.things[i].items()]
+
+    def one(self, among: list[int], hidden: str = "") -> tuple[int, str]:
+        """A thing, and a phrase that fits it alone. Raises IndexError if none is found."""
+        chosen = self.rng.choice(among)
+        for _ in range(6):
+            told = self.some_of(self.things[chosen], hidden)
+            if self.matching(told, among) == [chosen]:
+                return chosen, self.phrase(told)
+        raise IndexError
+
+    def beside(self) -> tuple[list[int], str]:
+        """The things on one side of another, and the words for that."""
+        anchor, phrase = self.one(self.everything)
+        side = self.rng.choice(list(_PLACES))
+        among = [j for i, j, name in self.relations if i == anchor and name == side]
+        return among, f"{self.rng.choice(_PLACES[side])} the {phrase}"
+
+    def setting(self, form: str) -> tuple[list[int], dict[str, str]]:
+        if ("{where}" in form or "{place}" in form) and self.rng.random() < 0.35:
+            among, words = self.beside()
+            return among, {"where": words, "place": words}
+        return self.everything, {"where": "", "place": self.rng.choice(_IN_THE_SCENE)}
+
+    def mixed_thing(self) -> dict[str, str]:
+        return {name: self.rng.choice(self.things)[name] for name in self.things[0]}
+
+    def about_a_set(self, forms: tuple[str, ...]) -> tuple[str, int]:
+        form = self.rng.choice(forms)
+        among, fields = self.setting(form)
+        thing = self.mixed_thing()
+        told = self.some_of(thing)
+        if "{adjective}" in form:
+            attribute = self.rng.choice(_ADJECTIVES)
+            told = {"shape": told["shape"]} if "shape" in told and "{noun" in form else {}
+            noun = self.phrase(told)
+            fields |= {"noun": noun, "nouns": f"{noun}s", "adjective": self.word(thing[attribute])}
+            told[attribute] = thing[attribute]
+        return form.format(some=self.phrase(told), **fields), len(self.matching(told, among))
+
+    def count(self) -> tuple[str, str]:
+        text, found = self.about_a_set(_COUNT)
+        return text, str(found)
+
+    def exist(self) -> tuple[str, bool]:
+        text, found = self.about_a_set(_EXIST)
+        return text, found > 0
+
+    def query(self) -> tuple[str, str]:
+        attribute = self.rng.choice(list(self.things[0]))
+        form = self.rng.choice(_QUERY + 2 * _QUERY_OF.get(attribute, ()))
+        among, fields = self.setting(form)
+        chosen, phrase = self.one(among, attribute)
+        return form.format(attribute=attribute, one=phrase, **fields), self.things[chosen][attribute]
+
+    def what_is_beside(self) -> tuple[str, str]:
+        among, place = self.beside()
+        if len(among) != 1:
+            raise IndexError
+        opening = self.rng.choice(("What is", "What's", "What object is", "What shape is"))
+        return f"{opening} {place}", self.things[among[0]]["shape"]
+
+    def verify(self) -> tuple[str, bool]:
+        attribute = self.rng.choice(list(self.things[0]))
+        among, fields = self.setting("{where}")
+        chosen, phrase = self.one(among, attribute)
+        value = self.rng.choice((self.things[chosen], self.mixed_thing(), self.mixed_thing()))[attribute]
+        link = {"shape": "a", "material": self.rng.choice(("", "made of"))}.get(attribute, "")
+        text = f"Is the {phrase} {fields['where']} {link} {self.word(value)}"
+        return text, value == self.things[chosen][attribute]
+
+    def verify_place(self) -> tuple[str, bool]:
+        among, place = self.beside()
+        chosen, phrase = self.one(self.everything)
+        if self.rng.random() < 0.25:
+            return f"{self.rng.choice(('Is there anything', 'Is anything'))} {place}", bool(among)
+        return f"Is the {phrase} {place}", chosen in among
+
+    def compare(self) -> tuple[str, bool]:
+        if self.rng.random() < 0.5:
+            attribute = self.rng.choice(list(self.things[0]))
+            first, one = self.one(self.everything, attribute)
+            second, other = self.one(self.everything, attribute)
+            if first == second:
+                raise IndexError
+            text = f"Are the {one} and the {other} the same {attribute}"
+            return text, self.things[first][attribute] == self.things[second][attribute]
+        sides = [self.some_of(self.mixed_thing()) for _ in range(2)]
+        some, others = (self.phrase(told) for told in sides)
+        left, right = (len(self.matching(told, self.everything)) for told in sides)
+        forms = [("more", "than", left > right), ("fewer", "than", left < right)]
+        forms += [("less", "than", left < right), ("as many", "as", left == right)]
+        degree, link, holds = self.rng.choice(forms)
+        return f"Are there {degree} {some}s {link} {others}s", holds
+
+
+_KINDS = [_Asker.count, _Asker.exist, _Asker.query, _Asker.verify] * 2
+_KINDS += [_Asker.what_is_beside, _Asker.verify_place, _Asker.compare]
+
+
+def generate(scene: Scene, count: int, seed: int) -> Iterator[Question]:
+    """At most `count` questions, always the same ones for a scene and a seed."""
+    asker = _Asker(scene, Random(seed))
+    for _ in range(10 * count if scene.nodes else 0):
+        try:
+            text, answer = asker.rng.choice(_KINDS)(asker)
+        except IndexError:  # nothing fits, or nothing fits alone
+            continue
+        if isinstance(answer, bool):
+            answer = "yes" if answer else "no"
+        yield Question(" ".join(text.split()) + "?", answer, GENERATED)
+        count -= 1
+        if not count:
+            return

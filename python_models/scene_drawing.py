@@ -1,0 +1,125 @@
+"""Draws a scene graph: its objects by their looks, or one's own nodes by their names."""
+
+import textwrap
+
+import matplotlib
+import networkx
+import numpy as np
+from matplotlib import colors
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from .data.graph.graphs import NAME, Node, Scene
+
+_MARKERS = {"cube": "s", "square": "s", "sphere": "o", "circle": "o", "cylinder": "8"}
+_MARKERS |= {"triangle": "^", "cross": "P", "vbar": "|", "hbar": "_"}
+_CROWDED = 40  # nodes, above which labels and edges would hide everything
+_MOST_ARROWS = 150
+_MOST_FOR_SPRINGS = 400
+_FAINT = "#e6e6e6"
+_PALETTE = [
+    matplotlib.color_sequences["tab10"][number] for number in (0, 2, 4, 5, 6, 9, 8, 3, 7)
+]  # no orange
+
+
+def laid_out(scene: Scene) -> Scene:
+    """Gives places to nodes that all stand at one, always the same for a graph."""
+    if len({node.position for node in scene.nodes}) != 1 or len(scene.nodes) == 1:
+        return scene
+    graph = networkx.empty_graph(len(scene.nodes))
+    graph.add_edges_from(edge[:2] for edge in scene.relations)
+    places = networkx.circular_layout(graph)
+    if len(graph) <= _MOST_FOR_SPRINGS:
+        # Weak springs between all nodes keep those without an edge from drifting off.
+        springs = networkx.complete_graph(len(graph))
+        networkx.set_edge_attributes(springs, 0.5 / len(graph), "weight")
+        springs.add_edges_from(graph.edges, weight=0.4)
+        places = networkx.spring_layout(springs, pos=places, iterations=200, seed=0)
+    return scene._replace(
+        nodes=[node._replace(position=tuple(places[n])) for n, node in enumerate(scene.nodes)]
+    )
+
+
+def _relation_colors(scene: Scene) -> dict[str, object]:
+    """For one's own graphs. A benchmark's scene relates nearly every pair, so its edges stay faint."""
+    names = sorted({name for _, _, name in scene.relations}) if scene.spellings else []
+    return {name: _PALETTE[number % len(_PALETTE)] for number, name in enumerate(names)}
+
+
+def _label(scene: Scene, node: Node, age: int) -> str:
+    values = [value.partition("=")[::2] for value in node.values]
+    if scene.spellings:
+        name, *rest = (
+            scene.spellings.get(text, text) for _, text in sorted(values, key=lambda v: v[0] != NAME)
+        )
+        return f"{textwrap.shorten(name, 30)}\n{textwrap.fill(', '.join(rest), 20, max_lines=2)}"
+    shape = dict(values).get("shape", "")
+    words = [text for name, text in values if name in ("name", "word")]
+    return " ".join([*words, *[shape] * (shape not in _MARKERS), *[f"t−{age}"] * (age > 0)]).strip()
+
+
+def _draw_node(axes: Axes, node: Node, age: int, crowded: bool) -> None:
+    looks = dict(value.partition("=")[::2] for value in node.values)
+    shape, color = looks.get("shape", ""), looks.get("color", "")
+    color = next((c for c in (color, f"xkcd:{color}") if c and colors.is_color_like(c)), "silver")
+    size = {"small": 9, "large": 16}.get(looks.get("size", ""), 12) / (1 + crowded)
+    axes.plot(
+        *node.position, marker=_MARKERS.get(shape, "o"), markersize=size, markerfacecolor=color,
+        markeredgecolor=color if shape.endswith("bar") else "#444444", alpha=1 / (1 + age / 2),
+    )  # fmt: skip
+    if looks.get("material") == "metal":
+        axes.plot(*node.position, marker="*", markersize=size / 2, color="white", markeredgewidth=0)
+
+
+def _draw_edges(axes: Axes, scene: Scene) -> None:
+    if by_relation := _relation_colors(scene):
+        for i, j, name in scene.relations[:_MOST_ARROWS]:
+            bend = 0.06 + 0.06 * (list(by_relation).index(name) % 4)  # so that two edges of a pair both show
+            arrow = {
+                "arrowstyle": "-|>",
+                "color": by_relation[name],
+                "alpha": 0.6,
+                "shrinkA": 7,
+                "shrinkB": 7,
+            }
+            arrow["connectionstyle"] = f"arc3,rad={bend}"
+            axes.annotate("", scene.nodes[j].position, scene.nodes[i].position, arrowprops=arrow, zorder=0)
+        return
+    for i, j in {tuple(sorted(edge[:2])) for edge in scene.relations}:
+        ends = np.array([scene.nodes[i].position, scene.nodes[j].position])
+        axes.plot(*ends.T, color=_FAINT, linewidth=0.6, zorder=0)
+
+
+def draw_scene(axes: Axes, scene: Scene, frame: int, image: np.ndarray | None) -> None:
+    axes.set(xticks=[], yticks=[])
+    if image is not None:
+        axes.imshow(image)
+        axes.autoscale(False)
+        return
+    crowded = len(scene.nodes) > _CROWDED
+    if not crowded:
+        _draw_edges(axes, scene)
+    for node in (node for node in scene.nodes if node.frame <= frame):
+        _draw_node(axes, node, frame - node.frame, crowded)
+        if not crowded:
+            label = _label(scene, node, frame - node.frame)
+            axes.annotate(
+                label, node.position, (0, -11), textcoords="offset points", ha="center", va="top", fontsize=7
+            )
+    axes.margins(0.18)
+    axes.invert_yaxis()
+
+
+def scene_legend(scene: Scene) -> list[Line2D]:
+    """What `draw_scene`'s markers and lines stand for."""
+    values = {value for node in scene.nodes for value in node.values}
+    markers = {shape: marker for shape, marker in _MARKERS.items() if f"shape={shape}" in values}
+    markers |= {"metal": "*"} if "material=metal" in values else {}
+    handles = [
+        Line2D([], [], marker=m, color="gray", linestyle="", label=name) for name, m in markers.items()
+    ]
+    if scene.relations and len(scene.nodes) <= _CROWDED:
+        lines = _relation_colors(scene) or {"related": _FAINT}
+        # Matplotlib leaves a label that begins with an underscore out of a legend.
+        handles += [Line2D([], [], color=color, label=f" {name}") for name, color in list(lines.items())[:20]]
+    return handles

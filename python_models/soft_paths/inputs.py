@@ -1,0 +1,36 @@
+"""What a model is given."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+
+class Labels(NamedTuple):
+    """The names and values of one's own graphs, as text. A is the number of `Schema.labels`."""
+
+    answers: Tensor  # [B, N, A]: each label's number as an answer, or -1 where a node has none
+    kinds: Tensor  # [B, S]: 0 for a plain word, or 1 + the attribute whose label it spells
+    matches: Tensor  # [B, S, N, A]: 1 where a word spells that label of that node
+
+
+class Pictures(NamedTuple):
+    pixels: Tensor  # [B, 3, height, width], uint8
+    boxes: Tensor  # [B, N, 4]: left, top, right and bottom, as shares of the image
+
+
+class GraphBatch(NamedTuple):
+    words: Tensor  # [B, S], padded with zeros
+    nodes: Tensor  # [B, N, values], multi-hot
+    age: Tensor  # [B, N], in frames before the question's
+    positions: Tensor  # [B, N, 2]
+    relations: Tensor  # [B, N, N, relations], from and to
+    mask: Tensor  # [B, N]
+    options: Tensor  # [B, options, values], multi-hot
+    option_mask: Tensor  # [B, options]
+    labels: Labels | None = None
+    pictures: Pictures | None = None
+
+    def to(self, device: torch.device | str) -> "GraphBatch":
+        return tree_map_only(Tensor, lambda tensor: tensor.to(device), self)

@@ -1,0 +1,84 @@
+"""What a word means, whatever its context: which nodes it lets pass, and which edges it names."""
+
+import os
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..data.graph.graphs import NAME
+from ..data.graph.schema import Schema
+from ..data.text import UNKNOWN, tokenize
+from .guide import known_word_embedding
+from .inputs import GraphBatch
+
+GAIN = 3.0  # of the tables, which start at zero and must become decisive within a short training
+_PASSES = 4.0  # the logit with which a word lets a node pass, before it has learned anything
+_MISMATCH = 10.0  # what a node loses of that, if the word spells a label that it lacks
+
+
+def zero_table(words: int, width: int) -> nn.Embedding:
+    return known_word_embedding(words, width, 0.0)
+
+
+class WordReader(nn.Module):
+    """Embeds words. One that spells a label also gets its attribute's vector, and a name only that."""
+
+    def __init__(self, schema: Schema, width: int) -> None:
+        super().__init__()
+        self.embedding = known_word_embedding(len(schema.words), width, 1.0)
+        self.kinds = nn.Embedding(len(schema.labels) + 1, width, padding_idx=0) if schema.labels else None
+        self.name_kind = schema.labels.index(NAME) + 1 if NAME in schema.labels else -1
+        self.unknown = schema.words.index(UNKNOWN)
+
+    def words(self, batch: GraphBatch) -> Tensor:
+        """So that no name can come to mean more than its node."""
+        if batch.labels is None:
+            return batch.words
+        return batch.words.masked_fill(batch.labels.kinds == self.name_kind, self.unknown)
+
+    def forward(self, batch: GraphBatch) -> Tensor:
+        vectors = self.embedding(self.words(batch))
+        if self.kinds is None or batch.labels is None:
+            return vectors
+        return vectors + self.kinds(batch.labels.kinds)
+
+
+class Filters(nn.Module):
+    def __init__(self, schema: Schema, node_dim: int) -> None:
+        super().__init__()
+        self.table = zero_table(len(schema.words), node_dim)
+
+    def forward(self, words: Tensor, nodes: Tensor, mismatch: Tensor | None = None) -> Tensor:
+        """The logits `[B, S, N]` with which each word lets each node pass."""
+        logits = GAIN * self.table(words) @ nodes.mT + _PASSES
+        return logits if mismatch is None else logits - _MISMATCH * mismatch
+
+
+def mismatch(batch: GraphBatch, attributes: Tensor | None = None) -> Tensor | None:
+    """`[B, S, N]`: 1 where a word spells a label that a node lacks.
+
+    `attributes [B, S, A]` say in which of them the word is to be sought, as in "zone 3" and "floor 3".
+    """
+    if batch.labels is None:
+        return None
+    matches = batch.labels.matches
+    found = (matches if attributes is None else matches * attributes[:, :, None]).amax(-1)
+    return (batch.labels.kinds > 0)[..., None] * (1 - found)
+
+
+def _shares_a_stem(word: str, other: str) -> bool:
+    common = len(os.path.commonprefix([word, other]))
+    return word == other or common >= max(3, min(len(word), len(other)) - 2, max(len(word), len(other)) - 4)
+
+
+def relation_hints(words: list[str], relations: list[str]) -> Tensor:
+    """`[words, relations]`: where a word looks like a part of a relation's name, as "feed" and "feeds".
+
+    A word that fits several relations shares its hint among them.
+    """
+    hints = torch.zeros(len(words), len(relations))
+    for column, relation in enumerate(relations):
+        parts = tokenize(relation.replace("_", " "))
+        hints[:, column] = torch.tensor([any(_shares_a_stem(word, part) for part in parts) for word in words])
+    return F.normalize(hints, p=1, dim=1)

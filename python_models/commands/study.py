@@ -31,7 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _trained(options: argparse.Namespace, name: str, **changes: Any) -> Trained:
-    train("soft-paths", options.data, options.out / name, read_settings(options) | changes, resume=True)
+    settings = {"form": "slots"} | read_settings(options) | changes
+    if settings["form"] not in ("slots", "paper"):
+        raise InputError("the studies are of paths with a fixed length: form=slots or form=paper")
+    train("soft-paths", options.data, options.out / name, settings, resume=True)
     return families.load(options.out / name)
 
 

@@ -118,7 +118,7 @@ def about_the_scene(
         if unknown and not allow_unknown and not (schema.labels and what == "attributes"):
             refuse_unknown(f"scene's {what}", unknown, known)
         if unknown:
-            yield f"the model was not trained on {_quoted(unknown)} among the scene's {what}, and ignored that"
+            yield f"the model was not trained on the scene's {what} {_quoted(unknown)}, and ignored them"
     usual = experience.usual_relations
     missing = set(usual or ()) - relations if relations or usual else set(schema.relations)
     if missing and len(scene.nodes) > 1:
@@ -151,7 +151,7 @@ def about_a_split(batcher: Batcher) -> Iterator[str]:
         ("relations", _unknown_relations(data.relation_names, schema)),
     ):
         if found:
-            yield f"the model was not trained on {len(found):,} of the split's {what}, such as {_quoted(found)}"
+            yield f"the model never met {len(found):,} of the split's {what}, such as {_quoted(found)}"
 
 
 def sizes_of_single_things(account: Account, by_words: bool) -> list[float]:

@@ -172,7 +172,7 @@ class Heads(nn.Module):
         return Prediction(words, places, points, labels, batch.labels.answers.flatten(1))
 
     def _found(self, ends: Tensor, gates: Gates) -> tuple[Tensor, Tensor]:
-        """Sets `[B, K, N]`, whose first and last are compared, and the weights `[B, 1, K]` of the others' set."""
+        """Sets `[B, K, N]`, whose first and last are compared, and their weights `[B, 1, K]` otherwise."""
         if "set" in gates:
             return sets.combine(ends[:, 0], ends[:, 1]), F.pad(gates["set"], (0, 1))[:, None]
         weights = torch.ones_like(ends[:, :1, :1])

@@ -81,14 +81,14 @@ class Hops(nn.Module):
             paths = self._walk(graph, filters.unflatten(1, (self.paths, self.length)), moves, leaving)
 
         slot_penalty = -((log_slots.mean(-1) * real).sum(1) / real.sum(1)).mean()
-        # A word serves a step as far as it turns nodes away there, or names the hop that leads there.
+        # A word serves a step if it turns nodes away there, or names the hop that leads there.
         served = failing.detach().amax(-1).unflatten(1, (self.paths, self.length))
         served = (served + F.pad(steering.detach(), (0, 0, 1, 0))).movedim(-1, 1)
         served = torch.cat([served, 1 - served.sum(-1, keepdim=True)], -1)
         return Travel(Journey(paths, served, {}, moves), question, slot_penalty + move_penalty)
 
     def _choose_moves(self, words: Tensor, context: Tensor, question: Tensor) -> tuple[Tensor, ...]:
-        """`[B, paths, T - 1, move_names]`, each word's part in them, and the penalty for committing to them."""
+        """`[B, paths, T - 1, move_names]`, each word's part in them, and the penalty for committing."""
         hints = self.hints[words]
         kinds = (GAIN * self.relations(words) + self.to_kinds(context) + hints).float().softmax(-1)
         log_ways = self.to_ways(context).float().log_softmax(-1)

@@ -28,7 +28,7 @@ def _new_walk(config: SoftPathConfig, edge_dim: int, tied: bool) -> SoftPath:
 def _follow(
     walk: SoftPath, destinations: str, graph: Graph, start: Tensor, source: Tensor, target: Tensor
 ) -> Tensor:
-    """From the logits `start [B, paths, N]` and both ends' `[B, paths, T - 1, N, hidden]`, each node's mass."""
+    """Each node's mass, from logits `start [B, paths, N]` and both ends' `[B, paths, T - 1, N, h]`."""
     B, paths = start.shape[:2]
     start = start.masked_fill(~graph.mask[:, None], torch.finfo(start.dtype).min)
     if not walk.steps:

@@ -1,6 +1,6 @@
 """What a word means, whatever its context: which nodes it lets pass, and which edges it names."""
 
-import os
+import itertools
 
 import torch
 import torch.nn.functional as F
@@ -68,7 +68,7 @@ def mismatch(batch: GraphBatch, attributes: Tensor | None = None) -> Tensor | No
 
 
 def _shares_a_stem(word: str, other: str) -> bool:
-    common = len(os.path.commonprefix([word, other]))
+    common = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], zip(word, other, strict=False))))
     return word == other or common >= max(3, min(len(word), len(other)) - 2, max(len(word), len(other)) - 4)
 
 

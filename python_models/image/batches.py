@@ -1,5 +1,6 @@
 """Turns image questions into tensors."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -9,13 +10,15 @@ from torch import Tensor
 
 from ..data.image.datasets import ImageSplit
 from ..data.image.questions import ImageQuestion
-from ..data.image.regions import box_numbers
-from ..data.vocabulary import WordNumbers
+from ..data.image.regions import Regions, box_numbers
 from ..errors import InputError
+from ..layers.sentences import SentenceEncoder, count_options, rounded_up
 from .config import ImageConfig, ImageSchema
 from .inputs import ImageBatch, ImageTargets
 from .metrics import soft_score
 from .tree_lstm import Forest
+
+NO_REGIONS = Regions(np.zeros((0, 0), np.float32), np.zeros((0, 4), np.float32), 0)
 
 
 def _stacked(rows: Sequence[np.ndarray], length: int) -> np.ndarray:
@@ -25,38 +28,72 @@ def _stacked(rows: Sequence[np.ndarray], length: int) -> np.ndarray:
     return out
 
 
+def grid_side(regions: Regions) -> int:
+    """The side of the square grid whose cells the regions are, row by row; 0 if they are not."""
+    side = math.isqrt(len(regions.boxes))
+    if not side or side * side != len(regions.boxes):
+        return 0
+    row, column = np.divmod(np.arange(side * side), side)
+    cells = np.stack([column, row, column + 1, row + 1], 1) / side
+    return side if np.allclose(regions.boxes, cells, atol=1e-3) else 0
+
+
 class ImageBatcher:
-    def __init__(self, data: ImageSplit, config: ImageConfig, schema: ImageSchema) -> None:
-        self.data, self.config, self.channels = data, config, schema.channels
-        self.encode, self.answer_number = (
-            WordNumbers(schema.words),
-            {a: i for i, a in enumerate(schema.answers)},
-        )
-        self(np.arange(1))  # so that features of the wrong width are refused at once
+    """The numbers of words and of regions are rounded up to a multiple of `pad_to`."""
+
+    def __init__(self, data: ImageSplit, config: ImageConfig, schema: ImageSchema, pad_to: int = 1) -> None:
+        self.data = data
+        self.config = config
+        self.schema = schema
+        self.region_multiple = 1 if config.grid else pad_to
+        self.option_count = count_options(data.questions, schema.decoder)
+        self.answer_number = {answer: index for index, answer in enumerate(schema.answers)}
+        self.sentences = SentenceEncoder(config, schema.words, pad_to)
+        self._regions(data.questions[0].image)  # so that features of the wrong shape are refused at once
 
     def __call__(self, index: np.ndarray) -> tuple[ImageBatch, ImageTargets]:
-        data, asked = self.data, [self.data.questions[i] for i in index]
-        regions = [data.regions(question.image) for question in asked]
-        for question, own in zip(asked, regions, strict=True):
-            if (width := own.features.shape[1]) != self.channels:
-                found = f"{width} features a region; the model takes {self.channels}"
-                raise InputError(f"{data.regions.name}: image {question.image} has {found}")
-        counts = [own.real if self.config.mask_padding else len(own.boxes) for own in regions]
-        N, tokens = max(1, *counts), self.encode(question.words for question in asked)
-        features = _stacked([own.features[:n] for own, n in zip(regions, counts, strict=True)], N)
-        boxes = box_numbers(_stacked([own.boxes[:n] for own, n in zip(regions, counts, strict=True)], N))
-        mask, S = torch.arange(N) < torch.tensor(counts)[:, None], tokens.ids.shape[1]
-        forest = Forest.of([data.trees[i] for i in index], S) if data.trees else None
-        batch = ImageBatch(tokens, torch.from_numpy(features), torch.from_numpy(boxes), mask, forest)
+        data = self.data
+        asked = [data.questions[i] for i in index]
+        tokens = self.sentences(question.words for question in asked)
+        regions = [self._regions(question.image) for question in asked]
+        counts = [len(own.boxes) for own in regions]
+        S = tokens.ids.shape[1]
+        N = rounded_up(max(1, *counts), self.region_multiple)
+        options, option_mask = self.sentences.options([q.options for q in asked], self.option_count)
+        batch = ImageBatch(
+            question=tokens,
+            features=torch.from_numpy(_stacked([own.features for own in regions], N)),
+            boxes=torch.from_numpy(box_numbers(_stacked([own.boxes for own in regions], N))),
+            mask=torch.arange(N) < torch.tensor(counts)[:, None],
+            forest=Forest.of([data.trees[i] for i in index], S) if data.trees else None,
+            options=options,
+            option_mask=option_mask,
+        )
         if data.priors is None:
             return batch, ImageTargets(self._answers(asked))
         words, objects = zip(*(data.priors[i] for i in index), strict=True)
-        priors = torch.from_numpy(_stacked(words, S)), torch.from_numpy(_stacked(objects, N))
-        return batch, ImageTargets(self._answers(asked), *priors)
+        word_prior = torch.from_numpy(_stacked(words, S)) if self.config.text == "lstm" else None
+        return batch, ImageTargets(self._answers(asked), word_prior, torch.from_numpy(_stacked(objects, N)))
+
+    def _regions(self, image: str) -> Regions:
+        """Those that the model attends to."""
+        if self.config.question_only:
+            return NO_REGIONS
+        regions = self.data.regions(image)
+        where = f"{self.data.regions.name}: image {image}"
+        if (width := regions.features.shape[1]) != self.schema.channels:
+            raise InputError(f"{where} has {width} features a region; the model takes {self.schema.channels}")
+        if self.config.grid and grid_side(regions) != (side := self.schema.grid_side):
+            raise InputError(f"{where} is not the grid of {side} by {side} cells that the model takes")
+        if not self.config.mask_padding:
+            return regions
+        return Regions(regions.features[: regions.real], regions.boxes[: regions.real], regions.real)
 
     def _answers(self, asked: list[ImageQuestion]) -> Tensor:
+        if self.option_count:
+            return torch.tensor([-1 if question.answer is None else question.answer for question in asked])
         if not asked[0].votes:
-            return torch.tensor([self.answer_number.get(question.answer or "", -1) for question in asked])
+            return torch.tensor([self.answer_number.get(str(question.answer), -1) for question in asked])
         scores = np.zeros((len(asked), len(self.answer_number)), np.float32)
         for row, question in zip(scores, asked, strict=True):
             for answer, votes in Counter(question.votes).items():

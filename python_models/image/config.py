@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from ..data.folders import TABLE
 from ..data.image.parses import CLEVR_GRAMMAR
 from ..layers.settings import SharedSettings
 from ..training.settings import THESIS_SCHEDULE, Amount, Count, Positive, Probability, Width
@@ -98,6 +99,8 @@ def preset(backbone: Backbone, dataset: str, from_scenes: bool) -> tuple[ImageCo
     changes: dict[str, Any] = {"backbone": backbone}
     if dataset == "shapes":
         return ImageConfig(**changes | _SMALL, hops=2, layers=2), _QUICK | {"steps": 3000}
+    if dataset == TABLE:  # its schedule depends on its length
+        return ImageConfig(**changes, dim=128, dropout=0.1, batch_norm=False, hops=4, layers=2), {}
     if from_scenes:
         # Under AdamW alone, LOGNet may stall below 80% for thousands of steps.
         training = _QUICK | {"optimizer": "muon", "steps": 14000, "curriculum_steps": 6000}

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from .. import scores
+from ..data.folders import TABLE
 from ..data.image.questions import ImageQuestion
 
 _MARKS = ';/[]"{}()=+\\_-><@`,?!'
@@ -66,20 +67,23 @@ def consensus(groups: Sequence[Sequence[float]]) -> dict[str, float]:
     }
 
 
-def score(questions: Sequence[ImageQuestion], answers: Sequence[str]) -> dict[str, Any]:
+def score(questions: Sequence[ImageQuestion], answers: Sequence[Any]) -> dict[str, Any]:
     pairs = zip(questions, answers, strict=True)
     credits = [vqa_accuracy(answer, q.votes) if q.votes else float(answer == q.answer) for q, answer in pairs]
-    found, rephrasings = scores.accuracy(credits, (q.groups for q in questions)), defaultdict(list)
+    found = scores.accuracy(credits, (q.groups for q in questions))
+    rephrasings = defaultdict(list)
     for question, credit in zip(questions, credits, strict=True):
         if question.original:
             rephrasings[question.original].append(credit)
     return found | ({"consensus": consensus(list(rephrasings.values()))} if rephrasings else {})
 
 
-def submission(dataset: str, questions: Sequence[ImageQuestion], answers: Sequence[str]) -> bytes:
+def submission(dataset: str, questions: Sequence[ImageQuestion], answers: Sequence[Any]) -> bytes:
     pairs = zip(questions, answers, strict=True)
     if dataset == "vqa":
         return msgspec.json.encode([{"question_id": int(q.id), "answer": answer} for q, answer in pairs])
     if dataset == "gqa":
         return msgspec.json.encode([{"questionId": q.id, "prediction": answer} for q, answer in pairs])
+    if dataset == TABLE:
+        return msgspec.json.encode({q.id: answer for q, answer in pairs})
     return "".join(f"{answer}\n" for answer in answers).encode()

@@ -1,5 +1,6 @@
-"""The image models as the training loop and the commands see them."""
+"""The image models as the training loop and the Python interface see them."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any, cast
@@ -9,23 +10,31 @@ import numpy as np
 from torch import Tensor, nn
 
 from .. import scores
-from ..data import glove
+from ..data.folders import TABLE
 from ..data.image import datasets
 from ..data.image.datasets import ImageSplit
 from ..data.image.region_files import has_region_files
 from ..data.image.scenes import SceneObjects
 from ..data.io.files import write_atomically
-from ..data.vocabulary import list_answers, list_words
+from ..data.vocabulary import list_answers
 from ..errors import InputError
+from ..extraction.recipes import BACKBONE, REVISION, ImageRecipe
+from ..layers import tasks
+from ..queries import Answer, Explanation, Query
 from ..training import task
 from ..training.loading import evaluate_each, in_batches
 from ..training.order import BatchOrder
 from ..training.run import RunConfig
 from ..training.settings import Settings, with_overrides
-from . import metrics
-from .batches import ImageBatch, ImageBatcher, ImageTargets
+from . import metrics, predict
+from .batches import ImageBatcher, grid_side
 from .config import Backbone, ImageConfig, ImageSchema, preset
+from .inputs import ImageBatch, ImageTargets
 from .model import ImageModel
+from .sources import ImageSource
+
+Recipe = dict[str, Any] | None
+_CONV4_GRID = ImageRecipe(grid=14, backbone=BACKBONE, stage=3, revision=REVISION)
 
 
 class Saved(msgspec.Struct, frozen=True):
@@ -33,49 +42,79 @@ class Saved(msgspec.Struct, frozen=True):
 
     config: ImageConfig
     schema: ImageSchema
-    majority: dict[str, str]  # empty if the training data is not known
+    majority: dict[str, str | int]  # empty if the training data is not known
     from_scenes: bool = False  # whether the regions were a scene file's objects
-    recipe: dict[str, Any] | None = None  # how `vrzoo extract` made the features
+    recipe: Recipe = None  # how `vrzoo extract` made the features
+    layout: str = ""  # the kind of the feature files, where it is known
+    multi_label: bool = False  # trained on VQA's votes, so each answer has a probability of its own
 
 
-def _usual_answers(data: ImageSplit) -> dict[str, str]:
+def _usual_answers(data: ImageSplit) -> dict[str, str | int]:
     return scores.usual_answers(
         (q.kind or q.groups[0], q.answer) for q in data.questions if q.answer is not None
     )
 
 
-def _load(folder: Path | None, split: str, config: ImageConfig, settings: Settings) -> ImageSplit:
+def _load(
+    folder: Path | None, split: str, config: ImageConfig, settings: Settings, recipe: Recipe
+) -> ImageSplit:
     parser = config.parser if config.uses_tree else None
-    return datasets.load(folder, split, settings.groups, settings.fraction, parser)
+    return datasets.load(
+        folder,
+        split,
+        settings.groups,
+        settings.fraction,
+        parser,
+        recipe=recipe,
+        regions=not config.question_only,
+    )
 
 
 class Trained(task.Trained):
     family = "image"
 
     def __init__(self, config: RunConfig) -> None:
-        self.dataset, self.batch_size = config.dataset, config.settings.batch_size
         self.saved = task.read_details(config, Saved)
+        self.dataset = config.dataset
+        self.batch_size = config.settings.batch_size
+        self.source = ImageSource(self.saved, self.dataset)
         self.model = ImageModel(self.saved.config, self.saved.schema)
+
+    @property
+    def title(self) -> str:
+        return f"{self.saved.config.backbone}, gap={self.saved.config.gap}"
 
     def read(self, folder: Path | None, split: str, settings: Settings | None = None) -> ImageSplit:
         self.check_dataset(datasets.recognize(folder), folder)
-        data = _load(folder, split, self.saved.config, settings or Settings())
-        ImageBatcher(data, self.saved.config, self.saved.schema)  # which checks the features' width
-        data.priors = datasets.find_priors(folder, split, data)  # only to measure the attention
+        data = _load(folder, split, self.saved.config, settings or Settings(), self.saved.recipe)
+        self.check_features(data)
+        if not self.saved.config.question_only:
+            data.priors = datasets.find_priors(folder, split, data)  # only to measure the attention
         return data
 
+    def check_features(self, data: ImageSplit) -> None:
+        """Refuses features of another kind, recipe or shape than the model was trained on."""
+        if not self.saved.config.question_only:
+            self.source.require_own_features(data.regions)
+        ImageBatcher(data, self.saved.config, self.saved.schema)
+
     def _answer(self, batch: tuple[ImageBatch, ImageTargets]) -> list[tuple[int, float]]:
-        """Each question's class, and its attention on the regions that have a prior, or NaN."""
-        out, prior = self.model(batch[0]), batch[1].object_prior
-        right = out.object_attention * 0 if prior is None else (prior > 0).float()
+        """Each question's class or option, and its attention on the regions that have a prior, or NaN."""
+        out = self.model(batch[0])
+        best = task.require_finite(out.logits).argmax(1).tolist()
+        if (prior := batch[1].object_prior) is None:
+            return [(number, np.nan) for number in best]
+        right = (prior > 0).float()
         share = (out.object_attention * right).sum(1) / right.amax(1)
-        return list(zip(out.logits.argmax(1).tolist(), share.tolist(), strict=True))
+        return list(zip(best, share.tolist(), strict=True))
 
     def evaluate(self, data: ImageSplit, predictions: Path | None = None) -> dict[str, Any]:
-        asked, batcher = data.questions, ImageBatcher(data, self.saved.config, self.saved.schema)
+        asked = data.questions
+        schema = self.saved.schema
+        batcher = ImageBatcher(data, self.saved.config, schema)
         batches = in_batches(np.argsort([len(q.words) for q in asked], kind="stable"), self.batch_size)
         numbers, shares = zip(*evaluate_each(self.model, batcher, batches, self._answer), strict=True)
-        answers = [self.saved.schema.answers[number] for number in numbers]
+        answers = [schema.answers[number] for number in numbers] if schema.decoder == "open" else numbers
         if predictions:
             write_atomically(predictions, metrics.submission(self.dataset, asked, answers))
         if any(question.answer is None for question in asked):
@@ -84,11 +123,20 @@ class Trained(task.Trained):
         guessed = metrics.score(asked, [usual.get(q.kind or q.groups[0], usual[""]) for q in asked])
         found = {**metrics.score(asked, answers), "count": len(asked), "majority": guessed}
         if grounded := [prior.objects > 0 for prior in data.priors or () if prior.objects.any()]:
-            found["attention"], guessed["attention"] = (
-                float(np.nanmean(shares)),
-                fmean(map(np.mean, grounded)),
-            )
+            found["attention"] = float(np.nanmean(shares))
+            guessed["attention"] = fmean(map(np.mean, grounded))
         return found
+
+    def predict(self, queries: Sequence[Query]) -> list[Answer]:
+        return predict.predict(self, queries)
+
+    def explain(self, query: Query, against: task.Trained | None = None) -> Explanation:
+        if against is not None and not isinstance(against, Trained):
+            raise InputError("--against needs an image model")
+        return predict.explain(self, query, against)
+
+    def labels(self) -> task.Labels:
+        return tasks.labels(self.model, "classifier")
 
 
 class Training(task.Training):
@@ -97,42 +145,70 @@ class Training(task.Training):
         if overrides.get("backbone", model) != model:
             raise InputError(f"to train {overrides['backbone']}, name it as the model")
         dataset = datasets.recognize(folder)
-        config, training = preset(cast(Backbone, model), dataset, not (folder and has_region_files(folder)))
+        from_scenes = dataset == "clevr" and not (folder and has_region_files(folder))
+        config, training = preset(cast(Backbone, model), dataset, from_scenes)
+        if folder and dataset == TABLE:
+            training = tasks.table_schedule(folder, str(overrides.get("split", "train")), "image")
         return dataset, *with_overrides(overrides, config, Settings(**training))
 
     @staticmethod
-    def read(folder: Path | None, dataset: str, config: ImageConfig, settings: Settings) -> ImageSplit:
-        data = _load(folder, settings.split, config, settings)
+    def read(
+        folder: Path | None, dataset: str, config: ImageConfig, settings: Settings, recipe: Recipe = None
+    ) -> ImageSplit:
+        if folder and dataset == TABLE and config.grid and not (recipe or has_region_files(folder)):
+            recipe = msgspec.to_builtins(_CONV4_GRID)
+        data = _load(folder, settings.split, config, settings, recipe)
         task.require_answers(data.questions, settings.split)
         if any(config.prior_weights):
             data.priors = datasets.find_priors(folder, settings.split, data)
             if data.priors is None:
                 raise InputError(f"{folder} has no {settings.split}_priors.jsonl; `vrzoo ground` makes it")
-        if config.glove != "auto" or not data.word_vectors:
-            data.word_vectors = glove.word_vectors(
-                config.glove, folder, list_words(q.words for q in data.questions)
-            )
+        tasks.find_word_vectors(config, folder, data, tasks.vocabulary(config, data.questions))
         return data
 
     @staticmethod
     def describe(config: ImageConfig, data: ImageSplit) -> Saved:
-        asked, regions = data.questions, data.regions
-        answers = list_answers((str(q.answer) for q in asked), config.most_answers, config.least_uses)
-        schema = ImageSchema(
-            list_words(q.words for q in asked), answers, regions(asked[0].image).features.shape[1]
+        asked = data.questions
+        schema = ImageSchema(tasks.vocabulary(config, asked), [], 0, "choice")
+        if not asked[0].options:
+            answers = list_answers((str(q.answer) for q in asked), config.most_answers, config.least_uses)
+            schema = ImageSchema(schema.words, answers, 0)
+        if config.question_only:
+            return Saved(config, schema, _usual_answers(data), multi_label=bool(asked[0].votes))
+        first = data.regions(asked[0].image)
+        side = grid_side(first) if config.grid else 0
+        if config.grid and not side:
+            raise InputError(
+                f"grid=true needs a feature map's cells, which {data.regions.name} does not hold; "
+                "`vrzoo extract --grid 14` makes them"
+            )
+        return Saved(
+            config,
+            msgspec.structs.replace(schema, channels=first.features.shape[1], grid_side=side),
+            _usual_answers(data),
+            from_scenes=isinstance(data.regions, SceneObjects),
+            recipe=data.regions.recipe,
+            layout=data.regions.layout,
+            multi_label=bool(asked[0].votes),
         )
-        return Saved(config, schema, _usual_answers(data), isinstance(regions, SceneObjects), regions.recipe)
 
     def __init__(self, trained: Trained, data: ImageSplit, settings: Settings) -> None:
-        config, schema = trained.saved.config, trained.saved.schema
-        self.trained, self.batcher = trained, ImageBatcher(data, config, schema)
+        config = trained.saved.config
+        trained.check_features(data)  # a resumed run may have been given others
+        self.trained = trained
+        self.batcher = ImageBatcher(data, config, trained.saved.schema, settings.pad_to)
+        self.capturable = not config.uses_tree  # each batch's trees have shapes of their own
         sizes = None
         if trained.saved.from_scenes and not config.batch_norm:
             sizes = np.array([data.regions(question.image).real for question in data.questions])
         self.order = BatchOrder(
             settings, np.array([len(question.words) for question in data.questions]), sizes
         )
-        trained.model.text.start_from(schema.words, data.word_vectors)
+        if config.text == "lstm":
+            trained.model.text.start_from(trained.saved.schema.words, data.word_vectors)
 
-    def loss(self, model: nn.Module, batch: tuple[ImageBatch, ImageTargets], progress: float) -> Tensor:
+    def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
+        return tasks.parameter_groups(self.trained.model, self.trained.saved.config.bert_rate)
+
+    def loss(self, model: nn.Module, batch: tuple[ImageBatch, ImageTargets], progress: Any) -> Tensor:
         return self.trained.model.loss(model(batch[0]), batch[1])

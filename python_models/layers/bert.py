@@ -1,7 +1,8 @@
 """BERT or one of its relatives as a text encoder, through transformers."""
 
+import functools
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import transformers
@@ -17,11 +18,16 @@ from ..tokens import Tokens
 from .text import Text
 
 
+@functools.lru_cache(maxsize=2)  # each call of `predict` needs it
+def _tokenizer(name: str) -> Any:
+    return from_pretrained(transformers.AutoTokenizer, name)
+
+
 class WordPieces:
     """Each sentence ends with a separator, and keeps `most` pieces at most."""
 
     def __init__(self, name: str, most: int) -> None:
-        self.tokenizer = from_pretrained(transformers.AutoTokenizer, name)
+        self.tokenizer = _tokenizer(name)
         self.most = most
 
     def __call__(self, sentences: Iterable[Words]) -> Tokens:
@@ -44,7 +50,7 @@ class BertText(nn.Module):
         summary: Literal["mean", "cls"] = "mean",
     ) -> None:
         super().__init__()
-        tokenizer = from_pretrained(transformers.AutoTokenizer, name)
+        tokenizer = _tokenizer(name)
         if tokenizer.cls_token_id is None or tokenizer.pad_token_id is None:
             raise InputError(f"bert={name} is no encoder of BERT's kind: it lacks a class or a padding token")
         self.first_token = tokenizer.cls_token_id

@@ -26,7 +26,7 @@ class Modulated(nn.Module):
 
 def offered_only(scores: Tensor, option_mask: Tensor | None) -> Tensor:
     """An option that only pads the batch can be neither chosen nor learned from."""
-    return scores if option_mask is None else scores.masked_fill(~option_mask, -torch.inf)
+    return scores if option_mask is None else scores.masked_fill(~option_mask, torch.finfo(scores.dtype).min)
 
 
 def classifier(

@@ -92,6 +92,10 @@ class ClipRnMac(nn.Module):
         self.mac = Mac(config.dim, config.mac_steps, config.read, config.dropout) if reasons else None
         self.decoder = AnswerDecoder(config, schema, sees + (reasons and schema.decoder == "choice"))
 
+    def clip_sampler(self) -> SubsetSampler | None:
+        """That of the relations among clips, if there are any."""
+        return next((module for module in self.modules() if isinstance(module, SubsetSampler)), None)
+
     def forward(self, batch: VideoBatch) -> Tensor:
         """`[B, answers]`, `[B, options]`, or counts `[B, 1]`."""
         question: Text = self.text(batch.question)

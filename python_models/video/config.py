@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from ..data.folders import TABLE
 from ..data.video.questions import Decoder
 from ..layers.settings import SharedSettings
 from ..training.settings import THESIS_SCHEDULE, Amount, Count, Positive, Probability, Width
@@ -96,12 +97,18 @@ class ClipRnConfig(VideoConfig, frozen=True):
 
 
 _SMALL: dict[str, Any] = {"dim": 64, "word_dim": 32, "dropout": 0.0}
+# Cross-entropy makes the probability of an option mean something, which the hinge loss does not.
+_FOR_A_TABLE: dict[str, Any] = {"dim": 128, "dropout": 0.1, "choice_loss": "cross-entropy"}
 _QUICK = {"batch_size": 64, "learning_rate": 0.003, "checkpoint_every": 500}
 
 
 def preset(model: str, dataset: str, task: str) -> tuple[VideoConfig, dict[str, Any]]:
     """The model's settings, and changes to the training's."""
     changes: dict[str, Any] = {"task": task}
+    if dataset == TABLE:  # its schedule depends on its length
+        return HcrnConfig(**_FOR_A_TABLE) if model == "hcrn" else ClipRnConfig(
+            **_FOR_A_TABLE, mac_steps=4
+        ), {}
     if model == "cliprn-mac":
         if dataset == "gestures":
             return ClipRnConfig(**changes | _SMALL, mac_steps=2, t=10), _QUICK | {"steps": 5000}

@@ -1,46 +1,112 @@
-"""Answers one question about one video file."""
+"""Answers typed questions about videos, and explains an answer."""
 
+from __future__ import annotations
+
+import importlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import msgspec
 import numpy as np
 import torch
 from accelerate.utils import send_to_device
+from torch import Tensor
 
-from ..data.text import question_words
-from ..data.video import subtitles
 from ..data.video.datasets import VideoSplit
-from ..data.video.features import DATASETS
-from ..data.video.questions import VideoQuestion
-from ..data.vocabulary import refuse_unknown
-from ..errors import InputError
-from ..extraction.videos import DIFFERENCE, NO_MOTION, VideoExtractor, VideoRecipe
+from ..data.video.questions import COUNT_RANGE, Decoder, VideoQuestion
+from ..errors import InputError, warn
+from ..layers.sentences import Wording, read_wording
+from ..queries import Answer, Explanation, Query
+from ..training.task import require_finite
 from .batches import VideoBatcher
-from .task import Trained, best_answers
+from .evidence import weigh
+from .sources import Video
+
+if TYPE_CHECKING:
+    from .task import Trained
 
 
-class _OneVideo:
-    def __init__(self, name: str, features: np.ndarray) -> None:
-        self.name, self.features, self.shape, self.recipe = name, features, features.shape, None
+class _HeldFeatures:
+    """One kind of the features of videos in memory. A question's `video` is its place among them."""
+
+    recipe = None
+
+    def __init__(self, kind: str, videos: Sequence[Video], expected: tuple[int, ...]) -> None:
+        self.rows = [video.features[kind] for video in videos]
+        odd = next((video for video in videos if video.features[kind].shape != expected), videos[0])
+        self.name = odd.name
+        self.shape = odd.features[kind].shape
 
     def __call__(self, question: VideoQuestion) -> np.ndarray:
-        return self.features
+        return self.rows[int(question.video)]
 
 
-def _extractor(trained: Trained, motion: str | None) -> VideoExtractor:
-    if trained.saved.recipe is None:
-        raise InputError(
-            "the model's features did not come from `vrzoo extract`, so it cannot read a raw video"
-        )
-    recipe = msgspec.convert(trained.saved.recipe, VideoRecipe)
-    if "motion" not in trained.saved.config.inputs:
-        recipe = msgspec.structs.replace(recipe, motion=NO_MOTION)
-    if recipe.motion not in (DIFFERENCE, NO_MOTION, motion):  # a file must not choose what code runs
-        raise InputError(
-            f"the model's motion features came from code; to run it, add --motion {recipe.motion}"
-        )
-    return VideoExtractor(recipe, next(trained.model.parameters()).device)
+def best_answers(decoder: Decoder, scores: Tensor) -> list[int]:
+    """A class, an option or a count for each row."""
+    require_finite(scores)
+    best = scores[:, 0].round().clamp(*COUNT_RANGE).long() if decoder == "count" else scores.argmax(1)
+    return best.tolist()
+
+
+def _device(trained: Trained) -> torch.device:
+    return next(trained.model.parameters()).device
+
+
+def _scores(trained: Trained, wordings: Sequence[Wording], videos: Sequence[Video]) -> Tensor:
+    schema = trained.saved.schema
+    questions = [
+        VideoQuestion(str(place), str(place), str(place), wording.question, None, wording.options)
+        for place, wording in enumerate(wordings)
+    ]
+    data = VideoSplit(questions)
+    data.features = {kind: _HeldFeatures(kind, videos, getattr(schema, kind)) for kind in videos[0].features}
+    if videos[0].cues is not None:
+        data.subtitles = {str(place): video.cues or [] for place, video in enumerate(videos)}
+    batch = VideoBatcher(data, trained.saved.config, schema)(np.arange(len(questions)))[0]
+    return require_finite(trained.model(send_to_device(batch, _device(trained))).float().cpu())
+
+
+def _answers(
+    trained: Trained, queries: Sequence[Query], wordings: Sequence[Wording], scores: Tensor
+) -> list[Answer]:
+    schema = trained.saved.schema
+    numbers = best_answers(schema.decoder, scores)
+    if schema.decoder == "count":
+        return [
+            Answer(count, None, wording.warnings) for count, wording in zip(numbers, wordings, strict=True)
+        ]
+    rows = zip(queries, wordings, numbers, scores.softmax(1), strict=True)
+    return [
+        Answer((query.options or schema.answers)[best], float(chances[best]), wording.warnings)
+        for query, wording, best, chances in rows
+    ]
+
+
+def predict(trained: Trained, queries: Sequence[Query]) -> list[Answer]:
+    wordings = [read_wording(query, trained.saved.config, trained.saved.schema) for query in queries]
+    keys = [(query.video, query.subtitles, query.features, query.motion) for query in queries]
+    distinct = dict(zip(keys, queries, strict=True))
+    videos = {key: trained.source.find(query, _device(trained)) for key, query in distinct.items()}
+    return _answers(trained, queries, wordings, _scores(trained, wordings, [videos[key] for key in keys]))
+
+
+def explain(trained: Trained, query: Query) -> Explanation:
+    wording = read_wording(query, trained.saved.config, trained.saved.schema)
+    video = trained.source.find(query, _device(trained))
+    if not video.features and not video.cues:
+        raise InputError("this answer rests on the question alone, so there is nothing to draw")
+    scores = _scores(trained, [wording], [video])
+    (answer,) = _answers(trained, [query], [wording], scores)
+    number = None if answer.probability is None else int(scores.argmax())
+    evidence = weigh(trained.model, video, number, lambda changed: _scores(trained, [wording], [changed]))
+    frames = trained.source.key_frames(video.file) if video.file else None
+    drawing = importlib.import_module("python_models.video.drawing")  # slow to import
+    details = {
+        "clips": evidence.clips,
+        "subsets": [subset._asdict() for subset in evidence.subsets],
+        "subtitles": evidence.cues,
+    }
+    return Explanation(answer, drawing.draw(query.question, answer, video, frames, evidence), details)
 
 
 @torch.no_grad()
@@ -54,26 +120,17 @@ def ask(
     motion: str | None = None,
     allow_unknown: bool = False,
 ) -> tuple[str | int, float | None]:
-    """The answer and its probability; a count has none."""
-    model, config, schema = trained.model, trained.saved.config, trained.saved.schema
-    if (schema.decoder == "choice") != bool(options):
-        raise InputError(f"this model {'takes no' if options else 'chooses among'} --options")
-    if "subtitles" in config.inputs and subtitle_file is None:
-        raise InputError("this model reads subtitles; add --subtitles FILE.srt")
-    sentences = [question_words(text, repr(text[:40])) for text in (question, *options)]
-    if config.text == "lstm" and not allow_unknown:
-        refuse_unknown("question", [word for words in sentences for word in words], schema.words)
-    data = VideoSplit([VideoQuestion("", "", "", sentences[0], None, tuple(sentences[1:]))])
-    if subtitle_file and "subtitles" in config.inputs:
-        data.subtitles = {"": subtitles.read_srt(subtitle_file)}
-    if "appearance" in config.inputs:
-        found = _extractor(trained, motion)(video)
-        data.features = {
-            k: _OneVideo(str(video), found[v]) for k, v in DATASETS.items() if k in config.inputs
-        }
-    batch = VideoBatcher(data, config, schema)(np.arange(1))[0]
-    scores = model(send_to_device(batch, next(model.parameters()).device))
-    best = int(best_answers(schema.decoder, scores))
-    if schema.decoder == "count":
-        return best, None
-    return (options or schema.answers)[best], float(scores[0].softmax(0)[best])
+    """One answer and its probability; a count has none."""
+    query = Query(
+        question,
+        video=Path(video),
+        options=tuple(options),
+        subtitles=subtitle_file,
+        motion=motion,
+        allow_unknown=allow_unknown,
+    )
+    (found,) = predict(trained, [query])
+    for doubt in found.warnings:
+        warn(doubt)
+    assert isinstance(found.answer, str | int)
+    return found.answer, found.probability

@@ -1,4 +1,4 @@
-"""The video models as the training loop and the commands see them."""
+"""The video models as the training loop and the Python interface see them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,20 +10,26 @@ import numpy as np
 from torch import Tensor, nn
 
 from .. import scores
-from ..data import glove
+from ..data.folders import TABLE
 from ..data.io.files import write_atomically
 from ..data.video import datasets
 from ..data.video.datasets import VideoSplit
-from ..data.video.questions import COUNT_RANGE, Decoder, VideoQuestion, decoder_of
-from ..data.vocabulary import list_answers, list_words
+from ..data.video.questions import VideoQuestion, decoder_of
+from ..data.vocabulary import list_answers
+from ..errors import InputError
+from ..layers import tasks
+from ..queries import Answer, Explanation, Query
 from ..training import task
 from ..training.loading import evaluate_each, in_batches
 from ..training.order import BatchOrder
 from ..training.run import RunConfig
 from ..training.settings import Settings, with_overrides
-from .batches import VideoBatch, VideoBatcher
+from . import predict
+from .batches import VideoBatcher
 from .config import ClipRnConfig, HcrnConfig, VideoConfig, VideoSchema, preset
+from .inputs import VideoBatch
 from .model import build_model
+from .sources import VideoSource
 
 Config = TypeVar("Config", bound=VideoConfig)
 
@@ -35,15 +41,11 @@ class Saved(msgspec.Struct, Generic[Config], frozen=True):
     schema: VideoSchema
     majority: dict[str, str | int]  # empty if the training data is not known
     recipe: dict[str, Any] | None = None  # how `vrzoo extract` made the features
+    own_positions: bool = False  # whether a relative of BERT numbered its positions, or we did, from zero
 
 
 def _usual_answers(questions: Sequence[VideoQuestion]) -> dict[str, str | int]:
     return scores.usual_answers((q.group, q.answer) for q in questions if q.answer is not None)
-
-
-def best_answers(decoder: Decoder, scores: Tensor) -> Tensor:
-    """A class, an option or a count."""
-    return scores[:, 0].round().clamp(*COUNT_RANGE).long() if decoder == "count" else scores.argmax(1)
 
 
 def _score(questions: Sequence[VideoQuestion], answers: Sequence[Any]) -> dict[str, Any]:
@@ -54,46 +56,76 @@ def _score(questions: Sequence[VideoQuestion], answers: Sequence[Any]) -> dict[s
     return found
 
 
+def _words(config: VideoConfig, data: VideoSplit) -> list[str]:
+    heard = (cue.words for cues in (data.subtitles or {}).values() for cue in cues)
+    return tasks.vocabulary(config, data.questions, heard)
+
+
 class Trained(task.Trained):
     family = "video"
 
     def __init__(self, config: RunConfig) -> None:
         layout: Any = Saved[HcrnConfig] if config.model == "hcrn" else Saved[ClipRnConfig]
         self.saved: Saved[Any] = task.read_details(config, layout)
-        self.dataset, self.batch_size = config.dataset, config.settings.batch_size
+        self.dataset = config.dataset
+        self.batch_size = config.settings.batch_size
+        self.source = VideoSource(self.saved, self.dataset)
         self.model = build_model(self.saved.config, self.saved.schema)
+        if self.saved.config.text == "bert":
+            self.model.text.positions_from_zero = not self.saved.own_positions
 
     def read(self, folder: Path | None, split: str, settings: Settings | None = None) -> VideoSplit:
         config = self.saved.config
-        self.check_dataset(
-            datasets.recognize(folder, config.task if folder or self.dataset == datasets.BUILT_IN else "")[0],
-            folder,
-        )
-        data = datasets.load(folder, config.task, split, config.inputs, settings.groups if settings else ())
-        VideoBatcher(data, config, self.saved.schema)  # which checks the features' shapes
+        own_task = config.task if folder or self.dataset == datasets.BUILT_IN else ""
+        self.check_dataset(datasets.recognize(folder, own_task)[0], folder)
+        groups = settings.groups if settings else ()
+        data = datasets.load(folder, config.task, split, config.inputs, groups, recipe=self.saved.recipe)
+        self.check_features(data)
         return data
+
+    def check_features(self, data: VideoSplit) -> None:
+        """Refuses features of another recipe or shape than the model was trained on."""
+        for features in data.features.values():
+            self.source.require_own_recipe(features)
+        VideoBatcher(data, self.saved.config, self.saved.schema)
 
     def answer(self, data: VideoSplit) -> list[str | int]:
         """A word, an option's number or a count, for each question."""
-        model, schema = self.model, self.saved.schema
+        schema = self.saved.schema
         batches = in_batches(np.arange(len(data.questions)), self.batch_size)
         batcher = VideoBatcher(data, self.saved.config, schema)
         found = evaluate_each(
-            model, batcher, batches, lambda batch: best_answers(schema.decoder, model(batch[0])).tolist()
+            self.model,
+            batcher,
+            batches,
+            lambda batch: predict.best_answers(schema.decoder, self.model(batch[0])),
         )
         return [schema.answers[number] for number in found] if schema.decoder == "open" else found
 
     def evaluate(self, data: VideoSplit, predictions: Path | None = None) -> dict[str, Any]:
-        answers, asked = self.answer(data), data.questions
+        asked = data.questions
+        answers = self.answer(data)
         if predictions:
-            write_atomically(
-                predictions, msgspec.json.encode({q.id: a for q, a in zip(asked, answers, strict=True)})
-            )
+            by_id = {question.id: answer for question, answer in zip(asked, answers, strict=True)}
+            write_atomically(predictions, msgspec.json.encode(by_id))
         if any(question.answer is None for question in asked):
             return {"count": len(asked)}
         usual = self.saved.majority or _usual_answers(asked)
         guessed = _score(asked, [usual.get(question.group, usual[""]) for question in asked])
         return {**_score(asked, answers), "count": len(asked), "majority": guessed}
+
+    def predict(self, queries: Sequence[Query]) -> list[Answer]:
+        return predict.predict(self, queries)
+
+    def explain(self, query: Query, against: task.Trained | None = None) -> Explanation:
+        if against is not None:
+            raise InputError(
+                "--against compares the attention of two image models, and this is a video model"
+            )
+        return predict.explain(self, query)
+
+    def labels(self) -> task.Labels:
+        return tasks.labels(self.model, "decoder.mlp")
 
 
 class Training(task.Training):
@@ -101,45 +133,52 @@ class Training(task.Training):
     def plan(model: str, folder: Path | None, overrides: dict[str, Any]) -> tuple[str, Any, Settings]:
         dataset, chosen = datasets.recognize(folder, str(overrides.get("task", "")))
         config, training = preset(model, dataset, chosen)
+        if folder and dataset == TABLE:
+            training = tasks.table_schedule(folder, str(overrides.get("split", "train")), "video")
         return dataset, *with_overrides(overrides | {"task": chosen}, config, Settings(**training))
 
     @staticmethod
-    def read(folder: Path | None, dataset: str, config: VideoConfig, settings: Settings) -> VideoSplit:
+    def read(
+        folder: Path | None,
+        dataset: str,
+        config: VideoConfig,
+        settings: Settings,
+        recipe: dict[str, Any] | None = None,
+    ) -> VideoSplit:
         data = datasets.load(
-            folder, config.task, settings.split, config.inputs, settings.groups, settings.fraction
+            folder,
+            config.task,
+            settings.split,
+            config.inputs,
+            settings.groups,
+            settings.fraction,
+            recipe=recipe,
         )
         task.require_answers(data.questions, settings.split)
-        if config.text == "lstm" and (config.glove != "auto" or not data.word_vectors):
-            data.word_vectors = glove.word_vectors(config.glove, folder, _words(data))
+        tasks.find_word_vectors(config, folder, data, _words(config, data))
         return data
 
     @staticmethod
     def describe(config: VideoConfig, data: VideoSplit) -> Saved[Any]:
-        decoder, labels = decoder_of(data.questions[0]), (str(question.answer) for question in data.questions)
+        decoder = decoder_of(data.questions[0])
+        labels = (str(question.answer) for question in data.questions)
         answers = list_answers(labels, config.most_answers) if decoder == "open" else []
         shapes = {kind: features.shape for kind, features in data.features.items()}
-        schema = VideoSchema(_words(data) if config.text == "lstm" else [], answers, decoder, **shapes)
+        schema = VideoSchema(_words(config, data), answers, decoder, **shapes)
         recipe = data.features["appearance"].recipe if data.features else None
-        return Saved(config, schema, _usual_answers(data.questions), recipe)
+        return Saved(config, schema, _usual_answers(data.questions), recipe, own_positions=True)
 
     def __init__(self, trained: Trained, data: VideoSplit, settings: Settings) -> None:
-        config, schema = trained.saved.config, trained.saved.schema
-        self.trained, self.batcher = trained, VideoBatcher(data, config, schema)
+        config = trained.saved.config
+        trained.check_features(data)  # a resumed run may have been given others
+        self.trained = trained
+        self.batcher = VideoBatcher(data, config, trained.saved.schema, settings.pad_to)
         self.order = BatchOrder(settings, np.array([len(question.words) for question in data.questions]))
         if config.text == "lstm":
-            trained.model.text.start_from(schema.words, data.word_vectors)
+            trained.model.text.start_from(trained.saved.schema.words, data.word_vectors)
 
     def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
-        named = list(self.trained.model.named_parameters())
-        return [
-            ([p for name, p in named if not name.startswith("text.bert.")], 1.0),
-            ([p for name, p in named if name.startswith("text.bert.")], self.trained.saved.config.bert_rate),
-        ]
+        return tasks.parameter_groups(self.trained.model, self.trained.saved.config.bert_rate)
 
-    def loss(self, model: nn.Module, batch: tuple[VideoBatch, Tensor], progress: float) -> Tensor:
+    def loss(self, model: nn.Module, batch: tuple[VideoBatch, Tensor], progress: Any) -> Tensor:
         return self.trained.model.decoder.loss(model(batch[0]), batch[1])
-
-
-def _words(data: VideoSplit) -> list[str]:
-    heard = (cue.words for cues in (data.subtitles or {}).values() for cue in cues)
-    return list_words([*(words for q in data.questions for words in (q.words, *q.options)), *heard])

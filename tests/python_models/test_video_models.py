@@ -8,7 +8,7 @@ from python_models.layers.lstm import SummaryLstm
 from python_models.video import ClipRnConfig, ClipRnMac, Hcrn, HcrnConfig, VideoSchema
 from python_models.video.batches import VideoBatch
 from python_models.video.hcrn.textual import segment_places
-from python_models.video.task import best_answers
+from python_models.video.predict import best_answers
 from tests.support import zoo
 from tests.support.training import assert_backends_train_alike
 
@@ -86,7 +86,7 @@ def test_the_losses_and_the_count_rule():
     choice, count = (build(Hcrn, {}, decoder).decoder for decoder in ("choice", "count"))
     assert choice.loss(torch.tensor([[2.0, 1.5, 0.0, 3.0]]), torch.tensor([0])) == 0.5 + 0 + 2
     assert count.loss(torch.tensor([[1.0], [5.0]]), torch.tensor([2, 2])) == 5
-    assert best_answers("count", torch.tensor([[-3.0], [2.6], [14.0]])).tolist() == [1, 3, 10]
+    assert best_answers("count", torch.tensor([[-3.0], [2.6], [14.0]])) == [1, 3, 10]
 
 
 @pytest.mark.parametrize("length", [1, 2, 7, 29, 256])

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from vrkernels.nn import SubsetSampler
+
 from ...layers.text import Text, text_encoder
 from ...tokens import Tokens
 from ..decoder import AnswerDecoder
@@ -71,6 +73,14 @@ class Hcrn(nn.Module):
         if self.pooled_subtitles is not None:
             findings.append(self.pooled_subtitles(reading.passage, *queries))
         return self.decoder(findings, reading.question, reading.options, batch.option_mask)
+
+    def clip_sampler(self) -> SubsetSampler | None:
+        """That of the first CRN whose objects are clips, if there is one."""
+        if self.visual is None or "video" not in self.config.level_names:
+            return None
+        level: Any = self.visual.levels[self.config.level_names.index("video")]
+        unit = level.by_motion or level.by_question
+        return unit and unit.sampler
 
     def _pooled(self, rows: Tensor, queries: list[Tensor]) -> list[Tensor]:
         assert self.pool is not None

@@ -1,0 +1,108 @@
+"""Finds the regions of the image or scene that a query names."""
+
+import importlib
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from ..data.folders import BUILT_IN
+from ..data.graph import shapes
+from ..data.graph.graphs import Scene
+from ..data.graph.scene_files import find_image, read_scene
+from ..data.image.region_files import open_region_files
+from ..data.image.regions import Regions, RegionSource, by_image_id
+from ..data.image.scenes import SceneObjects, record_regions, scene_regions
+from ..data.io.media import read_image
+from ..errors import InputError
+from ..extraction.recipes import to_recipe
+from ..layers.tasks import require_same_recipe
+from ..queries import Query
+from .batches import NO_REGIONS
+
+
+class View(NamedTuple):
+    """What a model sees, and what a figure can show of it."""
+
+    regions: Regions
+    file: Path | None = None  # the image itself
+    scene: Scene | None = None
+
+    def picture(self) -> np.ndarray | None:
+        return np.asarray(read_image(self.file)) if self.file else None
+
+
+class ImageSource:
+    """Keeps the detector between calls. `saved` is the model's part of its run's configuration."""
+
+    def __init__(self, saved: Any, dataset: str) -> None:
+        self.saved = saved
+        self.dataset = dataset
+        self.extractor: Any = None
+
+    def find(self, query: Query, device: torch.device) -> View:
+        if self.saved.config.question_only:
+            return View(NO_REGIONS)
+        if self.saved.from_scenes:
+            return self._scene(query)
+        if query.image is None:
+            raise InputError("this model needs an --image")
+        file = query.image if query.image.is_file() else None
+        if query.features and (self.saved.recipe is None or file is None):
+            return View(self._stored(query.features, query.image.stem), file)
+        return View(self.detect(query.image, device), file)
+
+    def require_own_features(self, regions: RegionSource) -> None:
+        """Refuses regions that were made in another way than those that the model was trained on."""
+        saved = self.saved
+        trained_on = saved.layout or ("scenes" if saved.from_scenes else "")
+        if regions.layout != trained_on and (trained_on or isinstance(regions, SceneObjects)):
+            raise InputError(
+                f"{regions.name} differs from the model's training data: its regions are "
+                f"{regions.layout}, and the model's were {trained_on or 'features from a file'}"
+            )
+        require_same_recipe(saved.recipe, regions.recipe, regions.name)
+
+    def detect(self, image: Path, device: torch.device) -> Regions:
+        """With the detector that made the model's training features."""
+        if self.saved.recipe is None:
+            raise InputError(
+                "the model's features did not come from `vrzoo extract`, so it cannot read a raw image; "
+                "give the folder of its feature files as --data, and the image's id there as --image"
+            )
+        if self.extractor is None or self.extractor.device != device:
+            images = importlib.import_module("python_models.extraction.images")  # slow to import
+            self.extractor = images.RegionExtractor(
+                to_recipe("image", self.saved.recipe, "the model's recipe"), device
+            )
+        found = self.extractor(image)
+        return Regions(found["features"], found["boxes"], len(found["boxes"]))
+
+    def _scene(self, query: Query) -> View:
+        if query.scene is None:
+            if self.dataset != BUILT_IN["image"]:
+                raise InputError(f"this model needs a --scene in {self.dataset.upper()}'s format")
+            scene = next(shapes.generate("val"))[0]
+            return View(scene_regions(scene), query.image, scene)
+        chosen = read_scene(self.dataset, query.scene, query.index)
+        if chosen.record and self.dataset != BUILT_IN["image"]:
+            regions = record_regions(chosen.record, chosen.scene.name)
+        else:
+            regions = scene_regions(chosen.scene)
+        beside = find_image(query.scene, chosen.image_name) if isinstance(query.scene, Path) else None
+        return View(regions, query.image or beside, chosen.scene)
+
+    def _stored(self, folder: Path, name: str) -> Regions:
+        """A file's name may tell its split, as in CLEVR_train_000007. A bare id is looked for in val."""
+        named = re.search(r"_(train|val|test)", name)
+        split = named[1] if named else "val"
+        source = open_region_files(folder, split, ids_restart=self.dataset == "clevr")
+        if source is None:
+            raise InputError(f"{folder} has no region features, in which to find the image {name}")
+        self.require_own_features(source)
+        image = next((key for key in (name, *by_image_id([(name, 0)], "")) if key in source.places), None)
+        if image is None:
+            raise InputError(f"{source.name} has no image {name}")
+        return source(image)

@@ -1,0 +1,88 @@
+"""Questions and options on their way into a video or image model."""
+
+import importlib
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..data.text import Words, question_words
+from ..data.vocabulary import WordNumbers, refuse_unknown
+from ..errors import InputError
+from ..queries import Query
+from ..tokens import Tokens
+
+MOST_PIECES = 120  # of a question or an option: with 256 of subtitles, they fit BERT's 512
+
+
+def rounded_up(length: int, multiple: int) -> int:
+    return -(-length // multiple) * multiple
+
+
+class SentenceEncoder:
+    """Numbers sentences by the model's `words`, or by BERT's pieces. Widths are multiples of `pad_to`."""
+
+    def __init__(
+        self, config: Any, words: Sequence[str], pad_to: int = 1, most_pieces: int = MOST_PIECES
+    ) -> None:
+        self.pad_to = pad_to
+        self.pieces = None
+        if config.text == "bert":
+            bert = importlib.import_module("python_models.layers.bert")  # slow to import
+            self.pieces = bert.WordPieces(config.bert, most_pieces)
+        self.number = self.pieces or WordNumbers(words)
+
+    def __call__(self, sentences: Iterable[Words]) -> Tokens:
+        ids, lengths = self.number(sentences)
+        width = rounded_up(ids.shape[1], self.pad_to)
+        if self.pieces:
+            width = min(width, self.pieces.most)
+        return Tokens(F.pad(ids, (0, width - ids.shape[1])), lengths)
+
+    def options(self, offered: Sequence[Sequence[Words]], count: int) -> tuple[Tokens | None, Tensor | None]:
+        """Each question's options, padded to `[B, count]`, and which of them are its own."""
+        if not count:
+            return None, None
+        sentences = [words for own in offered for words in (*own, *[()] * (count - len(own)))]
+        mask = torch.arange(count) < torch.tensor([len(own) for own in offered])[:, None]
+        return self(sentences).grouped(len(offered), count), mask
+
+    def spell(self, words: Words) -> list[str]:
+        """What the model's attention has a weight for: the words, or BERT's pieces of them."""
+        return self.pieces.spell(self.pieces([words]).ids[0].tolist()) if self.pieces else list(words)
+
+
+def count_options(questions: Sequence[Any], decoder: str) -> int:
+    """The most that a question has. A score on questions of the other kind would mean nothing."""
+    for question in questions:
+        if bool(question.options) != (decoder == "choice"):
+            has, model = ("has", "takes none") if question.options else ("has no", "chooses among them")
+            raise InputError(f"question {question.id} {has} options, but the model {model}")
+    return max(len(question.options) for question in questions)
+
+
+class Wording(NamedTuple):
+    question: Words
+    options: tuple[Words, ...]
+    warnings: tuple[str, ...]
+
+
+def read_wording(query: Query, config: Any, schema: Any) -> Wording:
+    """Refuses options that do not suit the model, and words that it never met unless those are allowed."""
+    if schema.decoder == "choice" and len(query.options) < 2:
+        raise InputError("this model chooses among two or more --options")
+    if schema.decoder != "choice" and query.options:
+        raise InputError("this model takes no --options")
+    question = question_words(query.question, "the question")
+    options = tuple(question_words(text, f"the option {text[:40]!r}") for text in query.options)
+    given = {word for words in (question, *options) for word in words}
+    unknown = sorted(given.difference(schema.words)) if config.text == "lstm" else []
+    if not unknown:
+        return Wording(question, options, ())
+    if not query.allow_unknown:
+        refuse_unknown("question or its options" if options else "question", unknown, schema.words)
+    listed = ", ".join(map(repr, unknown[:10]))
+    doubt = f"the model was not trained on {listed}, so it may be answering another question"
+    return Wording(question, options, (doubt,))

@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.ticker import LogLocator, ScalarFormatter
 
 from python_models.plotting import saved_figure
+from vrkernels.bench.report import Report
 
-Report = dict[str, Any]
 _COLORS = {
     "literal": "#d9d9d9",
     "eager": "#999999",

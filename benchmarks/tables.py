@@ -25,11 +25,11 @@ def _operator_cells(row: Row) -> dict[str, str]:
     forms = row["forms"]
     cells = {name: _time(forms[name]["training"]) if name in forms else "" for name in FORMS}
     peaks = " / ".join(_number(forms[name]["peak_bytes"] / 1e6) for name in ("ours", "eager"))
-    return cells | {
-        "speed-up": f"{row['speedup']:.1f}x",
-        "roofline": f"{row['roofline_share']:.0%}",
-        "peak MB, ours / eager": peaks,
-    }
+    cells["speed-up"] = f"{row['speedup']:.1f}x"
+    for title, key in (("roofline", "roofline_share"), ("of PyTorch's best rate", "share_of_pytorch_rate")):
+        if row.get(key) is not None:
+            cells[title] = f"{row[key]:.0%}"
+    return cells | {"peak MB, ours / eager": peaks}
 
 
 def _cells(row: Row) -> dict[str, str]:

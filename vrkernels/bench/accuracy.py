@@ -52,7 +52,8 @@ def _error_share(found: Tensor, plain: Tensor, exact: Tensor) -> float:
     epsilons = (64 if plain.dtype == torch.float32 else 2) * limits.eps
     largest = limits.max * (1 - epsilons)
     error = float(_errors(found, exact, largest).norm())
-    allowed = 8 * _finite_norm(_errors(plain, exact, largest)) + epsilons * _finite_norm(exact)
+    scale = _finite_norm(exact.masked_fill(exact.abs() > limits.max, 0))
+    allowed = 8 * _finite_norm(_errors(plain, exact, largest)) + epsilons * scale
     if error == 0:
         return 0.0
     return error / allowed if allowed and math.isfinite(error) else math.inf

@@ -3,24 +3,40 @@
 import argparse
 import dataclasses
 import fnmatch
-import json
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from ..backends import use_backend
 from ..info import environment
-from .cases import CASES, build_case
+from . import custom, memory, table
+from .cases import CASES, Case, build_case
 from .forms import FORMS
+from .report import Report, write_report
 from .roofline import Roofline
-from .runner import run_case
+from .runner import backend_taken, run_case
 
-FORMAT_VERSION = 1
+
+def _pairs(settings: Mapping[str, Any]) -> str:
+    def text(value: Any) -> str:
+        return ",".join(map(str, value)) if isinstance(value, (list, tuple)) else str(value).lower()
+
+    return " ".join(f"{name}={'auto' if value is None else text(value)}" for name, value in settings.items())
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.epilog = "each operator's sizes and options, with their defaults:\n" + "\n".join(
+        f"  {operator}\n      {_pairs(custom.default_settings(operator))}" for operator in custom.OPERATORS
+    )
+    choose = parser.add_mutually_exclusive_group().add_argument
+    choose("--cases", nargs="+", default=["*"], metavar="NAME", help=f"names or patterns: {', '.join(CASES)}")
+    choose("--operator", metavar="NAME", help="time one of the operators below at your own sizes")
     add = parser.add_argument
-    add("--cases", nargs="+", default=["*"], metavar="NAME", help=f"names or patterns: {', '.join(CASES)}")
+    add("--shape", nargs="+", action="extend", metavar="NAME=VALUE", help="that operator's sizes and options")
     add("--compiled", action="store_true", help="add torch.compile (takes minutes)")
     add("--tuned", action="store_true", help="add PyTorch with hand-tuned CPU tricks")
     add("--device", help="default: the GPU if there is one")
@@ -30,11 +46,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", type=Path, metavar="FILE", help="also write the results here")
 
 
-def _select(patterns: list[str]) -> list[str]:
+def _named_cases(patterns: list[str]) -> dict[str, Callable[[], Case]]:
     for pattern in patterns:
         if not fnmatch.filter(CASES, pattern):
             raise ValueError(f"no case matches {pattern!r}; the cases are {', '.join(CASES)}")
-    return [name for name in CASES if any(fnmatch.fnmatch(name, p) for p in patterns)]
+    names = [name for name in CASES if any(fnmatch.fnmatch(name, pattern) for pattern in patterns)]
+    return {name: partial(build_case, name) for name in names}
+
+
+def _own_settings(operator: str, pairs: list[str]) -> dict[str, Any]:
+    given: dict[str, str] = {}
+    for pair in pairs:
+        name, _, value = pair.partition("=")
+        if not value:
+            known = ", ".join(custom.default_settings(operator))
+            raise ValueError(f"--shape takes NAME=VALUE, not {pair!r}; {operator} has {known}")
+        if given.setdefault(name, value) != value:
+            raise ValueError(f"--shape gives {name} two values, {given[name]} and {value}")
+    return custom.complete_settings(operator, given)
 
 
 def _device(name: str | None) -> torch.device:
@@ -46,62 +75,68 @@ def _device(name: str | None) -> torch.device:
     raise ValueError(f"--device must be cpu or an available CUDA device, not {name!r}")
 
 
-def _header(forms: list[str], on_gpu: bool) -> str:
-    width, names = 9 * len(forms), "".join(f"{name:>9}" for name in forms)
-    groups = "".join(f" |{title:^{width}}" for title in ("forward, ms", "training, ms", "peak MB"))
-    extra = " launches  host µs" if on_gpu else ""
-    return f"{'':25}{groups} |\n{'case':15}{'backend':10}{f' |{names}' * 3} | speed-up roofline{extra}"
-
-
-def _line(name: str, row: dict[str, Any]) -> str:
-    line = f"{name:15}{row['backend']:10}"
-    if not row["correct"]:
-        return f"{line} | WRONG: {row['worst_result']} has {row['error_share']:.3g} times the allowed error"
-    forms = row["forms"].values()
-    for label in ("forward", "training"):
-        line += " |" + "".join(f"{form[label]['ms']:9.2f}" for form in forms)
-    line += " |" + "".join(f"{form['peak_bytes'] / 1e6:9.1f}" for form in forms)
-    line += f" | {row['speedup']:7.1f}x {row['roofline_share']:8.0%}"
-    ours = row["forms"]["ours"]["training"]
-    return line + (f" {ours['launches']:8} {ours['host_us']:8.0f}" if "launches" in ours else "")
-
-
-def run(options: argparse.Namespace) -> int:
-    names, device, dtype = (_select(options.cases), _device(options.device), getattr(torch, options.dtype))
+def _check_options(options: argparse.Namespace) -> None:
     for flag in ("rounds", "threads"):
         if getattr(options, flag) is not None and getattr(options, flag) < 1:
             raise ValueError(f"--{flag} must be at least 1")
+    if options.shape and options.operator is None:
+        raise ValueError(f"--shape needs an --operator: one of {', '.join(custom.OPERATORS)}")
+    if options.json and options.json.is_dir():
+        raise ValueError(f"--json takes a file, and {options.json} is a folder")
+
+
+def _introduction(report: Report, device: torch.device) -> str:
+    machine = report["environment"]
+    hardware = f"{machine['cpu']}, {machine['threads']} threads"
+    if device.type == "cuda":
+        hardware = torch.cuda.get_device_name(device)
+    gflops = report["roofline"]["gflops"]
+    peak = f"{gflops:,.0f} GFLOP/s" if gflops else "unknown"
+    return (
+        f"{hardware}, {report['dtype']}, torch {machine['torch']}, the chip's peak {peak}\n"
+        "Each case is checked against float64 first. Training is forward plus backward, and\n"
+        "the speed-up is in training, over the fastest PyTorch column.\n"
+    )
+
+
+def run(options: argparse.Namespace) -> int:
+    _check_options(options)
+    device = _device(options.device)
+    dtype = getattr(torch, options.dtype)
+    if options.operator is None:
+        settings = None
+        builders = _named_cases(options.cases)
+    else:
+        settings = _own_settings(options.operator, options.shape or [])
+        builders = {options.operator: partial(custom.operator_case, options.operator, settings)}
+        memory.refuse_unless_fits(builders[options.operator], device, dtype)
     if options.threads:
         torch.set_num_threads(options.threads)
     if options.json:
         options.json.parent.mkdir(parents=True, exist_ok=True)
-    forms = ["ours", "eager", *(name for name in ("compiled", "tuned") if getattr(options, name))]
-    roofline, machine = Roofline.measure(device, dtype), environment()
-    report: dict[str, Any] = {
-        "format_version": FORMAT_VERSION,
-        "environment": machine,
+
+    names = ["ours", "eager", *(name for name in ("compiled", "tuned") if getattr(options, name))]
+    forms = {name: FORMS[name] for name in names}
+    roofline = Roofline.measure(device, dtype)
+    report: Report = {
+        "environment": environment(),
         "device": device.type,
         "dtype": options.dtype,
         "rounds": options.rounds,
         "roofline": dataclasses.asdict(roofline),
         "cases": {},
     }
-    on_gpu = device.type == "cuda"
-    hardware = (
-        torch.cuda.get_device_name(device) if on_gpu else f"{machine['cpu']}, {machine['threads']} threads"
-    )
-    print(
-        f"{hardware}, {options.dtype}, torch {torch.__version__}, best product {roofline.gflops:,.0f} GFLOP/s"
-    )
-    print("Each case is checked against float64 first. Training is forward plus backward, and")
-    print("the speed-up is in training, over the fastest PyTorch column.\n")
-    print(_header(forms, on_gpu))
-    for name in names:
-        row = run_case(
-            build_case(name).to(device, dtype), {k: FORMS[k] for k in forms}, options.rounds, roofline
-        )
-        report["cases"][name] = row
-        print(_line(name, row), flush=True)
+    print(_introduction(report, device))
+    print(table.header(names, on_gpu=device.type == "cuda"))
+    for name, build in builders.items():
+        with memory.exhaustion_explained(name):
+            case = build().to(device, dtype)
+            row = report["cases"][name] = run_case(case, forms, options.rounds, roofline)
+        print(table.line(name, row), flush=True)
+        if settings is not None:
+            with use_backend("auto"):
+                row |= {"settings": settings, "auto_backend": backend_taken(case)}
+            print(f"\nAt {_pairs(settings)},\n`auto` takes the {row['auto_backend']} backend.")
         if options.json:  # after each case, so that a run cut short keeps what it has
-            options.json.write_text(json.dumps(report, indent=1) + "\n", encoding="utf-8")
+            write_report(options.json, report)
     return int(not all(row["correct"] for row in report["cases"].values()))

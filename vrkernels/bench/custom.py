@@ -18,14 +18,18 @@ _TRUTH_VALUES = {"true": True, "yes": True, "1": True, "false": False, "no": Fal
 OPERATORS: dict[str, partial[Case]] = {
     "conditional_relation": partial(cases.relation_case, B=32, clips=1, n=16, K=1, d=512, t=1),
     "lowrank_gcn": partial(cases.gcn_case, B=32, N=36, d=512, r=1, layers=8),
-    "additive_attention": partial(cases.attention_case, B=32, N=36, S=20, h=512),
+    "additive_attention": partial(
+        cases.attention_case, B=32, N=36, S=20, h=512,
+        gated=False, activation="tanh", negative_slope=0.2, dropout_p=0.0, return_weights=False,
+    ),
     "soft_path": partial(cases.path_case, B=32, N=36, T=4, h=128, norm="softmax", activation="tanh"),
     "propagate": partial(primitive_cases.propagate_case, B=32, N=36, T=4, norm="softmax"),
     "propagate_sparse": partial(primitive_cases.sparse_case, nodes=10**4, edges=10**5, T=4, norm="softmax"),
+    "word_walk": partial(primitive_cases.word_walk_case, B=128, S=24, N=10, R=8),
     "sample_subsets": partial(primitive_cases.sampler_case, n=16, t=2, batch=1),
     "subset_pool": partial(primitive_cases.pool_case, B=32, n=16, d=512, t=2, reduce="mean"),
     "subset_gather": partial(primitive_cases.gather_case, B=32, n=16, d=512, t=3),
-}
+}  # fmt: skip
 
 
 def default_settings(operator: str) -> dict[str, Any]:

@@ -45,16 +45,23 @@ def _pair_scores(
     activation: str = "tanh",
     edges: Tensor | None = None,
     edge_weight: Tensor | None = None,
+    negative_slope: float = 0.2,
 ) -> Tensor:
     is_tanh = activation == "tanh"
     scale = 2 if is_tanh else 1  # tanh(x) = 2 sigmoid(2x) - 1
-    chunk, parts = max(1, 2**20 // (a.shape[1] * b[0].numel())), []
+    activate: Operator = {
+        "tanh": torch.sigmoid_,
+        "relu": torch.relu_,
+        "leaky_relu": partial(F.leaky_relu, negative_slope=negative_slope, inplace=negative_slope > 0),
+    }[activation]
+    chunk = max(1, 2**20 // (a.shape[1] * b[0].numel()))
+    parts = []
     edge_chunks = () if edges is None else edges.split(chunk)
     for i, (u, v) in enumerate(zip((scale * a).split(chunk), (scale * b).split(chunk), strict=True)):
         hidden = u[:, :, None] + v[:, None]
         if edge_weight is not None:
             hidden += F.linear(edge_chunks[i], scale * edge_weight)
-        parts.append((hidden.sigmoid_() if is_tanh else hidden.relu_()) @ (scale * w))
+        parts.append(activate(hidden) @ (scale * w))
     return torch.cat(parts) - w.sum() * is_tanh
 
 

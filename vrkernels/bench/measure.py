@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import _native
+
 Step = Callable[[], Any]
 
 
@@ -47,18 +49,28 @@ def interleaved(steps: dict[str, Step], device: torch.device, rounds: int) -> di
     return timings
 
 
+def _take_scratch_peak() -> int:
+    """Since the previous call."""
+    return _native.cpu.take_scratch_peak() if _native.cpu else 0
+
+
 def peak_bytes(step: Step, device: torch.device) -> int:
-    """The most tensor memory that `step` holds at once, beyond what existed before it."""
+    """The most memory that `step` holds at once, beyond what existed before it.
+
+    On the CPU, the peak of the native kernels' scratch is added to that of the tensors, as if
+    the two came at the same moment.
+    """
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)
         step()
         return torch.cuda.max_memory_allocated(device) - before
+    _take_scratch_peak()
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         step()
     events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
     events.sort(key=lambda event: event.start_ns())
-    return max(itertools.accumulate((event.nbytes() for event in events), initial=0))
+    return max(itertools.accumulate((event.nbytes() for event in events), initial=0)) + _take_scratch_peak()
 
 
 def saved_bytes(forward: Step, inputs: Iterable[Tensor]) -> int:

@@ -1,9 +1,10 @@
-"""Seeded calls of the operators that have no weights: sampling, pooling and propagation."""
+"""Seeded calls of the operators that have no weights: sampling, pooling and walks."""
 
 from typing import Any
 
 import torch
 
+from ..ops.word_walk import OPERATIONS
 from .cases import Case, draw_subsets, leaf, ragged, random_edges, subset_sizes
 
 
@@ -51,3 +52,16 @@ def sparse_case(nodes: int, edges: int, T: int, *, shuffled: bool = False, **opt
         "logits": leaf(T - 1, edges),
     }
     return Case("propagate_sparse", arguments | options)
+
+
+def word_walk_case(B: int, S: int, N: int, R: int, *, masked: bool = False) -> Case:
+    """`masked` pads both the nodes and the steps."""
+    arguments = {
+        "operations": torch.randn(B, S, len(OPERATIONS)).softmax(2).requires_grad_(),
+        "relations": torch.randn(B, S, R).softmax(2).requires_grad_(),
+        "filters": (4 + 3 * torch.randn(B, S, N)).sigmoid().requires_grad_(),
+        "edges": (torch.rand(B, N, N, R) < 0.4).float(),
+        "mask": ragged(B, N) if masked else None,
+        "step_mask": ragged(B, S) if masked else None,
+    }
+    return Case("word_walk", arguments, nodes=N)

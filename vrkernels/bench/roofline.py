@@ -1,41 +1,88 @@
-"""The least time that a case could take, from rates measured in the same run."""
+"""The least time that a case could take on this chip."""
 
+import os
+import time
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 
+from .. import _native
 from .cases import Case
-from .forms import onednn_linear
-from .measure import interleaved
+
+# Dense operations a clock on one multiprocessor, by compute capability: float32, TF32 and 16-bit.
+_GPU_RATES = {
+    (8, 0): (128, 1024, 2048),
+    (8, 6): (256, 512, 1024),
+    (8, 9): (256, 512, 1024),
+    (9, 0): (256, 2048, 4096),
+    (10, 0): (256, 4096, 8192),
+    (12, 0): (256, 512, 1024),
+}
+_PROBES = 20
+_PROBE_ROUNDS = 2**19  # about a millisecond
+_FLOPS_A_HIDDEN_UNIT = 4  # a multiply-add for the score, and one for its weight's gradient
+
+
+def _core_gflops(bfloat16_products: bool) -> float:
+    """Times multiply-adds that stay in registers, in the widest instructions that the core has."""
+    kernels = list(_native.instruction_sets.values())[-1]
+    out = torch.zeros(2)
+    seconds = []
+    for _ in range(_PROBES):
+        begin = time.thread_time()  # this clock stops while other programs have the core
+        kernels.multiply_adds(rounds=_PROBE_ROUNDS, bfloat16_products=bfloat16_products, out=out)
+        seconds.append(time.thread_time() - begin)
+    return float(out[0]) / min(seconds) / 1e9
+
+
+def _cpu_gflops(dtype: torch.dtype) -> float | None:
+    multiplies_natively = str(dtype).removeprefix("torch.") in _native.features
+    if not _native.cpu or (multiplies_natively and "amd" not in _native.features):
+        return None  # Intel's 16-bit peak is that of AMX, for which we have no probe
+    rates = [_core_gflops(False)]
+    if multiplies_natively:
+        rates.append(_core_gflops(True))
+    return max(rates) * min(torch.get_num_threads(), os.cpu_count() or 1)
 
 
 @dataclass(frozen=True)
 class Roofline:
-    gflops: float  # the best matrix product
-    gigabytes_per_second: float  # a large copy, reads and writes together
+    """A chip's limits; None where one is unknown."""
+
+    gflops: float | None
+    gigabytes_per_second: float | None = None
+    cache_bytes: int = 0
 
     @classmethod
     def measure(cls, device: torch.device, dtype: torch.dtype) -> "Roofline":
-        on_cpu = device.type == "cpu"
-        rows, width = (3200, 512) if on_cpu else (8192, 4096)
-        x, w = (torch.randn(n, width, device=device, dtype=dtype) for n in (rows, width))
-        source = torch.zeros(2**24 if on_cpu else 2**27, device=device)
-        copy = source.clone()
-        products = {"blas": lambda: F.linear(x, w)}
-        if on_cpu:
-            products["onednn"] = lambda: onednn_linear(x, w)
-            if dtype != torch.float32:  # 16-bit products can be the slower ones
-                wide = x.float(), w.float()
-                products = {"blas": products["blas"], "float32": lambda: onednn_linear(*wide)}
-        times = interleaved({**products, "copy": lambda: copy.copy_(source)}, device, rounds=9)
-        best = min(times[name]["min_ms"] for name in products)
-        return cls(2 * rows * width**2 / best / 1e6, 2 * source.nbytes / times["copy"]["min_ms"] / 1e6)
+        """A CPU's limit is one core's peak for each thread; a GPU's follows from its specification."""
+        if device.type == "cpu":
+            return cls(_cpu_gflops(dtype))
+        chip = torch.cuda.get_device_properties(device)
+        if torch.version.hip or (chip.major, chip.minor) not in _GPU_RATES:
+            return cls(None)
+        float32, tf32, narrow = _GPU_RATES[chip.major, chip.minor]
+        wide = tf32 if torch.backends.cuda.matmul.fp32_precision == "tf32" else float32
+        a_clock = (wide if dtype == torch.float32 else narrow) * chip.multi_processor_count
+        bytes_a_clock = 2 * chip.memory_bus_width / 8  # two transfers a clock; the clocks are in kHz
+        return cls(
+            a_clock * chip.clock_rate / 1e6, bytes_a_clock * chip.memory_clock_rate / 1e6, chip.L2_cache_size
+        )
 
     def floor_ms(self, case: Case) -> float:
-        """The products, or reading each input twice and writing its gradient: whichever is longer.
+        """The multiply-adds, or moving the inputs and their gradients past the cache, if that is longer.
 
         It leaves out activations, so it is far below what a pairwise case can reach.
         """
-        moved = 3 * sum(tensor.nbytes for tensor in case.leaves.values())
-        return max(case.flops / self.gflops, moved / self.gigabytes_per_second) / 1e6
+        floors = [0.0]
+        if self.gflops:
+            floors.append((case.flops + _FLOPS_A_HIDDEN_UNIT * case.hidden_units) / self.gflops)
+        if self.gigabytes_per_second:
+            moved = 2 * sum(tensor.nbytes for tensor in case.leaves.values())
+            floors.append((moved - self.cache_bytes) / self.gigabytes_per_second)
+        return max(floors) / 1e6
+
+    def share(self, case: Case, ms: float) -> float | None:
+        """None where no limit is known. A time below the floor proves that ours was not the limit."""
+        floor = self.floor_ms(case)
+        return floor / ms if 0 < floor <= ms else None

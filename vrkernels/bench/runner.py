@@ -80,5 +80,5 @@ def run_case(case: Case, forms: Mapping[str, Form], rounds: int, roofline: Roofl
     return row | {
         "forms": measured,
         "speedup": min(times.values()) / our_time,
-        "roofline_share": roofline.floor_ms(case) / our_time,
+        "roofline_share": roofline.share(case, our_time),
     }

@@ -4,20 +4,76 @@ import argparse
 import importlib
 import io
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
-from .errors import InputError
+from .errors import InputError, InputWarning
 
 _COMMANDS = {
     "train": "train a model",
     "evaluate": "score a trained model on a split",
-    "predict": "answer a typed question about a scene, an image or a video",
-    "explain": "answer, and draw the paths, graphs or attention behind the answer",
+    "predict": "answer questions about a scene, an image or a video",
+    "explain": "answer, and draw the paths, attention or clips behind the answer",
     "extract": "turn videos or images into feature files",
     "ground": "make GAP's attention priors",
     "inspect": "say what a data file holds",
     "study": "run one of the soft-path paper's studies",
 }
+# PyTorch has a class for a GPU that is out of memory, and only these words for the rest.
+_OUT_OF_MEMORY = ["out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "ALLOC_FAILED"]
+_OUT_OF_MEMORY += ["is killed by signal: Killed", "Storage size calculation overflowed"]
+_SAVING_MEMORY = {
+    "train": "lower batch_size or the model's sizes, or split each batch with --set accumulate=4",
+    "extract": "choose a smaller model, or fewer --clips, --frames or --regions",
+}
+
+
+@contextmanager
+def _warnings_on_one_line() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", InputWarning)
+        show_others = warnings.showwarning
+
+        def show(message: Any, category: type[Warning], *where: Any, **more: Any) -> None:
+            if issubclass(category, InputWarning):
+                print(f"vrzoo: warning: {message}", file=sys.stderr)
+            else:
+                show_others(message, category, *where, **more)
+
+        warnings.showwarning = show
+        yield
+
+
+def _message_for(error: Exception, command: str) -> str | None:
+    """None for a fault of ours, which deserves its traceback."""
+    from vrkernels.backends import BackendError  # not at the top, where it would slow `--help`
+
+    if isinstance(error, InputError | OSError):
+        return str(error)
+    if isinstance(error, BackendError) or "VRKERNELS_BACKEND" in str(error):
+        return f"{error}; unset VRKERNELS_BACKEND"
+    if isinstance(error, ModuleNotFoundError):
+        return f"{error.name} is missing; install the extra: pip install '.[zoo]'"
+    is_memory = type(error).__name__ == "OutOfMemoryError" or isinstance(error, MemoryError)
+    if is_memory or any(words in str(error) for words in _OUT_OF_MEMORY):
+        detail = "".join(f" ({line[:200]})" for line in str(error).strip().splitlines()[:1])
+        return f"out of memory{detail}; {_SAVING_MEMORY.get(command, 'free some, or give a smaller input')}"
+    return None
+
+
+def _run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary)
+        if arguments[:1] == [name]:  # importing the others would take seconds
+            module = importlib.import_module(f"python_models.commands.{name}")
+            command.description = module.__doc__
+            module.add_arguments(command)
+    options = parser.parse_args(arguments, argparse.Namespace(arguments=arguments))
+    with _warnings_on_one_line():
+        module.run(options)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -25,23 +81,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     parser = argparse.ArgumentParser("vrzoo", description="Train and use visual reasoning models.")
-    commands = parser.add_subparsers(dest="command", required=True)
-    for name, summary in _COMMANDS.items():
-        command = commands.add_parser(name, help=summary)
-        if arguments[:1] == [name]:  # importing the others would take seconds
-            try:
-                module = importlib.import_module(f"python_models.commands.{name}")
-            except ModuleNotFoundError as error:
-                parser.exit(2, f"vrzoo: {error.name} is missing; install the extra: pip install '.[zoo]'\n")
-            command.description = module.__doc__
-            module.add_arguments(command)
-    options = parser.parse_args(arguments, argparse.Namespace(arguments=arguments))
     try:
-        module.run(options)
-    except (InputError, OSError) as error:
-        parser.exit(2, f"vrzoo: {error}\n")
+        _run(parser, arguments)
     except KeyboardInterrupt as interruption:
         parser.exit(130, f"vrzoo: interrupted{''.join(f'; {note}' for note in interruption.args)}\n")
+    except Exception as error:
+        if (message := _message_for(error, arguments[0])) is None:
+            raise
+        parser.exit(2, f"vrzoo: {message}\n")
     return 0
 
 

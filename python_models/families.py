@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import InputError
-from .training.run import Run
+from .training.run import Run, RunConfig, require_finite_weights
 
 FAMILIES = {"soft-paths": "soft_paths"}
 FAMILIES |= dict.fromkeys(("hcrn", "cliprn-mac"), "video")
@@ -19,14 +19,21 @@ def task_of(model: str) -> Any:
     return importlib.import_module(f"python_models.{FAMILIES[model]}.task")
 
 
+def build(config: RunConfig) -> Any:
+    """The family's `Trained`, with fresh weights."""
+    trained = task_of(config.model).Trained(config)
+    trained.record = config
+    return trained
+
+
 def load(name: str | Path, data: Path | None = None) -> Any:
     """A run's folder, a shipped model's name, or an authors' checkpoint with its vocabulary in `data`."""
     if Path(name).is_file():
         trained = importlib.import_module("python_models.compat.checkpoints").load(Path(name), data)
+        require_finite_weights(trained.model.state_dict(), Path(name))
     else:
         run = Run.find(str(name))
-        config = run.read_config()
-        trained = task_of(config.model).Trained(config)
-        run.load_weights(trained.model)
+        trained = build(run.read_config())
+        run.load_weights(trained.record, trained.model)
     trained.model.eval()
     return trained

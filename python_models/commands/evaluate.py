@@ -1,14 +1,12 @@
 """Score a trained model on a split."""
 
 import argparse
-import json
 from pathlib import Path
 
-import torch
-from accelerate import PartialState
-
-from .. import families
-from .report import print_scores
+from .. import evaluate
+from ..errors import is_first_process
+from ..strict_json import print_json
+from .report import notes_aside, print_scores
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,15 +24,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    state = PartialState(cpu=not torch.accelerator.is_available())
-    trained = families.load(options.run, options.data)
-    trained.model.to(state.device)
-    data = trained.read(options.data, options.split)
-    scores = trained.evaluate(data, options.predictions if state.is_main_process else None)
-    if state.is_main_process and options.json:
-        print(json.dumps(scores))
-    elif state.is_main_process:
+    with notes_aside():
+        scores = evaluate(
+            options.run, data=options.data, split=options.split, predictions=options.predictions
+        )
+    if not is_first_process():
+        return
+    if options.json:
+        print_json(scores)
+    elif "accuracy" in scores:
         print_scores(options.split, scores)
-        if "accuracy" not in scores:
-            print(f"The {scores['count']:,} questions have no answers to score; --predictions writes ours.")
-    state.destroy_process_group()
+    else:
+        print(f"The {scores['count']:,} questions have no answers to score; --predictions writes ours.")

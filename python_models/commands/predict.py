@@ -1,95 +1,78 @@
-"""Answer a typed question about a scene, an image or a video."""
+"""Answer a typed question, or a table of them, about a scene, an image or a video."""
 
 import argparse
-import importlib
-import json
 from pathlib import Path
 from typing import Any
 
-from .. import families
-from ..data.graph import shapes
-from ..data.graph.datasets import BUILT_IN
-from ..data.graph.graphs import Question
-from ..data.graph.scene_files import ChosenScene, read_scene
-from ..data.image.scenes import record_regions, scene_regions
-from ..errors import InputError
-from ..image import predict as image_predict
-from ..soft_paths import predict as path_predict
+from .. import Answer, load
+from ..predictor import Context
+from ..strict_json import print_json
+from .report import notes_aside
 
 
-def add_question_arguments(parser: argparse.ArgumentParser) -> None:
+def add_context_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("run", metavar="RUN", help="a run's folder, or a shipped model's name")
-    add("--question", required=True, metavar="TEXT")
-    add("--scene", type=Path, metavar="FILE", help="one scene, or the dataset's file of scenes")
+    add("run", metavar="RUN", help="a run's folder, a shipped model's name, or an authors' checkpoint")
+    add(
+        "--scene",
+        "--graph",
+        type=Path,
+        metavar="FILE",
+        help="a graph, a scene, or a dataset's file of scenes",
+    )
     add("--index", metavar="ID", help="which scene of the file (default: the first)")
     add("--frame", type=int, metavar="N", help="COG's current frame, from 0 (default: the last)")
-    add("--image", type=Path, metavar="FILE")
+    add("--image", type=Path, metavar="FILE", help="or with --data, its id in the feature files")
+    add("--video", type=Path, metavar="FILE", help="or with --data, its id in the feature files")
+    add("--data", type=Path, metavar="DIR", help="with feature files, and an authors' *_vocab.json")
+    add("--subtitles", type=Path, metavar="FILE", help="the video's, in SubRip's format")
+    add("--motion", metavar="MODULE:FUNCTION", help="your own motion backbone, if `extract` used one")
     add("--parse", metavar="TREE", help="the question in Penn brackets, for GAP without a parser")
-    add("--options", nargs="+", default=[], metavar="TEXT", help="for multiple choice")
-    add("--allow-unknown", action="store_true", help="skip words that the model never met")
+    add("--options", nargs="+", metavar="TEXT", help="for multiple choice")
+    add("--allow-unknown", action="store_true", help="answer with a warning if the model never met a word")
     add("--json", action="store_true", help="print one JSON object")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_question_arguments(parser)
-    add = parser.add_argument
-    add("--video", type=Path, metavar="FILE")
-    add("--subtitles", type=Path, metavar="FILE", help="the video's, in SubRip's format")
-    add("--motion", metavar="MODULE:FUNCTION", help="your own motion backbone, if `extract` used one")
+    asked = parser.add_mutually_exclusive_group(required=True)
+    asked.add_argument("--question", metavar="TEXT")
+    asked.add_argument(
+        "--questions",
+        type=Path,
+        metavar="FILE",
+        help="a table with a question column, and optionally graph, image or video, and option_0...",
+    )
+    add_context_arguments(parser)
 
 
-def choose_scene(trained: Any, options: argparse.Namespace) -> ChosenScene:
-    if options.scene:
-        return read_scene(trained.dataset, options.scene, options.index)
-    if trained.dataset != BUILT_IN:
-        raise InputError(f"{options.run} needs a --scene in {trained.dataset.upper()}'s format")
-    return ChosenScene(next(shapes.generate("val"))[0])
+def context_of(options: argparse.Namespace) -> Any:
+    return {name: getattr(options, name) for name in Context.__annotations__}
 
 
-def follow_paths(trained: Any, options: argparse.Namespace) -> tuple[ChosenScene, int, path_predict.Answer]:
-    chosen = choose_scene(trained, options)
-    frame = chosen.frames - 1 if options.frame is None else options.frame
-    if not 0 <= frame < chosen.frames:
-        raise InputError(f"--frame must be from 0 to {chosen.frames - 1}, not {frame}")
-    question = Question(options.question, frame=frame, options=options.options)
-    return chosen, frame, path_predict.ask(trained.model, chosen.scene, question, options.allow_unknown)
+def fields_of(answer: Answer) -> dict[str, Any]:
+    doubts = {"warnings": answer.warnings} if answer.warnings else {}
+    return {"answer": answer.answer, "probability": answer.probability, **doubts}
 
 
-def look_at_image(
-    trained: Any, options: argparse.Namespace
-) -> tuple[ChosenScene | None, image_predict.Answer]:
-    chosen = choose_scene(trained, options) if trained.saved.from_scenes else None
-    if chosen and chosen.record and trained.dataset != BUILT_IN:
-        regions = record_regions(chosen.record, chosen.scene.name)
-    elif chosen:
-        regions = scene_regions(chosen.scene)
-    elif options.image:
-        regions = image_predict.detect(trained, options.image)
-    else:
-        raise InputError(f"{options.run} needs an --image")
-    extras = {"parse": options.parse, "allow_unknown": options.allow_unknown}
-    return chosen, image_predict.ask(trained, regions, options.question, **extras)
-
-
-def _watch_video(trained: Any, options: argparse.Namespace) -> tuple[str | int, float | None]:
-    if not options.video:
-        raise InputError(f"{options.run} needs a --video")
-    extras = {
-        "subtitle_file": options.subtitles,
-        "motion": options.motion,
-        "allow_unknown": options.allow_unknown,
-    }
-    video_predict = importlib.import_module("python_models.video.predict")  # slow to import
-    return video_predict.ask(trained, options.video, options.question, options.options, **extras)
+def _print_table(answered: list[tuple[str, Answer]], as_json: bool) -> None:
+    if as_json:
+        rows = [{"question": question, **fields_of(answer)} for question, answer in answered]
+        print_json({"count": len(rows), "answers": rows})
+        return
+    for question, answer in answered:
+        print(f"{' '.join(question.split())}\t{answer}")
 
 
 def run(options: argparse.Namespace) -> None:
-    trained = families.load(options.run)
-    if trained.family == "video":
-        value, probability = _watch_video(trained, options)
-        text = str(value) if probability is None else f"{value} ({probability:.0%})"
+    with notes_aside():
+        predictor = load(options.run, data=options.data)
+        if options.questions:
+            answered = predictor.predict_table(options.questions, **context_of(options))
+        else:
+            answer = predictor.predict(options.question, **context_of(options))
+    if options.questions:
+        _print_table(answered, options.json)
+    elif options.json:
+        print_json(fields_of(answer))
     else:
-        answer: Any = (look_at_image if trained.family == "image" else follow_paths)(trained, options)[-1]
-        value, probability, text = answer.value, answer.probability, str(answer)
-    print(json.dumps({"answer": value, "probability": probability}) if options.json else text)
+        print(answer)

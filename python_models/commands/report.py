@@ -1,23 +1,30 @@
-"""Prints scores for a person."""
+"""Prints results for a person."""
 
+import sys
+from contextlib import AbstractContextManager, redirect_stdout
 from typing import Any
 
 
+def notes_aside() -> AbstractContextManager[Any]:
+    """Keeps standard output for the result: what is printed meanwhile goes to standard error."""
+    return redirect_stdout(sys.stderr)
+
+
+def _print_row(name: str, model: float | None, majority: float | None, form: str = "8.2%") -> None:
+    cells = ("-".rjust(8) if value is None else format(value, form) for value in (model, majority))
+    print(f"  {name:30}{'  '.join(cells)}")
+
+
 def print_scores(split: str, scores: dict[str, Any]) -> None:
-    if "accuracy" not in scores:
-        return
     majority = scores["majority"]
     print(f"{split} ({scores['count']:,} questions)".ljust(32) + "   model  majority")
-    rows = [(name, value, majority["groups"][name]) for name, value in scores["groups"].items()]
-    rows = [*(rows if len(rows) > 1 else []), ("accuracy", scores["accuracy"], majority["accuracy"])]
-    rows += [
-        (f"CS({k})", value, majority["consensus"][k]) for k, value in scores.get("consensus", {}).items()
-    ]
-    for name, accuracy, guessed in rows:
-        print(f"  {name:30}{accuracy:8.2%}  {guessed:8.2%}")
+    if len(scores["groups"]) > 1:
+        for name, accuracy in scores["groups"].items():
+            _print_row(name, accuracy, majority["groups"][name])
+    _print_row("accuracy", scores["accuracy"], majority["accuracy"])
+    for size, consensus in scores.get("consensus", {}).items():
+        _print_row(f"CS({size})", consensus, majority["consensus"][size])
     if "mse" in scores:
-        print(f"  {'mean squared error':30}{scores['mse']:8.3f}  {majority['mse']:8.3f}")
+        _print_row("mean squared error", scores["mse"], majority["mse"], "8.3f")
     if "attention" in scores:
-        print(
-            f"  {'attention on the right objects':30}{scores['attention']:8.2%}  {majority['attention']:8.2%}"
-        )
+        _print_row("attention on the right objects", scores["attention"], majority["attention"])

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import families
+from .. import families, train
 from ..data.graph import datasets
 from ..data.graph.graphs import GraphQuestions
 from ..errors import InputError
 from ..plotting import saved_figure
 from ..soft_paths.config import Head
 from ..soft_paths.task import Trained
-from .train import add_settings_arguments, read_settings, train
+from .train import add_settings_arguments, read_settings
 
 FORMAT_VERSION = 1
 _TRANSFER_HEADS: dict[str, Head] = {"query attribute": "query", "exist": "exist", "count": "count"}
@@ -34,7 +34,7 @@ def _trained(options: argparse.Namespace, name: str, **changes: Any) -> Trained:
     settings = {"form": "slots"} | read_settings(options) | changes
     if settings["form"] not in ("slots", "paper"):
         raise InputError("the studies are of paths with a fixed length: form=slots or form=paper")
-    train("soft-paths", options.data, options.out / name, settings, resume=True)
+    train("soft-paths", out=options.out / name, data=options.data, resume=True, **settings)
     return families.load(options.out / name)
 
 

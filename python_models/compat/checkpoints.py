@@ -1,8 +1,8 @@
 """Opens a checkpoint of HCRN's or LOGNet's authors as one of our trained models."""
 
 import argparse
-import pickle
 from collections import OrderedDict
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -10,9 +10,11 @@ from typing import Any
 import msgspec
 import torch
 
-from ..data.image import datasets as image_datasets
-from ..data.preprocessed import Vocabulary
-from ..data.video import datasets as video_datasets
+from .. import families
+from ..data.folders import recognize
+from ..data.io.files import find_files
+from ..data.io.question_tables import Kind
+from ..data.preprocessed import Vocabulary, narrowed
 from ..errors import InputError
 from ..image import task as image_task
 from ..image.config import ImageConfig, ImageSchema
@@ -24,6 +26,7 @@ from ..video.config import HcrnConfig, VideoSchema
 from .hcrn import HCRNNetwork
 from .lognet import LOGNet
 
+_VOCABULARY_FILES = r".*vocab.*\.json"
 _HCRN_ARGUMENTS = (
     *("vision_dim", "module_dim", "word_dim", "k_max_frame_level", "k_max_clip_level"),
     *("spl_resolution", "question_type"),
@@ -40,15 +43,9 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
         with torch.serialization.safe_globals(_CONTAINERS):
             saved = torch.load(path, map_location="cpu", weights_only=True)
         return {k.removeprefix("module."): v for k, v in saved["state_dict"].items()}, saved["model_kwargs"]
-    except (
-        pickle.UnpicklingError,
-        RuntimeError,
-        EOFError,
-        KeyError,
-        IndexError,
-        TypeError,
-        AttributeError,
-    ) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # a file of another kind can raise nearly anything
         raise InputError(
             f"{path} is not an authors' checkpoint of plain tensors, with state_dict and model_kwargs; "
             "for one of our runs, name its folder"
@@ -64,9 +61,29 @@ def _tables(vocabulary: Vocabulary) -> dict[str, list[str]]:
     return {f"{name}_token_to_idx": tokens for name, tokens in lists.items()}
 
 
-def _hcrn(state: dict[str, Any], arguments: dict[str, Any], data: Path) -> Trained:
+def _vocabulary(checkpoint: Path, data: Path | None, task: str = "") -> Vocabulary:
+    if data and data.is_file():
+        return Vocabulary(data)
+    if data and find_files(data, _VOCABULARY_FILES):
+        return Vocabulary.find(data, task)
+    beside = narrowed(find_files(checkpoint.parent, _VOCABULARY_FILES, depth=0), task)
+    if len(beside) != 1:
+        raise InputError(
+            f"{checkpoint} needs its one *_vocab.json, beside it or in the folder that --data names"
+        )
+    return Vocabulary(beside[0])
+
+
+def _dataset(data: Path | None, kind: Kind) -> str:
+    """Empty where there are no questions to tell it by. The checkpoint does not say."""
+    with suppress(InputError):
+        return recognize(data, kind) if data else ""
+    return ""
+
+
+def _hcrn(state: dict[str, Any], arguments: dict[str, Any], path: Path, data: Path | None) -> Trained:
     task = str(arguments["question_type"]).replace("none", "")
-    (dataset, task), vocabulary = video_datasets.recognize(data, task), Vocabulary.find(data, task)
+    vocabulary = _vocabulary(path, data, task)
     network = HCRNNetwork(vocab=_tables(vocabulary), **{name: arguments[name] for name in _HCRN_ARGUMENTS})
     network.load_state_dict(state)
     config = msgspec.convert(network.model.config, HcrnConfig, from_attributes=True)
@@ -74,22 +91,23 @@ def _hcrn(state: dict[str, Any], arguments: dict[str, Any], data: Path) -> Train
     words = vocabulary.joint_words if schema.decoder == "choice" else vocabulary.words
     schema = msgspec.structs.replace(schema, words=words, answers=vocabulary.answers[: len(schema.answers)])
     saved = video_task.Saved(msgspec.structs.replace(config, task=task), schema, {})
-    return _as_trained(video_task.Trained, "hcrn", dataset, saved, network.model)
+    return _as_trained("hcrn", _dataset(data, "video"), saved, network.model)
 
 
-def _lognet(state: dict[str, Any], data: Path) -> Trained:
-    vocabulary, (dim, channels) = Vocabulary.find(data), state["input_unit.object_feat_proj.weight"].shape
+def _lognet(state: dict[str, Any], path: Path, data: Path | None) -> Trained:
+    vocabulary = _vocabulary(path, data)
+    dim, channels = state["input_unit.object_feat_proj.weight"].shape
     steps = sum("control_input_u" in key and key.endswith("weight") for key in state)
     network = LOGNet(_LOGNET_CONFIG, channels, steps, _tables(vocabulary), module_dim=dim)
     network.load_state_dict(state)
     config = msgspec.convert(network.model.config, ImageConfig, from_attributes=True)
     saved = image_task.Saved(config, ImageSchema(vocabulary.words, vocabulary.answers, channels), {})
-    return _as_trained(image_task.Trained, "lognet", image_datasets.recognize(data), saved, network.model)
+    return _as_trained("lognet", _dataset(data, "image"), saved, network.model)
 
 
-def _as_trained(kind: Any, name: str, dataset: str, saved: msgspec.Struct, model: torch.nn.Module) -> Trained:
+def _as_trained(name: str, dataset: str, saved: msgspec.Struct, model: torch.nn.Module) -> Trained:
     details = msgspec.to_builtins(saved)
-    trained = kind(
+    trained = families.build(
         RunConfig(model=name, dataset=dataset, command="", settings=Settings(batch_size=32), details=details)
     )
     trained.model.load_state_dict(model.state_dict())
@@ -97,17 +115,15 @@ def _as_trained(kind: Any, name: str, dataset: str, saved: msgspec.Struct, model
 
 
 def load(path: Path, data: Path | None) -> Trained:
-    """The checkpoint lacks its vocabulary, so `data` must hold that."""
+    """The checkpoint lacks its vocabulary. `data` is that file or holds it, or else it is beside `path`."""
     state, arguments = _read(path)
-    if data is None:
-        raise InputError(f"{path} needs --data, the folder with its *_vocab.json")
     try:
         is_lognet = any(key.startswith("log_units.") for key in state)
-        return _lognet(state, data) if is_lognet else _hcrn(state, arguments, data)
+        return _lognet(state, path, data) if is_lognet else _hcrn(state, arguments, path, data)
     except InputError:
         raise
     except (KeyError, RuntimeError, TypeError, ValueError) as error:
         detail = " ".join(str(error).split())[:400]
         raise InputError(
-            f"{path} fits neither HCRN nor LOGNet with the vocabulary in {data}: {detail}"
+            f"{path} fits neither HCRN nor LOGNet with the vocabulary in {data or path.parent}: {detail}"
         ) from error

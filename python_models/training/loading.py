@@ -1,32 +1,36 @@
 """Shares batches out among processes, for training and for evaluation."""
 
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
-import torch.distributed as distributed
-from accelerate.utils import gather_object, send_to_device
-from torch import nn
+from accelerate.utils import send_to_device
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
 from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
 from ..errors import InputError
+from . import processes
 from .order import BatchOrder
 
 T = TypeVar("T")
 Batcher = Callable[[np.ndarray], Any]
 Parts = list[tuple[Any, float]]  # each part of a step's batch, with the weight of its mean loss
-
-
-def _rank_and_size() -> tuple[int, int]:
-    return (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
+_STEPS_AHEAD = 2
 
 
 class _Steps(Dataset[Parts | InputError]):
     def __init__(self, batcher: Batcher, order: BatchOrder) -> None:
-        self.batcher, self.order, (self.rank, self.processes) = batcher, order, _rank_and_size()
+        self.batcher = batcher
+        self.order = order
+        self.rank = processes.rank()
+        self.processes = processes.count()
 
     def __getitem__(self, step: int) -> Parts | InputError:
         index = self.order[step]
@@ -48,23 +52,58 @@ def _unchanged(item: T) -> T:
     return item
 
 
-def training_batches(batcher: Batcher, order: BatchOrder, steps: range) -> Iterator[Parts]:
-    loader = DataLoader(
+def prefetched(items: Iterable[T], prepare_thread: Callable[[], None]) -> Iterator[T]:
+    """The same items, none of which may be None, made a few ahead by another thread."""
+    source = iter(items)
+    with ThreadPoolExecutor(1, initializer=prepare_thread) as thread:
+        coming = deque(thread.submit(next, source, None) for _ in range(_STEPS_AHEAD))
+        while (item := coming.popleft().result()) is not None:
+            coming.append(thread.submit(next, source, None))
+            yield item
+
+
+def training_batches(
+    batcher: Batcher, order: BatchOrder, steps: range, device: torch.device
+) -> Iterator[Parts]:
+    """On `device`. For a GPU they are made ahead in pinned memory, from which a copy does not block."""
+    pinned = device.type == "cuda"
+    loader: Iterable[Parts | InputError] = DataLoader(
         _Steps(batcher, order),
         batch_size=None,
         sampler=steps,
         num_workers=order.settings.workers,
         collate_fn=_unchanged,
+        pin_memory=pinned,
         worker_init_fn=_ignore_interrupts,
         generator=torch.Generator(),  # or starting the loader would advance the run's random state
     )
+    if pinned and not order.settings.workers:  # workers run ahead by themselves
+        current = torch.cuda.current_device()
+        loader = prefetched(loader, lambda: torch.cuda.set_device(current))
     for parts in loader:
         if isinstance(parts, InputError):
             raise parts
-        yield parts
+        yield send(parts, device)
 
 
-@torch.no_grad()
+def send(parts: Parts, device: torch.device) -> Parts:
+    return pytree.tree_map_only(Tensor, lambda t: t.to(device, non_blocking=device.type == "cuda"), parts)
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Evaluation mode, without gradients. Each layer then gets its own mode back."""
+    in_training = [layer for layer in model.modules() if layer.training]
+    if in_training:
+        model.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for layer in in_training:
+            layer.training = True
+
+
 def evaluate_each(
     model: nn.Module, batcher: Batcher, batches: Sequence[np.ndarray], function: Callable[[Any], Any]
 ) -> list[Any]:
@@ -72,17 +111,13 @@ def evaluate_each(
 
     Together, `batches` must hold each of 0, 1, 2... once.
     """
-    (rank, processes), device, was_training = (
-        _rank_and_size(),
-        next(model.parameters()).device,
-        model.training,
-    )
+    device = next(model.parameters()).device
+    own = batches[processes.rank() :: processes.count()]
     found: list[tuple[int, Any]] = []
-    model.eval()
-    for index in tqdm(batches[rank::processes], "evaluating", leave=False, disable=bool(rank) or None):
-        found += zip(index.tolist(), function(send_to_device(batcher(index), device)), strict=True)
-    model.train(was_training)
-    return [result for _, result in sorted(gather_object(found) if processes > 1 else found)]
+    with evaluating(model):
+        for index in tqdm(own, "evaluating", leave=False, disable=not processes.is_first() or None):
+            found += zip(index.tolist(), function(send_to_device(batcher(index), device)), strict=True)
+    return [result for _, result in sorted(pair for share in processes.gather(found) for pair in share)]
 
 
 def in_batches(order: np.ndarray, size: int) -> list[np.ndarray]:

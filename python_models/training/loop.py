@@ -1,4 +1,4 @@
-"""The training loop, on Accelerate."""
+"""The training loop. It waits for the device only to update its progress bar, and at a checkpoint."""
 
 import math
 import signal
@@ -6,30 +6,25 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
+import msgspec
 import numpy as np
 import torch
-from accelerate import Accelerator, DistributedDataParallelKwargs
-from accelerate.utils import broadcast_object_list, gather_object, send_to_device
+from torch import Tensor
 from tqdm import tqdm
 
 from ..errors import InputError
+from . import processes
 from .loading import Parts, training_batches
-from .optimizers import new_optimizer
-from .run import Run
+from .replay import CudaRecorder, ReplayedSteps
+from .run import Run, RunConfig, first_not_finite
 from .schedule import Schedule
-from .settings import Settings
+from .step import Step
 from .task import Training
 
-
-def new_accelerator(settings: Settings) -> Accelerator:
-    return Accelerator(
-        cpu=not torch.accelerator.is_available(),
-        mixed_precision={"float32": "no", "bfloat16": "bf16", "float16": "fp16"}[settings.precision],
-        kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)],
-    )
+Row = dict[str, Any]  # a line of metrics.jsonl
 
 
 @contextmanager
@@ -51,119 +46,156 @@ def _deferred_interrupt() -> Iterator[threading.Event]:
         signal.signal(signal.SIGINT, previous)
 
 
-def _merit(row: dict[str, Any]) -> float:
+def _merit(row: Row) -> float:
     return -row["mse"] if "mse" in row else row.get("accuracy", -math.inf)
 
 
 class Trainer:
-    def __init__(self, task: Training, settings: Settings, run: Run, accelerator: Accelerator) -> None:
-        self.task, self.settings, self.run, self.accelerator = task, settings, run, accelerator
-        self.schedule = Schedule(settings, task.order.epoch_steps)
-        self.bare_model = task.trained.model.to(accelerator.device).train()
-        optimizer = new_optimizer(self.bare_model, task.parameter_groups(), settings)
-        self.model, self.optimizer = accelerator.prepare(self.bare_model, optimizer)
-        self.step, self.earlier_seconds = 0, 0.0
-        self.history: list[dict[str, Any]] = []
+    """The task's model must be on `device` already, and in training mode."""
+
+    def __init__(self, task: Training, config: RunConfig, run: Run, device: torch.device) -> None:
+        self.task = task
+        self.config = config
+        self.settings = config.settings
+        self.run = run
+        self.device = device
+        self.model = task.trained.model
+        self.schedule = Schedule(self.settings, task.order.epoch_steps)
+        self.take_step = Step(task, self.settings, device)
+        self.replayed = ReplayedSteps(self.take_step, CudaRecorder()) if self.settings.cuda_graphs else None
+
+        self.step = 0
+        self.earlier_seconds = 0.0
+        self.history: list[Row] = []
+        self.unread: list[Tensor] = []  # the latest steps' loss and gradient norm, still on the device
         self.losses: list[float] = []  # since the last checkpoint
         self.best: dict[str, Any] | None = None  # a row of the history, and its weights
-        if accelerator.process_index:  # dropout and subsets should differ between processes
-            torch.manual_seed(settings.seed + accelerator.process_index)
+        if processes.rank():  # dropout and subsets should differ between processes
+            torch.manual_seed(self.settings.seed + processes.rank())
 
     def restore(self) -> None:
-        if not (state := self.run.load_checkpoint()):
+        if not (state := self.run.load_checkpoint(self.config)):
             return
-        self.bare_model.load_state_dict(state["model"])
-        self.optimizer.load_state_dict(state["optimizer"])
-        self.step, self.earlier_seconds = state["step"], state["seconds"]
-        self.history, self.best = state["history"], state["best"]
-        if self.accelerator.scaler and state["scaler"]:
-            self.accelerator.scaler.load_state_dict(state["scaler"])
-        for random in state["random"][self.accelerator.process_index :][:1]:
-            for kind, generators in self._generators().items():
-                if kind in random:
-                    generators.set_rng_state(random[kind])
+        try:
+            self.model.load_state_dict(state["model"])
+            self.take_step.load_state_dict(state)
+            self.step = state["step"]
+            self.earlier_seconds = state["seconds"]
+            self.history = state["history"]
+            self.best = state["best"]
+            random = dict(enumerate(state["random"])).get(processes.rank(), {})
+        except (KeyError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError(f"{self.run.checkpoint} is not a checkpoint of this run's model") from error
+        for kind, generators in self._generators().items():
+            if kind in random:
+                generators.set_rng_state(random[kind])
 
-    def fit(self, began: float) -> dict[str, Any]:
+    def fit(self, began: float) -> Row:
         """Trains to the end, and returns the saved weights' metrics. `began` is when the clock started."""
-        self.began, schedule = began, self.schedule
-        bar = tqdm(
-            desc="training", total=schedule.steps, initial=self.step, unit=" steps", maxinterval=60,
-            disable=not self.accelerator.is_main_process, mininterval=0.1 if sys.stderr.isatty() else 30,
-        )  # fmt: skip
-        with bar, _deferred_interrupt() as interrupted:
-            for parts in training_batches(
-                self.task.batcher, self.task.order, range(self.step, schedule.steps)
-            ):
+        self.began = began
+        steps = range(self.step, self.schedule.steps)
+        with self._progress_bar() as bar, _deferred_interrupt() as interrupted:
+            for parts in training_batches(self.task.batcher, self.task.order, steps, self.device):
                 # Clocks and signals differ between processes, so all follow the first.
-                progress, stop = broadcast_object_list(
-                    [schedule.progress(self.step, self.seconds), interrupted.is_set()]
-                )
+                own_view = self.schedule.progress(self.step, self.seconds), interrupted.is_set()
+                progress, stop = processes.gather(own_view)[0]
                 if progress >= 1:
                     break
-                if self.losses and self.step % schedule.checkpoint_every == 0:
-                    row = self._checkpoint(self.task.validate())
-                    bar.set_postfix({k: f"{row[k]:.4f}" for k in ("loss", "accuracy", "mse") if k in row})
+                if self.step > steps.start and self.step % self.schedule.checkpoint_every == 0:
+                    self._checkpoint(validate=True)
                 if stop:
-                    self._checkpoint({})
+                    self._checkpoint(validate=False)
                     raise KeyboardInterrupt(f"saved step {self.step}; continue with --resume")
                 self._update(parts, progress)
+                if self.step == steps.start + 1:  # settings that cannot take one step leave no run behind
+                    self._write_config()
+                if len(self.unread) == self.settings.log_every:
+                    bar.set_postfix(self._log_line(), refresh=False)
                 bar.update()
-        if self.losses:
-            self._checkpoint(self.task.validate())
+        if self.step > steps.start:
+            self._checkpoint(validate=True)
         if self.best:
-            self.bare_model.load_state_dict(self.best["model"])
-        if self.accelerator.is_main_process:
-            self.run.save_weights(self.bare_model)
+            self.model.load_state_dict(self.best["model"])
+        if processes.is_first():
+            self.run.finish(self.config, self.model)
         return self.best["row"] if self.best else self.history[-1]
 
     @property
     def seconds(self) -> float:
         return self.earlier_seconds + time.monotonic() - self.began
 
+    def _progress_bar(self) -> tqdm:
+        return tqdm(
+            desc="training",
+            total=self.schedule.steps,
+            initial=self.step,
+            unit=" steps",
+            mininterval=0.1 if sys.stderr.isatty() else 30,
+            maxinterval=60,
+            disable=not processes.is_first(),
+        )
+
     def _generators(self) -> dict[str, Any]:
-        device = self.accelerator.device
-        return {device.type: torch.get_device_module(device), "cpu": torch}
+        return {self.device.type: torch.get_device_module(self.device), "cpu": torch}
 
     def _update(self, parts: Parts, progress: float) -> None:
-        accelerator, total = self.accelerator, torch.zeros((), device=self.accelerator.device)
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.schedule.learning_rate(self.step, progress) * group["share"]
-        self.task.enter(progress)
-        share = total.new_full((), progress)
-        for number, (batch, weight) in enumerate(parts, 1):
-            with accelerator.no_sync(self.model) if number < len(parts) else nullcontext():
-                loss = self.task.loss(self.model, send_to_device(batch, accelerator.device), share) * weight
-                accelerator.backward(loss)
-            total += loss.detach()
-        norm = accelerator.clip_grad_norm_(self.model.parameters(), self.settings.gradient_clip)
-        self.losses.append(accelerator.reduce(total, "mean").item())
-        # Under float16, the gradient scaler skips an overflowing step by itself.
-        if not math.isfinite(self.losses[-1] + (float(norm) if accelerator.scaler is None else 0)):
-            raise InputError(
-                f"the loss or its gradient is not finite at step {self.step}; the last checkpoint "
-                "is intact, and a lower learning_rate may help"
-            )
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+        self.take_step.set_schedule(self.schedule.learning_rate(self.step, progress), progress)
+        choices = self.task.enter(progress)
+        self.unread.append(self.replayed(parts, choices) if self.replayed else self.take_step(parts))
         self.step += 1
 
-    def _checkpoint(self, metrics: dict[str, Any]) -> dict[str, Any]:
-        now, weights = {"step": self.step, "seconds": round(self.seconds, 1)}, self.bare_model.state_dict()
-        row = {**now, "loss": float(np.mean(self.losses or [math.nan])), **metrics}
-        if self.losses:
-            self.history.append(row)
-            self.losses = []
-        if (
-            metrics
-            and self.settings.keep == "best"
-            and _merit(row) > _merit(self.best["row"] if self.best else {})
-        ):
+    def _read_losses(self) -> None:
+        """Waits for the device. Steps after a fault have spoiled only weights that were not saved."""
+        if not self.unread:
+            return
+        read = np.mean(processes.gather(torch.stack(self.unread).tolist()), axis=0)
+        for step, (loss, norm) in enumerate(read.tolist(), self.step - len(read)):
+            # Under float16, the gradient scaler skips an overflowing step by itself.
+            if not (math.isfinite(loss) and (math.isfinite(norm) or self.take_step.scaler.is_enabled())):
+                raise _diverged("the loss or its gradient", step)
+            self.losses.append(loss)
+        self.unread = []
+
+    def _log_line(self) -> dict[str, str]:
+        self._read_losses()
+        validated = self.history[-1] if self.history else {}
+        shown = {"loss": np.mean(self.losses[-self.settings.log_every :])}
+        shown |= {name: validated[name] for name in ("accuracy", "mse") if name in validated}
+        return {name: f"{value:.4f}" for name, value in shown.items()}
+
+    def _write_config(self) -> None:
+        if processes.is_first():
+            self.run.write_config(self.config)
+
+    def _checkpoint(self, validate: bool) -> None:
+        self._read_losses()
+        if not self.losses:
+            return
+        weights = self.model.state_dict()
+        if name := first_not_finite(weights):
+            raise _diverged(f"the weight {name}", self.step - 1)
+        scores = self.task.validate() if validate else {}
+        now = {"step": self.step, "seconds": round(self.seconds, 1)}
+        row = {**now, "loss": float(np.mean(self.losses)), **scores}
+        self.history.append(row)
+        self.losses = []
+        # Of equals, the latest has trained longest.
+        is_best = not self.best or _merit(row) >= _merit(self.best["row"])
+        if scores and is_best and self.settings.keep == "best":
             self.best = {"row": row, "model": {k: v.to("cpu", copy=True) for k, v in weights.items()}}
-        random = gather_object([{kind: own.get_rng_state() for kind, own in self._generators().items()}])
-        if self.accelerator.is_main_process:
-            scaler = self.accelerator.scaler
-            state = {"model": weights, "optimizer": self.optimizer.state_dict(), "random": random}
-            state |= {"scaler": scaler and scaler.state_dict(), "history": self.history, "best": self.best}
-            self.run.save_checkpoint(now | state)
+
+        if self.config.finished:  # the weights of the run that is being extended are now out of date
+            self.config = msgspec.structs.replace(self.config, finished=False)
+            self._write_config()
+        random = processes.gather({kind: own.get_rng_state() for kind, own in self._generators().items()})
+        if processes.is_first():
+            state = {"model": weights, "random": random, "history": self.history, "best": self.best}
+            self.run.save_checkpoint(self.config, now | state | self.take_step.state_dict())
             self.run.write_metrics(self.history)
-        return row
+
+
+def _diverged(what: str, step: int) -> InputError:
+    return InputError(
+        f"{what} is not finite at step {step}; the last checkpoint is intact. A new run with a lower "
+        "learning_rate may help, unless the data holds huge numbers"
+    )

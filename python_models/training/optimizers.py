@@ -33,28 +33,31 @@ class MuonAdamW(torch.optim.AdamW):
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
+        # Under float16, the gradient scaler leaves a flag on the device when the step must be skipped.
+        overflowed = getattr(self, "found_inf", None)
+        taken = 1.0 if overflowed is None else overflowed.eq(0).float()
         for group in (group for group in self.param_groups if group["muon"]):
             by_shape = defaultdict(list)
             for weight in (weight for weight in group["params"] if weight.grad is not None):
-                by_shape[weight.shape[-2:]].append((weight, self._momentum(weight)))
+                gradient = weight.grad if overflowed is None else weight.grad.nan_to_num(0, 0, 0) * taken
+                by_shape[weight.shape[-2:]].append((weight, self._momentum(weight, gradient, taken)))
                 weight.grad = None  # so AdamW passes it by
+            rate = group["lr"] * taken
+            shrinking = 1 - rate * group["weight_decay"]
             for shape, pairs in by_shape.items():
                 weights, moves = zip(*pairs, strict=True)
-                moves = orthogonalize(torch.cat(moves)).split([len(move) for move in moves])
-                size = group["lr"] * _ADAM_RMS * max(shape) ** 0.5
-                for weight, move in zip(weights, moves, strict=True):
-                    weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(
-                        move.view_as(weight), alpha=size
-                    )
+                scaled = orthogonalize(torch.cat(moves)).mul_(rate * _ADAM_RMS * max(shape) ** 0.5)
+                for weight, move in zip(weights, scaled.split([len(move) for move in moves]), strict=True):
+                    weight.mul_(shrinking).sub_(move.view_as(weight))
         super().step(closure)
 
-    def _momentum(self, weight: Any) -> Tensor:
+    def _momentum(self, weight: Tensor, gradient: Tensor, taken: Any) -> Tensor:
         """Nesterov's, as a stack of matrices."""
         state = self.state[weight]
         if not state:  # AdamW expects a step when it loads a state
-            state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
-        state["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
-        return weight.grad.lerp(state["momentum"], _MOMENTUM).reshape(-1, *weight.shape[-2:])
+            state.update(step=weight.new_zeros(()), momentum=torch.zeros_like(weight))
+        state["momentum"].lerp_(gradient, (1 - _MOMENTUM) * taken)
+        return gradient.lerp(state["momentum"], _MOMENTUM).reshape(-1, *weight.shape[-2:])
 
 
 def new_optimizer(
@@ -71,13 +74,20 @@ def new_optimizer(
             and p not in tables
         )
 
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": chosen, "share": share, "muon": muon}
         for parameters, share in shares
         for muon in (False, True)
-        if (chosen := [p for p in parameters if takes_muon(p) == muon])
+        if (chosen := [p for p in parameters if p.requires_grad and takes_muon(p) == muon])
     ]
-    options: dict[str, Any] = {"betas": (0.9, settings.beta2), "weight_decay": settings.weight_decay}
-    if settings.optimizer == "muon":  # unfused, so that the float16 scaler skips all of an overflowing step
-        return MuonAdamW(groups, **options)
-    return torch.optim.AdamW(groups, **options, fused=True)
+    if settings.cuda_graphs:  # a graph would keep a Python number for ever
+        for group in groups:
+            group["lr"] = group["params"][0].new_zeros(())
+    # The fused update reads the gradient scaler's flag on the device, where the others wait for it.
+    return (MuonAdamW if settings.optimizer == "muon" else torch.optim.AdamW)(
+        groups,
+        betas=(0.9, settings.beta2),
+        weight_decay=settings.weight_decay,
+        fused=True,
+        capturable=settings.cuda_graphs,
+    )

@@ -1,22 +1,28 @@
 """A run folder: its configuration, weights, checkpoint and metrics."""
 
+import hashlib
 import io
-import pickle
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import filelock
 import msgspec
 import safetensors.torch
 import torch
-from torch import nn
-from torch.utils.tensorboard import SummaryWriter
+from torch import Tensor, nn
 
 from ..data.io.files import read_json, write_atomically
 from ..errors import InputError
 from .settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_READABLE_VERSIONS = 1, 2
+_WEIGHTS_VERSION = "1"
 SHIPPED = Path(__file__).parent.parent / "pretrained"
+Fingerprint = dict[str, str]  # a checksum for each part of a split, such as its questions
 
 
 class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
@@ -24,6 +30,12 @@ class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
     model: str
     dataset: str
     command: str  # that started the run
+    # Format 1 has none of the next five.
+    init: str = ""  # the model whose weights it started from
+    data: dict[str, Fingerprint] = {}  # of the training and validation splits, by name
+    identity: str = ""  # which its checkpoints repeat
+    finished: bool = True  # whether the weights are those of the latest checkpoint
+    weights_sha256: str = ""
     settings: Settings
     details: dict[str, Any]  # the model's configuration and vocabulary
 
@@ -33,8 +45,17 @@ class _Versioned(msgspec.Struct):
 
 
 def _check_version(path: Path, version: Any) -> None:
-    if version != FORMAT_VERSION:
-        raise InputError(f"{path} has format version {version}; this vrkernels reads {FORMAT_VERSION}")
+    if version not in _READABLE_VERSIONS:
+        raise InputError(f"{path} has format version {version}; this vrkernels reads up to {FORMAT_VERSION}")
+
+
+def first_not_finite(weights: Mapping[str, Tensor]) -> str | None:
+    return next((name for name, weight in weights.items() if not weight.isfinite().all()), None)
+
+
+def require_finite_weights(weights: Mapping[str, Tensor], path: Path) -> None:
+    if name := first_not_finite(weights):
+        raise InputError(f"{path} is damaged: the weight {name} is not finite")
 
 
 class Run:
@@ -56,50 +77,103 @@ class Run:
             return cls(SHIPPED / name)
         raise InputError(f"{name} is neither a run's folder nor a shipped model ({', '.join(shipped)})")
 
-    def write_config(self, config: RunConfig) -> None:
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system frees the lock when its process ends, in whatever way."""
         self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            held = filelock.FileLock(self.folder / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(
+                f"{self.folder} is in use by another training; wait for it, or choose another --out"
+            ) from None
+        with held:
+            yield
+
+    def write_config(self, config: RunConfig) -> None:
         write_atomically(self.config, msgspec.json.format(msgspec.json.encode(config), indent=1) + b"\n")
 
     def read_config(self) -> RunConfig:
         _check_version(self.config, read_json(self.config, _Versioned).format_version)
         return read_json(self.config, RunConfig)
 
-    def save_weights(self, model: nn.Module) -> None:
+    def finish(self, config: RunConfig, model: nn.Module) -> None:
+        """Saves the weights, and then the configuration that vouches for them."""
         # Copies, because an LSTM on a GPU keeps its weights in one shared buffer.
         state = {k: v.to("cpu", copy=True).contiguous() for k, v in model.state_dict().items()}
-        metadata = {"format_version": str(FORMAT_VERSION)}
-        write_atomically(self.weights, safetensors.torch.save(state, metadata))
+        content = safetensors.torch.save(state, {"format_version": _WEIGHTS_VERSION})
+        write_atomically(self.weights, content)
+        checksum = hashlib.sha256(content).hexdigest()
+        self.write_config(msgspec.structs.replace(config, finished=True, weights_sha256=checksum))
 
-    def load_weights(self, model: nn.Module) -> None:
+    def load_weights(self, config: RunConfig, model: nn.Module) -> None:
         if not self.weights.exists():
             raise InputError(f"{self.folder} has not finished training; continue it with --resume")
+        if not config.finished:
+            raise self._stale()
+        content = self.weights.read_bytes()
         try:
-            model.load_state_dict(safetensors.torch.load_file(self.weights))
-        except (safetensors.SafetensorError, RuntimeError) as error:
-            raise InputError(f"{self.weights} is damaged, or not this run's: {error}") from error
+            weights = safetensors.torch.load(content)
+            model.load_state_dict(weights)
+        except (safetensors.SafetensorError, RuntimeError, KeyError) as error:
+            detail = " ".join(str(error).split())[:300]
+            raise InputError(f"{self.weights} is damaged, or not this run's: {detail}") from error
+        require_finite_weights(weights, self.weights)
+        if config.weights_sha256 not in ("", hashlib.sha256(content).hexdigest()):
+            raise InputError(
+                f"{self.weights} is damaged, or not this run's: its checksum is not the weights_sha256 of "
+                f"{self.config.name}. --resume writes it again from the checkpoint"
+            )
+        if not config.weights_sha256 and self._checkpoint_disagrees(config, weights):
+            raise self._stale(", or damaged")
 
-    def save_checkpoint(self, state: dict[str, Any]) -> None:
+    def _checkpoint_disagrees(self, config: RunConfig, weights: Mapping[str, Tensor]) -> bool:
+        """In format 1, only a sound checkpoint can vouch for the weights."""
+        with suppress(InputError):
+            if state := self.load_checkpoint(config):
+                latest = (state["best"] or state)["model"]
+                return not all(name in latest and own.equal(latest[name]) for name, own in weights.items())
+        return False
+
+    def _stale(self, alternative: str = "") -> InputError:
+        return InputError(
+            f"{self.weights} is older than the run's checkpoint{alternative}; finish the run with --resume"
+        )
+
+    def save_checkpoint(self, config: RunConfig, state: dict[str, Any]) -> None:
         buffer = io.BytesIO()
-        torch.save({"format_version": FORMAT_VERSION, **state}, buffer)
+        torch.save({"format_version": FORMAT_VERSION, "identity": config.identity, **state}, buffer)
         write_atomically(self.checkpoint, buffer.getvalue())
 
-    def load_checkpoint(self) -> dict[str, Any] | None:
+    def load_checkpoint(self, config: RunConfig) -> dict[str, Any] | None:
         if not self.checkpoint.exists():
             return None
         try:
+            with zipfile.ZipFile(
+                self.checkpoint
+            ) as archive:  # PyTorch writes checksums, and never reads them
+                if archive.testzip():
+                    raise zipfile.BadZipFile
             state = torch.load(self.checkpoint, map_location="cpu", weights_only=True)
-        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
+            version, weights = state["format_version"], state["model"]
+        except MemoryError:
+            raise
+        except Exception as error:  # a damaged archive can raise nearly anything
             raise InputError(f"{self.checkpoint} is damaged, or not a checkpoint") from error
-        _check_version(self.checkpoint, state.get("format_version") if isinstance(state, dict) else None)
+        _check_version(self.checkpoint, version)
+        if state.get("identity", "") != config.identity:
+            raise InputError(f"{self.checkpoint} is another run's checkpoint")
+        require_finite_weights(weights, self.checkpoint)
         return state
 
     def write_metrics(self, history: list[dict[str, Any]]) -> None:
         """As JSON lines, and for TensorBoard, which keeps only the newest copy of a step."""
+        from torch.utils.tensorboard import SummaryWriter  # slow to import, and answering never needs it
+
         write_atomically(self.metrics, msgspec.json.Encoder().encode_lines(history))
-        if history:
-            with SummaryWriter(self.folder / "tensorboard", purge_step=history[-1]["step"]) as writer:
-                row = history[-1]
-                scalars = {name: value for name, value in row.items() if name in ("loss", "accuracy", "mse")}
-                scalars |= {f"groups/{name}": value for name, value in row.get("groups", {}).items()}
-                for name, value in scalars.items():
-                    writer.add_scalar(name, value, row["step"])
+        row = history[-1]
+        scalars = {name: value for name, value in row.items() if name in ("loss", "accuracy", "mse")}
+        scalars |= {f"groups/{name}": value for name, value in row.get("groups", {}).items()}
+        with SummaryWriter(self.folder / "tensorboard", purge_step=row["step"]) as writer:
+            for name, value in scalars.items():
+                writer.add_scalar(name, value, row["step"])

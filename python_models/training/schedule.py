@@ -1,12 +1,14 @@
 """How far a run has come, and its learning rate there."""
 
+import sys
+
 from .settings import Settings
 
 
 class Schedule:
     def __init__(self, settings: Settings, epoch_steps: int) -> None:
         self.settings, self.epoch_steps = settings, epoch_steps
-        self.steps = settings.steps or settings.epochs * epoch_steps
+        self.steps = settings.steps or min(settings.epochs * epoch_steps, sys.maxsize)
         self.checkpoint_every = settings.checkpoint_every or epoch_steps
 
     def progress(self, step: int, seconds: float) -> float:

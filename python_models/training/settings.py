@@ -1,18 +1,22 @@
 """How a run trains."""
 
+import math
+import os
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
+import numpy as np
 
 from ..errors import InputError
 
-Positive = Annotated[int, msgspec.Meta(ge=1)]
-Natural = Annotated[int, msgspec.Meta(ge=0)]
+Positive = Annotated[int, msgspec.Meta(ge=1, le=2**53)]
+Natural = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 Amount = Annotated[float, msgspec.Meta(ge=0)]
 Probability = Annotated[float, msgspec.Meta(ge=0, lt=1)]
 Width = Annotated[int, msgspec.Meta(ge=1, le=4096)]
 Count = Annotated[int, msgspec.Meta(ge=1, le=256)]
 Config = TypeVar("Config", bound=msgspec.Struct)
+_GRAPH_PADDING = 8
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -39,6 +43,11 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     groups: tuple[str, ...] = ()  # train on these kinds of question only
     fraction: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0  # of the training scenes, videos or images
     pad_to: Count = 1  # a batch's lengths are rounded up to a multiple, so that few shapes occur
+    val_split: str = ""  # by default, the one that belongs with `split`
+    freeze: tuple[str, ...] = ()  # parts of the model that do not learn
+    compile: bool = False  # the model, with torch.compile
+    cuda_graphs: bool = False  # replay whole steps
+    log_every: Positive = 50  # steps between readings of the loss, each of which waits for the GPU
 
 
 # Plain Adam, halved every ten epochs, as throughout the thesis.
@@ -62,15 +71,32 @@ def with_overrides(overrides: dict[str, Any], model: Config, settings: Settings)
         if owner is None:
             known = ", ".join(name for found in fields for name in found)
             raise InputError(f"there is no setting {name!r}; the settings are {known}")
-        if isinstance(owner[name], tuple) and isinstance(value, str):
-            value = [item.strip() for item in value.split(",") if item.strip()]
-        owner[name] = value
+        owner[name] = _plain(value, is_list=isinstance(owner[name], tuple))
     if "epochs" in overrides and "steps" not in overrides:
         fields[1]["steps"] = None
+    chosen = checked(fields[1], Settings)
+    if chosen.cuda_graphs and not settings.cuda_graphs and "pad_to" not in overrides:
+        chosen = msgspec.structs.replace(chosen, pad_to=_GRAPH_PADDING)
+    return checked(fields[0], type(model)), chosen
+
+
+def _plain(value: Any, is_list: bool) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    if is_list and isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()]
+    return value
+
+
+def checked(values: dict[str, Any], layout: type[Config]) -> Config:
     try:
-        return (
-            msgspec.convert(fields[0], type(model), strict=False),
-            msgspec.convert(fields[1], Settings, strict=False),
-        )
-    except msgspec.ValidationError as error:
+        converted = msgspec.convert(values, layout, strict=False)
+        msgspec.json.encode(converted)  # as the run will store it
+    except (msgspec.ValidationError, UnicodeError) as error:
         raise InputError(f"bad setting: {error}") from error
+    for name, value in msgspec.structs.asdict(converted).items():
+        if isinstance(value, float) and not math.isfinite(value):
+            raise InputError(f"bad setting: {name} must be finite, not {value}")
+    return converted

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 from torch import Tensor, nn
 
-from ..errors import InputError, MissingSplit
+from ..errors import InputError, MissingSplit, tell
 from ..queries import Answer, Explanation, Query
 from .loading import Batcher
 from .order import BatchOrder
@@ -45,6 +45,7 @@ class Trained(ABC):
 
     family: str  # the package that it comes from
     dataset: str
+    record: RunConfig  # set by `families.build`
     saved: Any  # what `Training.describe` gave
     model: Any  # an nn.Module, whose `config` is a msgspec.Struct
 
@@ -60,17 +61,17 @@ class Trained(ABC):
     def evaluate(self, data: Any, predictions: Path | None = None) -> dict[str, Any]:
         """`count`, and where answers are known `accuracy`, `groups` and `majority`."""
 
+    @abstractmethod
     def predict(self, queries: Sequence[Query]) -> list[Answer]:
         """Answers them as one batch. The caller turns gradients off, and reports the warnings."""
-        raise NotImplementedError
 
+    @abstractmethod
     def explain(self, query: Query, against: "Trained | None" = None) -> Explanation:
         """Draws what the answer rests on, beside another model's if one is given."""
-        raise NotImplementedError
 
+    @abstractmethod
     def labels(self) -> Labels:
         """The weights with an axis of words, answers or the like, which fine-tuning matches by name."""
-        raise NotImplementedError
 
     def check_dataset(self, found: str, folder: Path | None) -> None:
         if self.dataset and found != self.dataset:  # an authors' checkpoint may not name one
@@ -85,6 +86,8 @@ class Training(ABC):
     batcher: Batcher
     order: BatchOrder
     validation: Any = None
+    validation_split: str
+    capturable: bool = True  # whether padding leaves batches few enough shapes for CUDA graphs
 
     @staticmethod
     @abstractmethod
@@ -93,8 +96,8 @@ class Training(ABC):
 
     @staticmethod
     @abstractmethod
-    def read(folder: Path | None, dataset: str, config: Any, settings: Settings) -> Any:
-        """The training data."""
+    def read(folder: Path | None, dataset: str, config: Any, settings: Settings, recipe: Any = None) -> Any:
+        """The training data. Features that it lacks are extracted with `recipe`, if one is given."""
 
     @staticmethod
     @abstractmethod
@@ -128,7 +131,7 @@ class Training(ABC):
         return None
 
     @abstractmethod
-    def loss(self, model: nn.Module, batch: Any, progress: Any) -> Tensor:
+    def loss(self, model: nn.Module, batch: Any, progress: Tensor) -> Tensor:
         """The batch's mean, without waiting for the device.
 
         `model` may be a distributed wrapper. `progress` is a scalar on the device, from 0 to 1.
@@ -139,12 +142,22 @@ class Training(ABC):
         return [([p for p in self.trained.model.parameters() if p.requires_grad], 1.0)]
 
     def read_validation(self, folder: Path | None, settings: Settings) -> None:
-        try:
-            self.validation = self.trained.read(
-                folder, "val", msgspec.structs.replace(settings, fraction=1.0)
+        """Reads `val_split`, or else the split that belongs with the training one: `valA` with `trainA`."""
+        self.validation_split = settings.val_split or settings.split.replace("train", "val")
+        if self.validation_split == settings.split and not settings.val_split:
+            tell(
+                f"No split belongs with {settings.split!r}; to validate, name one with --set val_split=NAME."
             )
-        except MissingSplit:
-            self.validation = None
+            return
+        try:
+            whole = msgspec.structs.replace(settings, fraction=1.0)
+            self.validation = self.trained.read(folder, self.validation_split, whole)
+        except MissingSplit as missing:
+            if settings.val_split:
+                raise
+            tell(f"Training without validation: {missing}.")
 
     def validate(self) -> dict[str, Any]:
-        return {} if self.validation is None else self.trained.evaluate(self.validation)
+        if self.validation is None:
+            return {}
+        return {"split": self.validation_split, **self.trained.evaluate(self.validation)}

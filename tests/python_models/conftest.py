@@ -1,7 +1,6 @@
 import json
 
 import pytest
-from accelerate.state import AcceleratorState
 
 from python_models.__main__ import main
 from tests.support import zoo
@@ -14,7 +13,6 @@ class Vrzoo:
         self.capsys = capsys
 
     def __call__(self, *arguments):
-        AcceleratorState._reset_state(reset_partial_state=True)  # as in a new process
         self.capsys.readouterr()
         assert main([str(argument) for argument in arguments]) == 0
         return self.capsys.readouterr().out

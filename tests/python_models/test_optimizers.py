@@ -35,3 +35,21 @@ def test_muon_matches_pytorchs_and_leaves_the_rest_to_adamw():
     for a, b, before in zip(ours.parameters(), theirs.parameters(), start.parameters(), strict=True):
         allowed = 0.05 if b is hidden else 1e-4  # PyTorch's Muon iterates in bfloat16
         assert (a - b).norm() < allowed * (b - before).norm()
+
+
+def test_muon_skips_all_of_an_overflowing_step():
+    model = nn.Linear(32, 32)
+    optimizer = new_optimizer(model, [(list(model.parameters()), 1.0)], Settings(optimizer="muon"))
+    scaler = torch.amp.GradScaler("cpu")
+
+    def state_after_step(factor):
+        optimizer.zero_grad()
+        scaler.scale(model(torch.randn(4, 32)).square().mean() * factor).backward()
+        scaler.unscale_(optimizer)
+        scaler.step(optimizer)
+        scaler.update()
+        return copy.deepcopy([model.state_dict(), optimizer.state_dict()["state"]])
+
+    first = state_after_step(1)
+    torch.testing.assert_close(state_after_step(torch.inf), first, rtol=0, atol=0)
+    assert not state_after_step(1)[0]["weight"].equal(first[0]["weight"])

@@ -9,34 +9,14 @@ from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file
 
 import vrkernels
-from python_models.training.loop import Trainer
 from python_models.training.order import BatchOrder
 from python_models.training.settings import Settings
 from tests.support import zoo
+from tests.support.training import at_step, history, weights
 
 NOISY = "dropout=0.2", "batch_norm=true", "curriculum_steps=2", "checkpoint_every=2"
-
-
-def weights(run):
-    return load_file(run / "model.safetensors")
-
-
-def history(run):
-    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
-
-
-def at_step(monkeypatch, step, action):
-    update = Trainer._update
-
-    def hooked(self, *arguments):
-        if self.step == step:
-            action(self)
-        update(self, *arguments)
-
-    monkeypatch.setattr(Trainer, "_update", hooked)
 
 
 def resume(vrzoo, model, data, run):
@@ -113,14 +93,14 @@ def test_ctrl_c_saves_and_stops(tmp_path, vrzoo, clevr, monkeypatch, capsys):
     )
 
 
-@pytest.mark.parametrize("trouble", ["not finite", "No space left"])
+@pytest.mark.parametrize("trouble", ["not finite at step 3", "No space left"])
 def test_trouble_keeps_the_last_good_checkpoint(tmp_path, vrzoo, clevr, monkeypatch, trouble):
     def full(_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def spoil(trainer):
-        if trouble == "not finite":
-            trainer.bare_model.question.weight.data.fill_(torch.nan)
+        if "finite" in trouble:
+            trainer.model.question.weight.data.fill_(torch.nan)
         else:
             monkeypatch.setattr(os, "fsync", full)
 
@@ -163,7 +143,7 @@ def test_settings_come_from_a_file_and_then_the_command_line(tmp_path, vrzoo, cl
 
 
 def test_the_best_checkpoint_is_kept(tmp_path, vrzoo, clevr, monkeypatch):
-    at_step(monkeypatch, 18, lambda trainer: trainer.bare_model.classifier[-1].bias.data[-2].add_(50))
+    at_step(monkeypatch, 18, lambda trainer: trainer.model.classifier[-1].bias.data[-2].add_(50))
     settings = "keep=best", "checkpoint_every=2", "learning_rate=0.02", "warmup_steps=0"
     accuracies = [
         row["accuracy"] for row in history(vrzoo.train("updn", clevr, tmp_path, *settings, steps=20))

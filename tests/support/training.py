@@ -1,7 +1,11 @@
+import json
+
 import pytest
 import torch
+from safetensors.torch import load_file
 
 import vrkernels
+from python_models.training.loop import Trainer
 from vrkernels import _native
 
 
@@ -23,3 +27,22 @@ def assert_backends_train_alike(build, loss_of, steps=20):
         curves.append(torch.stack(losses).detach())
     assert curves[0].std() > 0.01
     torch.testing.assert_close(*curves, rtol=1e-3, atol=1e-4)
+
+
+def weights(run):
+    return load_file(run / "model.safetensors")
+
+
+def history(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def at_step(monkeypatch, step, action):
+    update = Trainer._update
+
+    def hooked(self, *arguments):
+        if self.step == step:
+            action(self)
+        update(self, *arguments)
+
+    monkeypatch.setattr(Trainer, "_update", hooked)

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from ..errors import InputError
 from .io.files import find_files
 from .io.question_tables import COLUMNS, KINDS, Kind, read_questions
-from .io.tables import find_header
+from .io.tables import find_header, split_line
 from .io.text import text_start
+from .text import normalize_value
 
 TABLE = "table"  # the user's own questions
 MSVD = "msvd-qa/msrvtt-qa"
@@ -22,7 +23,7 @@ _MODELS: dict[Kind, str] = {
     "video": "hcrn or cliprn-mac",
 }
 _SPLIT = r"(train|val|valid|validation|dev|test)"
-_NEXT_QA_TYPES = re.compile(r"[,;\t](CW|CH|TN|TC|TP|DB|DC|DL|DO)\b")
+_NEXT_QA_TYPES = ("CW", "CH", "TN", "TC", "TP", "DB", "DC", "DL", "DO")
 
 
 class Layout(NamedTuple):
@@ -69,12 +70,10 @@ def numbered_table(start: str) -> str | None:
     rows = [line for line in start.split("\n")[header.line + 1 :] if re.search(r"\w", line)]
     if column is None or not rows:
         return None
-    cells = dict(zip(header.names, rows[0].split(header.separator), strict=False))
-    if not header.has("qid") and not cells.get(column, "").strip("\"' ").isdecimal():
+    first = dict(zip(header.names, split_line(rows[0], header.separator), strict=False))
+    if not normalize_value(first.get(column, "")).isdecimal():
         return None
-    if re.search(r"\.\w{3,4}\W*$", cells.get(column, "")):  # a file's name
-        return None
-    if header.has("a0") or (header.has("type") and _NEXT_QA_TYPES.search(rows[0])):
+    if header.has("a0") or first.get("type", "").strip() in _NEXT_QA_TYPES:
         return NEXT_QA
     return MSVD if column == "video" else None
 

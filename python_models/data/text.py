@@ -15,6 +15,7 @@ _TREEBANK_TOKEN = re.compile(
     rf"|\w+(?:[-./+]\w+|(?<=\d)[,:]\d+|'(?!{_CLITIC})\w+)*"  # t-shirt, 10,000, o'clock
     r"|\S"
 )
+_FULL_STOP = re.compile(r"(?<=\w)\.$")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
 Words = tuple[str, ...]
 
@@ -53,8 +54,8 @@ def normalize(label: str) -> str:
 
 
 def normalize_value(label: str) -> str:
-    """Also without the zeros that a spreadsheet or pandas puts after a whole number."""
-    text = normalize(label)
+    """Also without a final full stop, or the zeros that pandas puts after a whole number."""
+    text = _FULL_STOP.sub("", normalize(label))
     whole = _WHOLE_NUMBER.fullmatch(text)
     return whole[1] if whole else text
 

@@ -56,3 +56,19 @@ def test_a_damaged_or_foreign_entry_is_replaced_and_runs_nothing(folder, tmp_pat
 def test_a_cache_that_cannot_be_written_is_skipped(folder, tmp_path):
     (tmp_path / "cache").write_text("a file in the folder's place")
     assert len(datasets.load(folder, "train")) == 96
+
+
+def test_an_entry_with_changed_bytes_is_replaced(folder, tmp_path):
+    expected = images.load(folder, "train").questions
+    for entry in (tmp_path / "cache").iterdir():
+        entry.write_bytes(entry.read_bytes().replace(b"yes", b"yet"))
+    assert images.load(folder, "train").questions == expected
+
+
+def test_a_files_checksum_is_remembered_until_it_changes(folder, monkeypatch):
+    path = zoo.write(folder / "a.png", "one")
+    before = cache.file_digests(folder, [path])
+    with monkeypatch.context() as patch:
+        patch.delattr(cache, "_file_digest")
+        assert cache.file_digests(folder, [path]) == before
+    assert cache.file_digests(folder, [zoo.write(path, "another")]) != before

@@ -44,7 +44,7 @@ def refuse_rows(problems: Sequence[str]) -> None:
 
 
 def _read_cells(path: Path, required: Sequence[str]) -> list[tuple[str, Cells]]:
-    if text_start(path).lstrip().startswith("{"):
+    if ".jsonl" in path.name.lower() or text_start(path).lstrip().startswith("{"):
         return list(read_json_rows(path, COLUMNS))
     _, rows = read_rows(path, required, COLUMNS, allow_short=True)
     return [(f"{path}: row {line}", cells) for line, cells in rows]
@@ -166,7 +166,7 @@ def read_questions(path: Path, needs_answers: bool = False) -> list[Row]:
 
 
 def options_as_words(row: Row) -> tuple[Words, ...]:
-    return tuple(map(treebank_words, row.options))
+    return tuple(treebank_words(normalize_value(option)) for option in row.options)
 
 
 def find_table(folder: Path, split: str) -> Path | None:

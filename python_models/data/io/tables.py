@@ -32,15 +32,20 @@ def _column_name(cell: str) -> str:
     return "_".join(cell.strip().strip("\"'#").lower().replace("-", " ").split())
 
 
+def split_line(line: str, separator: str) -> list[str]:
+    """For a look at a file that may be no table at all."""
+    line = line[:_MOST_HEADER_LETTERS].replace("\0", "")
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+
+
 def find_header(text: str, columns: Collection[str]) -> Header:
     """The first of the top lines that names the most of those columns."""
     lines = text.split("\n", _MOST_TITLE_LINES + 1)[: _MOST_TITLE_LINES + 1]
     candidates = []
     for number, line in enumerate(lines):
-        line = line[:_MOST_HEADER_LETTERS].replace("\0", "")
         for separator in _SEPARATORS:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            candidates.append(Header(number, separator, [_column_name(cell) for cell in cells]))
+            names = [_column_name(cell) for cell in split_line(line, separator)]
+            candidates.append(Header(number, separator, names))
     return max(candidates, key=lambda header: len(set(columns).intersection(header.names)))
 
 

@@ -50,7 +50,7 @@ def run(options: argparse.Namespace) -> None:
     problems = []
     for done in extract_folder(options.media, options.out, settings):
         problems += done.problems
-        if done.count:
-            print(f"The features of {done.count:,} files are in {' and '.join(map(str, done.files))}.")
+        if done.media:
+            print(f"The features of {done.media:,} files are in {' and '.join(map(str, done.files))}.")
     if problems:
         raise InputError("\n  ".join([f"{len(problems):,} files are left out:", *problems]))

@@ -25,7 +25,7 @@ _ENDINGS = {"video": VIDEO_ENDINGS, "image": IMAGE_ENDINGS}
 
 class Extraction(NamedTuple):
     files: list[Path]
-    count: int  # of the media that they now hold
+    media: int  # how many of the folder's they now hold
     problems: list[str]  # one for each that is left out
 
 

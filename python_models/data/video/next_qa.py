@@ -20,7 +20,7 @@ def read_file(path: Path) -> list[VideoQuestion]:
     if not header.has(*_OPTIONS):
         raise InputError(f"{path} has no options a0 to a4; of NExT-QA, only the multiple-choice task is read")
     video_column = "video" if header.has("video") else "video_id"
-    asked = []
+    asked: list[VideoQuestion] = []
     answered = {}
     for line, cells in rows:
         where = f"{path}: line {line}"

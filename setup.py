@@ -9,7 +9,7 @@ import platform
 import re
 import shutil
 import subprocess
-import tempfile
+import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,17 +18,20 @@ from typing import Any
 from pybind11.setup_helpers import Pybind11Extension
 from setuptools import setup
 from setuptools.command.build_ext import build_ext
-from setuptools.errors import CCompilerError, CompileError
+from setuptools.errors import CompileError
 
 STRICT = os.environ.get("VRKERNELS_STRICT_BUILD") == "1"
 SANITIZE = os.environ.get("VRKERNELS_SANITIZE") == "1"
 X86 = platform.machine().lower() in ("x86_64", "amd64")
+ARM = platform.machine().lower() in ("aarch64", "arm64")
+if sys.platform == "darwin":  # a universal Python would compile one chip's kernels for the other too
+    os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}")
 
 AVX2 = ["-mavx2", "-mfma"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
 # Lanes and flags, in link order. The linker keeps the first copy of an inline library function,
 # which must be the one that every CPU can run.
-INSTRUCTION_SETS: dict[str, tuple[int, list[str]]] = {"baseline": (4, [])}
+INSTRUCTION_SETS: dict[str, tuple[int, list[str]]] = {"neon" if ARM else "baseline": (4, [])}
 if X86:
     # The sanitizer build runs the 16-lane kernels as AVX2 code, so any machine can test them.
     INSTRUCTION_SETS |= {"avx2": (8, AVX2), "avx512": (16, AVX2 if SANITIZE else AVX512)}
@@ -99,8 +102,7 @@ class Build(build_ext):
         )
 
     def build_cpu(self, ext: Pybind11Extension) -> None:
-        openmp = self.openmp_flags()
-        flags = [*ext.extra_compile_args, *FLAGS, *openmp]
+        flags = [*ext.extra_compile_args, *FLAGS]
         bindings = [name for name in ext.sources if Path(name).stem in ("module", "call")]
         jobs = [(name, "bindings", flags) for name in bindings]
         for isa, (lanes, isa_flags) in INSTRUCTION_SETS.items():
@@ -118,22 +120,10 @@ class Build(build_ext):
         self.compiler.link_shared_object(
             in_parallel(compile_one, jobs),
             self.get_ext_fullpath(ext.name),
-            extra_postargs=[*ext.extra_link_args, *openmp, *SANITIZERS],
+            libraries=["dl"],  # to find PyTorch's OpenMP, as csrc/cpu/threads.h explains
+            extra_postargs=[*ext.extra_link_args, *SANITIZERS],
             target_lang="c++",
         )
-
-    def openmp_flags(self) -> list[str]:
-        with tempfile.TemporaryDirectory() as folder:
-            probe = Path(folder, "probe.cpp")
-            probe.write_text("#include <omp.h>\nint threads() { return omp_get_max_threads(); }\n")
-            try:
-                self.compiler.compile([str(probe)], folder, extra_postargs=["-fopenmp"])
-            except CCompilerError:
-                if STRICT:
-                    raise
-                self.warn("OpenMP was not found, so the CPU kernels will use one thread")
-                return []
-        return ["-fopenmp"]
 
 
 def extension(device: str) -> Pybind11Extension:

@@ -10,7 +10,7 @@ namespace vrk::VRK_ISA {
 namespace {
 
 constexpr int kTileRows = 6;
-constexpr int kTileVectors = kLanes == 16 ? 4 : 2;  // fills 32 or 16 registers
+constexpr int kTileVectors = kRegisters / 8;  // the totals take three quarters of the registers
 constexpr Index kPanel = kTileVectors * kLanes;
 constexpr Index kBlockDepth = 256, kBlockColumns = 256, kBlockRows = 16 * kTileRows;
 constexpr Index kFitsL1 = 6144;  // floats
@@ -159,7 +159,7 @@ void multiply_blocked(const Product& p) {
 }
 
 // Rows of `a` against four columns of a transposed `b`, as dot products.
-template <int Rows = kLanes == 16 ? 6 : 3>
+template <int Rows = kRegisters == 32 ? 6 : 3>
 Index dot_tile(const Product& p, Index i, Index j) {
   if constexpr (Rows > 1)
     if (p.m - i < Rows) return dot_tile<Rows - 1>(p, i, j);

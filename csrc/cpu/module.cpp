@@ -1,42 +1,17 @@
 // The `vrkernels._cpu` module: one submodule of kernels for each instruction set that this CPU has.
+#include "kernels.h"
 #include "python_call.h"
 #include "scratch_meter.h"
+#include "threads.h"
 
 #ifdef VRK_X86
 #include <cpuid.h>
 #endif
 
-#define VRK_KERNELS(X, isa)       \
-  X(isa, multiply_adds)           \
-  X(isa, sample_subsets)          \
-  X(isa, subset_pool_forward)     \
-  X(isa, subset_pool_backward)    \
-  X(isa, relation_forward)        \
-  X(isa, relation_backward)       \
-  X(isa, dense_forward)           \
-  X(isa, dense_backward)          \
-  X(isa, gcn_forward)             \
-  X(isa, gcn_backward)            \
-  X(isa, pair_scores_forward)     \
-  X(isa, pair_scores_backward)    \
-  X(isa, attend_forward)          \
-  X(isa, attend_backward)         \
-  X(isa, propagate_forward)       \
-  X(isa, propagate_backward)      \
-  X(isa, warp_propagate_forward)  \
-  X(isa, warp_propagate_backward) \
-  X(isa, word_walk_forward)       \
-  X(isa, word_walk_backward)      \
-  X(isa, sparse_forward)          \
-  X(isa, sparse_backward)
-
-#define VRK_DECLARE(isa, name) \
-  namespace vrk::isa {         \
-  void name(const Call&);      \
-  }
 VRK_KERNELS(VRK_DECLARE, baseline)
 VRK_KERNELS(VRK_DECLARE, avx2)
 VRK_KERNELS(VRK_DECLARE, avx512)
+VRK_KERNELS(VRK_DECLARE, neon)
 
 namespace py = pybind11;
 
@@ -65,7 +40,11 @@ PYBIND11_MODULE(_cpu, module) {
   instruction_sets[#isa] = kernels = module.def_submodule(#isa); \
   VRK_KERNELS(VRK_BIND, isa)
 
+#ifdef __aarch64__
+  VRK_OFFER(neon)
+#else
   VRK_OFFER(baseline)
+#endif
 #ifdef VRK_X86
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     VRK_OFFER(avx2)
@@ -81,9 +60,9 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("take_scratch_peak", [] { return vrk::scratch_meter.take_peak(); });
   module.attr("features") = features();
   module.attr("instruction_sets") = instruction_sets;
-#ifdef _OPENMP
-  module.attr("threaded") = true;
-#else
-  module.attr("threaded") = false;
-#endif
+
+  const py::object torch_library = py::module_::import("torch._C").attr("__file__");
+  const py::bytes path = py::module_::import("os").attr("fsencode")(torch_library);
+  vrk::share_threads_of(std::string(path).c_str());
+  module.attr("threaded") = vrk::parallel_region != nullptr;
 }

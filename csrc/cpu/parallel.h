@@ -7,6 +7,7 @@
 
 #include "scratch_meter.h"
 #include "simd.h"
+#include "threads.h"
 
 namespace vrk::VRK_ISA {
 
@@ -40,6 +41,17 @@ struct FlushSubnormals {
   const unsigned saved = _mm_getcsr();
   FlushSubnormals() { _mm_setcsr(saved | _MM_FLUSH_ZERO_ON); }
   ~FlushSubnormals() { _mm_setcsr(saved); }
+#elif defined(__aarch64__)
+  static constexpr std::uint64_t kFlushToZero = 1 << 24;
+  std::uint64_t saved;
+  FlushSubnormals() {
+    asm volatile("mrs %0, fpcr" : "=r"(saved));
+    set_control(saved | kFlushToZero);
+  }
+  ~FlushSubnormals() { set_control(saved); }
+  static void set_control(std::uint64_t bits) {
+    asm volatile("msr fpcr, %0" ::"r"(bits) : "memory");
+  }
 #endif
 };
 
@@ -69,7 +81,7 @@ struct Team {
   bool bfloat16_products;  // shared products round their operands; only for a CPU that has those
 
   explicit Team(const Call& call)
-      : threads(std::max<Index>(1, call.integer("threads"))),
+      : threads(parallel_region ? std::max<Index>(1, call.integer("threads")) : 1),
         bfloat16_products(call.has("bfloat16_products") && call.integer("bfloat16_products")) {}
 
   // One thread where `work`, in element operations, is worth less than waking the others.
@@ -82,16 +94,22 @@ struct Team {
     const Index size = count > 1 ? threads_for(count * work_per_task) : 1;
     std::atomic<Index> cursor{0};
     std::exception_ptr failure;
-    // Always the whole team: libgomp ends and restarts threads when the team's size changes.
-#pragma omp parallel num_threads(size) if (size > 1)
-    try {
-      [[maybe_unused]] const FlushSubnormals flush;
-      Tasks tasks(count, std::max<Index>(1, count / (16 * size)), cursor);
-      worker(tasks);
-    } catch (...) {
-#pragma omp critical
-      failure = std::current_exception();
-    }
+    std::atomic<bool> failed{false};
+    auto member = [&] {
+      try {
+        [[maybe_unused]] const FlushSubnormals flush;
+        Tasks tasks(count, std::max<Index>(1, count / (16 * size)), cursor);
+        worker(tasks);
+      } catch (...) {
+        if (!failed.exchange(true)) failure = std::current_exception();
+      }
+    };
+    const auto call_member = [](void* body) { (*static_cast<decltype(member)*>(body))(); };
+    // One thread or the whole team: libgomp ends and restarts threads when the team's size changes.
+    if (size > 1)
+      parallel_region(call_member, &member, static_cast<unsigned>(size), 0);
+    else
+      member();
     if (failure) std::rethrow_exception(failure);
   }
 

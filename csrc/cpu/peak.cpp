@@ -5,11 +5,7 @@ namespace vrk::VRK_ISA {
 namespace {
 
 // Independent sums: enough to hide the instruction's latency, and few enough to stay in registers.
-#ifdef VRK_X86
-constexpr int kSums = kLanes == 16 ? 24 : 12;
-#else
-constexpr int kSums = 24;
-#endif
+constexpr int kSums = kRegisters * 3 / 4;
 
 template <bool Pairs>
 float multiply_add_in_registers(Index rounds, float operand) {

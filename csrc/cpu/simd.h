@@ -10,6 +10,8 @@
 
 #ifdef __SSE2__
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #define VRK_INLINE inline __attribute__((always_inline))
@@ -24,6 +26,12 @@
 namespace vrk::VRK_ISA {
 
 constexpr int kLanes = VRK_LANES;
+// Vector registers, which bound a product's tile.
+#ifdef __aarch64__
+constexpr int kRegisters = 32;
+#else
+constexpr int kRegisters = kLanes == 16 ? 32 : 16;
+#endif
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 typedef float Vec __attribute__((vector_size(kLanes * 4)));
@@ -126,15 +134,23 @@ VRK_INLINE void transpose(Quad& a, Quad& b, Quad& c, Quad& d) {
 }
 
 VRK_INLINE float sum(Vec v) {
+#ifdef __aarch64__
+  return vaddvq_f32(v);
+#else
   const Quad q = fold(v);
   return (q[0] + q[2]) + (q[1] + q[3]);
+#endif
 }
 
 // The sums of four vectors, for little more than the price of one.
 VRK_INLINE Quad sums(const Vec (&v)[4]) {
+#ifdef __aarch64__
+  return vpaddq_f32(vpaddq_f32(v[0], v[1]), vpaddq_f32(v[2], v[3]));
+#else
   Quad a = fold(v[0]), b = fold(v[1]), c = fold(v[2]), d = fold(v[3]);
   transpose(a, b, c, d);
   return (a + b) + (c + d);
+#endif
 }
 
 VRK_INLINE float dot(const float* x, const float* y, Index n) {

@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 import vrkernels
 from tests.support import cases
 from tests.support.checks import assert_same_bits, on_reference, run
+from vrkernels import _native
 from vrkernels.bench.accuracy import error_shares
 
 # Enough work for every kernel to use its threads.
@@ -19,6 +20,9 @@ BUSY = {
     "gcn": lambda: cases.gcn(9, 30, 130, 2, 3, 0.2, masked=True),
     "attention": lambda: cases.attention(9, 30, 21, 130, 70, masked=True),
     "one-attention": lambda: cases.attention(1, 200, 100, 130, 70),
+    "graph-attention": lambda: cases.graph_attention(3, 200, 190, 20, 70, 3, density=0.3),
+    "dense-graph-attention": lambda: cases.graph_attention(3, 200, 190, 20, 70, 3, density=0.8),
+    "one-path": lambda: cases.path(1, 40, 135, cases.NORMS, E=3, sparse=True),
     "path": lambda: cases.path(9, 30, 70, cases.NORMS, E=3, masked=True),
     "walk": lambda: cases.walk(9, 90, cases.NORMS, masked=True),
     "sparse": lambda: cases.sparse_walk(20000, 150000, cases.NORMS),
@@ -33,6 +37,10 @@ def threads(count):
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def test_the_kernels_find_pytorchs_threads(native):
+    assert _native.cpu.threaded == torch.backends.openmp.is_available()
 
 
 @pytest.mark.parametrize("count", [2, 5])

@@ -1,0 +1,33 @@
+// The CPU kernels, each of which exists once for each instruction set.
+#pragma once
+
+#include "call.h"
+
+#define VRK_KERNELS(X, isa)       \
+  X(isa, multiply_adds)           \
+  X(isa, sample_subsets)          \
+  X(isa, subset_pool_forward)     \
+  X(isa, subset_pool_backward)    \
+  X(isa, relation_forward)        \
+  X(isa, relation_backward)       \
+  X(isa, dense_forward)           \
+  X(isa, dense_backward)          \
+  X(isa, gcn_forward)             \
+  X(isa, gcn_backward)            \
+  X(isa, pair_scores_forward)     \
+  X(isa, pair_scores_backward)    \
+  X(isa, attend_forward)          \
+  X(isa, attend_backward)         \
+  X(isa, propagate_forward)       \
+  X(isa, propagate_backward)      \
+  X(isa, warp_propagate_forward)  \
+  X(isa, warp_propagate_backward) \
+  X(isa, word_walk_forward)       \
+  X(isa, word_walk_backward)      \
+  X(isa, sparse_forward)          \
+  X(isa, sparse_backward)
+
+#define VRK_DECLARE(isa, name) \
+  namespace vrk::isa {         \
+  void name(const Call&);      \
+  }

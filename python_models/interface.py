@@ -84,7 +84,7 @@ def train(
     folder = optional_path(data, "data")
     launch = Launch(model, folder, Run(Path(out)), overrides, resume, os.fspath(init or ""))
     metrics = launch.train(command)
-    predictor = load(out, device=processes.join())
+    predictor = load(out, device=processes.join(), data=folder)
     predictor.metrics = as_json_values(metrics)
     return predictor
 

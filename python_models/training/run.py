@@ -109,7 +109,7 @@ class Run:
     def load_weights(self, config: RunConfig, model: nn.Module) -> None:
         if not self.weights.exists():
             raise InputError(f"{self.folder} has not finished training; continue it with --resume")
-        if not config.finished:
+        if not config.finished and self.checkpoint.exists():
             raise self._stale()
         content = self.weights.read_bytes()
         try:

@@ -20,7 +20,9 @@ from tests.support.fake_cuda import DEVICE, HostTraffic, NoHostTraffic
 NARROW = {"dim": 8, "word_dim": 4, "dropout": 0.1}
 SHALLOW = NARROW | {"hops": 1, "layers": 1}
 CONFIGURATIONS = {
-    "soft-paths": ("soft-paths", {}),
+    "soft-paths-steps": ("soft-paths", {"form": "steps"}),
+    "soft-paths-slots": ("soft-paths", {"form": "slots"}),
+    "soft-paths-hops": ("soft-paths", {"form": "hops"}),
     "lognet": ("lognet", SHALLOW | {"batch_norm": True, "precision": "bfloat16"}),
     "lognet-gap": ("lognet", SHALLOW | {"gap": "full"}),
     "mac-muon-float16": ("mac", SHALLOW | {"dim": 32, "optimizer": "muon", "precision": "float16"}),
@@ -33,9 +35,18 @@ CONFIGURATIONS = {
 @pytest.fixture(scope="module")
 def prepare(clevr, tmp_path_factory):
     videos = zoo.tgif(tmp_path_factory.mktemp("tgif"))
+    graphs = tmp_path_factory.mktemp("graphs")
+    nodes = {"a": {"role": "pump"}, "b": {"role": "tank"}}
+    zoo.write(graphs / "g.json", {"nodes": nodes, "edges": [["a", "feeds", "b"]]})
+    rows = ["What does the pump feed?,tank", "Is it a pump?,yes", "Which is a tank?,b", "How many pumps?,1"]
+    for split in ("train", "val"):
+        zoo.write(
+            graphs / f"{split}.csv", "graph,question,answer\n" + "".join(f"g.json,{row}\n" for row in rows)
+        )
 
     def prepare(model, **overrides):
         folder = videos if families.FAMILIES[model] == "video" else clevr
+        folder = graphs if overrides.get("form") == "hops" else folder
         family = families.task_of(model).Training
         dataset, config, settings = family.plan(model, folder, {"batch_size": 4} | overrides)
         data = family.read(folder, dataset, config, settings)

@@ -50,7 +50,8 @@ def from_pretrained(kind: Any, name: str, unused: Collection[str] = (), **option
     """Never runs code that comes with the model. Only its parts named in `unused` may lack weights."""
     has_weights = kind.__name__.startswith("AutoModel") or issubclass(kind, transformers.PreTrainedModel)
     if has_weights:
-        options |= {"output_loading_info": True, "ignore_mismatched_sizes": True}
+        options |= {"output_loading_info": True, "ignore_mismatched_sizes": True}  # for `_check_weights`
+        options |= {"use_kernels": False}  # or transformers may fetch kernels from the Hub, and run them
     try:
         with _without_load_report():
             loaded = kind.from_pretrained(name, trust_remote_code=False, **options)

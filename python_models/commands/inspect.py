@@ -1,10 +1,10 @@
 """Say what a file of questions, scenes, features or word vectors holds. Every record is checked."""
 
 import argparse
-import json
 from pathlib import Path
 
 from ..data.inspection import inspect
+from ..strict_json import print_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     report = inspect(options.file)
     if options.json:
-        print(json.dumps(report))
+        print_json(report)
         return
     for name, value in report.items():
         shown = f"{value:,}" if type(value) is int else str(value)

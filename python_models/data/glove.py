@@ -3,6 +3,7 @@
 import re
 from collections.abc import Container, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,23 @@ from .io.text import stream_lines
 
 _FILES = r"glove.*\.(txt|pkl)"
 _GAP = re.compile(r"[ \t]+")  # a token may hold a no-break space
+
+
+def _vector(numbers: Any, width: int) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        vector = np.array(numbers, np.float32).reshape(width)
+    if not np.isfinite(vector).all():
+        raise ValueError("it is not finite")
+    return vector
+
+
+def _pickled_vectors(path: Path, wanted: Container[str]) -> dict[str, np.ndarray]:
+    found = {word: vector for word, vector in read_pickle(path).items() if word in wanted}
+    try:
+        width = len(next(iter(found.values()), ()))
+        return {word: _vector(vector, width) for word, vector in found.items()}
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{path} does not map words to finite vectors of one width") from error
 
 
 def entries(path: Path, wanted: Container[str] | None = None) -> Iterator[tuple[str, np.ndarray]]:
@@ -27,9 +45,9 @@ def entries(path: Path, wanted: Container[str] | None = None) -> Iterator[tuple[
             continue  # word2vec's header
         width = width or max(1, len(fields) - 1)
         try:
-            vector = np.array(fields[1:][-width:], np.float32).reshape(width)
+            vector = _vector(fields[1:][-width:], width)
         except ValueError:
-            raise InputError(f"{path}: line {number} is not a token and {width} numbers") from None
+            raise InputError(f"{path}: line {number} is not a token and {width} finite numbers") from None
         if wanted is None or " ".join(fields[:-width]) in wanted:
             yield " ".join(fields[:-width]), vector
     if not width:
@@ -45,5 +63,5 @@ def word_vectors(setting: str, folder: Path | None, words: list[str]) -> dict[st
         return {}
     path, wanted = found[0] if found else Path(setting), set(words)
     if ".pkl" in path.suffixes:
-        return {word: np.asarray(vector) for word, vector in read_pickle(path).items() if word in wanted}
+        return _pickled_vectors(path, wanted)
     return dict(entries(path, wanted))

@@ -85,4 +85,6 @@ class QuestionPickle:
             return {}
         if (matrix := self.array("glove")).ndim != 2 or len(matrix) != len(words):
             raise InputError(f"{self.path}: glove is {list(matrix.shape)}, for {len(words):,} words")
+        if matrix.dtype.kind != "f" or not np.isfinite(matrix).all():
+            raise InputError(f"{self.path}: glove must hold finite floating-point numbers")
         return {word: row for word, row in zip(words, matrix, strict=True) if row.any()}

@@ -40,7 +40,7 @@ def _lazy_extractor(recipe: Recipe) -> Extract:
 
     @functools.cache
     def extractor() -> Extract:
-        device = importlib.import_module("accelerate").PartialState().device
+        device = importlib.import_module("..training.processes", __package__).join()
         if isinstance(recipe, VideoRecipe):
             return importlib.import_module(".videos", __package__).VideoExtractor(recipe, device)
         return importlib.import_module(".images", __package__).RegionExtractor(recipe, device)

@@ -1,6 +1,8 @@
 """Each split gets its own features, and each dataset its own reader."""
 
 import base64
+import json
+import pickle
 import shutil
 
 import h5py
@@ -228,3 +230,21 @@ def test_a_late_line_in_another_encoding_is_named(tmp_path):
     path = zoo.write(tmp_path / "glove.txt", (f"{'a' * 995} 3 4\n" * 99 + "café 1 2").encode("cp1252"))
     with pytest.raises(InputError, match="line 100 is not utf-8"):
         list(glove.entries(path))
+
+
+def test_word_vectors_that_are_not_finite_are_refused(tmp_path):
+    vectors = {"cat": np.array([1, np.nan])}
+    for name, content in (("glove.txt", "the 1 2\ncat 1e39 2"), ("glove.pkl", pickle.dumps(vectors))):
+        with pytest.raises(InputError, match=f"{name}.* finite"):
+            glove.word_vectors(str(zoo.write(tmp_path / name, content)), None, ["cat"])
+    names = {"video_ids": [1, 2], "video_names": [1, 2]}
+    zoo.authors_questions(tmp_path, "x_train_questions.pt", glove=np.full((7, 2), np.nan), **names)
+    with pytest.raises(InputError, match="finite"):
+        videos.load(tmp_path, "", "train", ())
+
+
+def test_inspect_knows_a_single_graph(tmp_path):
+    own = {"nodes": {"a": {"role": "pump"}, "b": {}}, "edges": [["a", "feeds", "b"]]}
+    assert inspect(zoo.write(tmp_path / "a", own)) == {"format": "graph", "count": 2, "edges": 1}
+    one = json.loads((zoo.gqa(tmp_path) / "val_sceneGraphs.json").read_text())["n0"]
+    assert inspect(zoo.write(tmp_path / "b", one)) == {"format": "gqa-scene-graphs", "count": 1, "objects": 2}

@@ -182,6 +182,7 @@ def test_training_follows_the_recipe_that_extract_began(
         f"--{key}={value}" for key, value in (image_recipe | video_recipe).items() if key != "revision"
     ]
     vrzoo("extract", tmp_path / "one", "--out", folder, *options)
-    vrzoo.train(model, folder, tmp_path / "run")
+    run = vrzoo.train(model, folder, tmp_path / "run")
+    assert vrzoo.json("evaluate", run, "--data", folder)["count"] == {"images": 4, "videos": 2}[name]
     assert first.name not in extracted
     assert len(extracted) == len(list(first.parent.iterdir()))

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from ...errors import InputError
-from ..graph import ai2d, clevr, cog, gqa
+from ..graph import ai2d, clevr, cog, gqa, own
 from ..image import official, priors, vqa
 from ..io.files import decode, read_json, read_json_lines, read_json_text
 from ..io.question_tables import read_questions
@@ -66,6 +66,12 @@ def _named_parts(path: Path, fields: _Fields) -> Report | None:
             "clevr-scenes",
             (clevr.to_scene(r, f"{path}: scene {r.image_index}") for r in clevr.read_scenes(path)),
         )
+    if "nodes" in fields:
+        scene = own.to_scene(read_json(path, own.GraphRecord), str(path))
+        return counted("graph", scene.nodes, edges=len(scene.relations))
+    if "objects" in fields and memoryview(fields["objects"])[:1] == b"{":
+        graph = read_json(path, gqa.SceneRecord)
+        return counted("gqa-scene-graphs", [graph], objects=len(graph.objects))
     if "objects" in fields:
         return counted("clevr-scenes", [clevr.to_scene(read_json(path, clevr.SceneRecord), str(path))])
     if "blobs" in fields:

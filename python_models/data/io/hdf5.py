@@ -67,6 +67,8 @@ class Hdf5:
         if len(self.shape(name)) != 1:
             raise InputError(f"{self.path}: {name} is {list(self.shape(name))}, not a list")
         entries = self.read(name).tolist()
+        if not all(isinstance(entry, bytes | int | float) for entry in entries):
+            raise InputError(f"{self.path}: {name} must hold numbers or text")
         return [e.decode(errors="surrogateescape") if isinstance(e, bytes) else str(int(e)) for e in entries]
 
     def rows_by(self, ids: str, features: str) -> dict[str, int]:

@@ -34,7 +34,7 @@ def read_text(path: Path) -> str:
         text = _decoded(file.read()).unicode_markup or ""
     if "\0" in text[:_START_BYTES]:
         raise InputError(f"{path} is not text, or is UTF-16 without a byte-order mark; save it as UTF-8")
-    return _LINE_END.sub("\n", text)
+    return _LINE_END.sub("\n", text) if "\r" in text else text  # a quicker search, for a gigabyte of JSON
 
 
 def text_start(path: Path) -> str:

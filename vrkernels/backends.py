@@ -4,31 +4,44 @@ import functools
 import importlib.util
 import os
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import torch
-from torch.autograd import forward_ad
 
 from . import _native
+from ._torch_state import is_transformed
+from .rules import WITH_CUDA_KERNELS, rules_for
 
 BACKENDS = ("auto", "reference", "cpu", "triton", "cuda")
-_WITH_CUDA_KERNELS = ("sample_subsets", "propagate")
-_BOUND_BY_PRODUCTS = ("conditional_relation", "lowrank_gcn", "dense")
-# These GPU kernels give a graph one warp or one program, so `auto` passes over them for larger ones.
-_MOST_NODES = {"propagate": {"cuda": 32, "triton": 256}, "lowrank_gcn": {"triton": 256}}
 
 
 class BackendError(RuntimeError):
     """A forced backend cannot run a call."""
 
 
+class FallbackWarning(RuntimeWarning):
+    """A kernel cannot be built or launched, so `auto` uses the reference."""
+
+
+class Choice(NamedTuple):
+    operator: str
+    backend: str
+    reason: str
+    items: int
+    width: int
+
+
 class _Request(threading.local):
     def __init__(self) -> None:
         self.name = ""
+        self.log: list[Choice] | None = None
 
 
 _request = _Request()
+_reported_causes: set[str] = set()
 
 
 def _check_name(argument: str, name: str) -> None:
@@ -44,15 +57,44 @@ def use_backend(name: str) -> Iterator[None]:
     call raises `RuntimeError`. Backward uses the backend that forward used.
     """
     _check_name("the backend's name", name)
-    previous, _request.name = _request.name, name
+    previous = _request.name
+    _request.name = name
     try:
         yield
     finally:
         _request.name = previous
 
 
+@contextmanager
+def recorded_choices() -> Iterator[list[Choice]]:
+    """Lists the backend that each of this thread's calls takes, and why."""
+    previous = _request.log
+    _request.log = []
+    try:
+        yield _request.log
+    finally:
+        _request.log = previous
+
+
 def requested_backend() -> str:
     return _request.name or os.environ.get("VRKERNELS_BACKEND") or "auto"
+
+
+def describe(error: BaseException) -> str:
+    """One line. Triton's errors quote source code first, and chain the real cause."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    lines = [line.strip() for line in str(error).splitlines() if line.strip(" ^")]
+    quotes_source = hasattr(error, "src")
+    return f"{type(error).__name__}: {lines[-1 if quotes_source else 0] if lines else 'no message'}"
+
+
+def warn_of_fallback(operator: str, backend: str, cause: str) -> None:
+    """Once for each cause, however many operators it stops."""
+    if cause not in _reported_causes:
+        _reported_causes.add(cause)
+        message = f"vrkernels: the {backend} backend cannot run {operator}, so the reference does: {cause}"
+        warnings.warn(message, FallbackWarning, stacklevel=2)
 
 
 @functools.cache
@@ -61,18 +103,25 @@ def _triton_is_installed() -> bool:
 
 
 @functools.cache
-def _gpu_problem(backend: str, device: torch.device) -> str | None:
-    if torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
-        return "it needs an NVIDIA GPU of compute capability 8.0 or later"
-    if backend == "cuda" and _native.cuda and (problem := _native.cuda.runtime_problem()):
-        return f"the extension's CUDA runtime cannot start: {problem}"
+def _chip_is_supported(device: torch.device) -> bool:
+    return not torch.version.hip and torch.cuda.get_device_capability(device) >= (8, 0)
+
+
+@functools.cache
+def _start_problem(backend: str) -> str | None:
+    """Starts a GPU backend. Triton then builds its driver, for which it needs a C compiler."""
+    if backend == "cuda":
+        problem = _native.cuda.runtime_problem() if _native.cuda else None
+        return f"the extension's CUDA runtime cannot start: {problem}" if problem else None
+    try:
+        importlib.import_module("vrkernels.ops.gpu.functions")
+        importlib.import_module("triton").runtime.driver.active.get_current_target()
+    except Exception as error:
+        return f"Triton cannot start: {describe(error)}"
     return None
 
 
-def backend_problem(backend: str, device: torch.device, dtype: torch.dtype) -> str | None:
-    """Why `backend` cannot run on such tensors, or None if it can."""
-    if backend == "reference":
-        return None
+def _absence(backend: str, device: torch.device, dtype: torch.dtype) -> str | None:
     if dtype == torch.float64:
         return "float64 runs only on the reference"
     if backend == "cpu":
@@ -84,53 +133,94 @@ def backend_problem(backend: str, device: torch.device, dtype: torch.dtype) -> s
             return "Triton is not installed"
         if device.type == "cpu" and os.environ.get("TRITON_INTERPRET") == "1":
             return None
-    if device.type != "cuda":
+    if device.type != "cuda" or not torch.cuda.is_available():
         return "it needs tensors on an NVIDIA GPU"
-    return _gpu_problem(backend, device)
+    return None if _chip_is_supported(device) else "it needs an NVIDIA GPU of compute capability 8.0 or later"
 
 
-def _torch_multiplies_faster(dtype: torch.dtype) -> bool:
-    """Our CPU products need AVX2. In 16 bits they are fast only on AMD; Intel's way is AMX, which we lack."""
-    chosen, name = _native.instruction_set(), str(dtype).removeprefix("torch.")
-    ours_are_narrow = name == "bfloat16" and chosen == "avx512" and "amd" in _native.features
-    return chosen == "baseline" or (name in _native.features and not ours_are_narrow)
+def backend_problem(backend: str, device: torch.device, dtype: torch.dtype) -> str | None:
+    """Why `backend` cannot run on such tensors, or None if it can."""
+    if backend == "reference":
+        return None
+    return _absence(backend, device, dtype) or (_start_problem(backend) if device.type == "cuda" else None)
 
 
 @torch.compiler.assume_constant_result
-def _resolve(
-    request: str, operator: str, device: torch.device, dtype: torch.dtype, unfit: tuple[str, ...]
-) -> tuple[str, str | None]:
-    if request != "auto":
-        backend = "triton" if request == "cuda" and operator not in _WITH_CUDA_KERNELS else request
-        if request == "cuda" and device.type != "cuda":
-            backend = "cuda"  # not Triton's interpreter
-        return backend, backend_problem(backend, device, dtype)
-    if device.type != "cpu":
-        candidates = ["cuda", "triton"] if operator in _WITH_CUDA_KERNELS else ["triton"]
-    elif operator in _BOUND_BY_PRODUCTS and _torch_multiplies_faster(dtype):
-        candidates = []
-    else:
-        candidates = ["cpu"]
-    for backend in candidates:
-        if backend not in unfit and backend_problem(backend, device, dtype) is None:
-            return backend, None
-    return "reference", None
+def _forced(request: str, operator: str, device: torch.device, dtype: torch.dtype) -> tuple[str, str | None]:
+    """The backend that serves the request, and why it cannot run, if so."""
+    left_to_triton = request == "cuda" and device.type == "cuda" and operator not in WITH_CUDA_KERNELS
+    backend = "triton" if left_to_triton else request
+    return backend, backend_problem(backend, device, dtype)
 
 
-def choose_backend(operator: str, device: torch.device, dtype: torch.dtype, nodes: int = 0) -> str:
+@torch.compiler.assume_constant_result
+def _limits(operator: str, device: torch.device, dtype: torch.dtype) -> list[tuple[int | None, int | None]]:
+    return [(rule.most_width, rule.most_items) for rule in rules_for(operator, device, dtype)]
+
+
+@torch.compiler.assume_constant_result
+def follow_rule(operator: str, device: torch.device, dtype: torch.dtype, index: int) -> tuple[str, str]:
+    """The first backend of that rule that can run, and the reason."""
+    rule = rules_for(operator, device, dtype)[index]
+    reason = rule.reason
+    for backend in rule.backends:
+        problem = backend_problem(backend, device, dtype)
+        if problem is None:
+            return backend, rule.reason
+        reason = f"{backend} is unavailable: {problem}"
+    # What is absent was left out at install. What is there and does not start would surprise.
+    if rule.backends and _absence(backend, device, dtype) is None:
+        warn_of_fallback(operator, backend, str(problem))
+    return "reference", reason
+
+
+def _automatic(
+    operator: str, device: torch.device, dtype: torch.dtype, items: int, width: int
+) -> tuple[str, str]:
+    """Sizes are compared here, outside the constant functions, so that torch.compile keeps them symbolic."""
+    index = 0
+    for most_width, most_items in _limits(operator, device, dtype):
+        if (most_width is None or width <= most_width) and (most_items is None or items <= most_items):
+            break
+        index += 1
+    return follow_rule(operator, device, dtype, index)
+
+
+def choose_backend(
+    operator: str,
+    device: torch.device,
+    dtype: torch.dtype,
+    items: int = 0,
+    width: int = 0,
+    *,
+    unsuited: str | None = None,
+) -> str:
+    """The backend of one call.
+
+    Args:
+        items, width: the call's size, by which `auto` finds its rule: how many rows, pairs or edges
+            it has, and how wide each is.
+        unsuited: why the kernels would repeat work on this call, so that `auto` passes them over.
+    """
     request = requested_backend()
-    _check_name("VRKERNELS_BACKEND", request)
-    if request == "auto" and torch.compiler.is_exporting():
-        return "reference"  # an exported program must run without this library
-    limits = _MOST_NODES.get(operator, {}) if device.type == "cuda" else {}
-    unfit = tuple(name for name, most in limits.items() if nodes > most)
-    backend, problem = _resolve(request, operator, device, dtype, unfit)
     # A registered operator would drop tangents silently; the reference carries them.
-    transformed = forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
-    if transformed and backend != "reference" and dtype.is_floating_point:
-        if request == "auto":
-            return "reference"
-        problem = "torch.func and forward-mode derivatives run only on the reference"
-    if problem:
-        raise BackendError(f"the {request} backend cannot run {operator}: {problem}")
+    needs_reference = dtype.is_floating_point and is_transformed()
+    if request != "auto":
+        _check_name("VRKERNELS_BACKEND", request)
+        backend, problem = _forced(request, operator, device, dtype)
+        if needs_reference and backend != "reference":
+            problem = "torch.func and forward-mode derivatives run only on the reference"
+        if problem:
+            raise BackendError(f"the {request} backend cannot run {operator}: {problem}")
+        reason = "it was requested"
+    elif needs_reference:
+        backend, reason = "reference", "torch.func or forward mode is active"
+    elif torch.compiler.is_exporting():
+        backend, reason = "reference", "an exported program must run without this library"
+    elif unsuited:
+        backend, reason = "reference", unsuited
+    else:
+        backend, reason = _automatic(operator, device, dtype, items, width)
+    if not torch.compiler.is_compiling() and _request.log is not None:
+        _request.log.append(Choice(operator, backend, reason, items, width))
     return backend

@@ -27,11 +27,13 @@ class Backend:
 def _imitate_cuda(monkeypatch):
     """The CUDA launchers, calling the CPU build of the headers that the CUDA kernels use."""
 
-    def resolve(request, operator, *_):
-        return "cuda" if operator in backends._WITH_CUDA_KERNELS else "cpu", None
+    def forced(request, operator, *_):
+        if request != "cuda":
+            return request, None
+        return "cuda" if operator in backends.WITH_CUDA_KERNELS else "cpu", None
 
     prepared = registry._prepared
-    monkeypatch.setattr(backends, "_resolve", resolve)
+    monkeypatch.setattr(backends, "_forced", forced)
     monkeypatch.setattr(registry, "_prepared", lambda value, *_: prepared(value, "cpu"))
     monkeypatch.setattr(_native, "run_cuda", lambda name, _, **args: _native.run_cpu(name, **args))
 

@@ -1,6 +1,6 @@
-"""Registers an operator's fused backends with `torch.library`.
+"""Joins an operator's fused backends to autograd and to `torch.library`.
 
-An operator is a package with a named tuple of inputs and a module for each backend, which has
+An operator is a package with a named tuple of inputs, tensors first, and a module for each backend:
 
     allocate(inputs) -> results             the outputs, then whatever backward needs
     forward(inputs, *results)               fills them
@@ -9,6 +9,12 @@ An operator is a package with a named tuple of inputs and a module for each back
 `allocate` doubles as the shape-only implementation. Backends see contiguous tensors, in float32
 on the CPU; their outputs and gradients are cast back here. A backend's `READS_BFLOAT16` names the
 inputs, and `grads`, that it takes in that dtype unconverted.
+
+The tuple's method `on_reference()` gives the outputs in plain PyTorch, for `fallback`. Its optional
+method `completed()` fills in what torch.compile would otherwise have to specialise on.
+
+An eager call enters through `autograd.Function`, which costs less than the dispatcher. The
+registered operator serves whatever traces or intercepts a call.
 """
 
 import functools
@@ -19,6 +25,10 @@ from typing import Any, get_type_hints
 
 import torch
 from torch import Tensor
+
+from .._torch_state import is_batched, needs_dispatcher
+from ..backends import requested_backend
+from . import fallback
 
 LIBRARY = torch.library.Library("vrkernels", "DEF")
 Gradients = dict[str, Any]  # tensors, or None for absent inputs
@@ -39,15 +49,15 @@ def backend_module(package: str, backend: str) -> ModuleType:
     return importlib.import_module(f"{package}.{backend}")
 
 
-def _prepared(value: Any, backend: str, reads_bfloat16: bool = False) -> Any:
-    if not isinstance(value, Tensor):
-        return value
+def _prepared(tensor: Tensor | None, backend: str, reads_bfloat16: bool = False) -> Tensor | None:
+    if tensor is None:
+        return None
     if backend == "cpu" and (
-        value.dtype == torch.float16 or (value.dtype == torch.bfloat16 and not reads_bfloat16)
+        tensor.dtype == torch.float16 or (tensor.dtype == torch.bfloat16 and not reads_bfloat16)
     ):
-        return value.to(torch.float32, memory_format=torch.contiguous_format)
+        return tensor.to(torch.float32, memory_format=torch.contiguous_format)
     # A negated view is contiguous, but its memory holds the other sign.
-    return (value.resolve_neg() if value.is_neg() else value).contiguous()
+    return (tensor.resolve_neg() if tensor.is_neg() else tensor).contiguous()
 
 
 def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
@@ -59,90 +69,195 @@ def _like(grad: Tensor, value: Tensor) -> Tensor:
     return grad if grad.dim() == value.dim() else grad.view(value.shape)
 
 
-class _Registration:
+class Operator:
+    """Below, `arguments` are the inputs, the backend's name, and whether that backend was forced."""
+
     def __init__(self, package: str, inputs: Any, outputs: int, saved: int) -> None:
-        self.package, self.inputs, self.outputs, self.saved = package, inputs, outputs, saved
-        self.name = name = package.rpartition(".")[2]
+        self.package = package
+        self.name = package.rpartition(".")[2]
+        self.inputs = inputs
+        self.outputs = outputs
+        self.saved = saved
+        self.completes = hasattr(inputs, "completed")
         types = {field: _SCHEMA_TYPES[hint] for field, hint in get_type_hints(inputs).items()}
-        # Tensors come first among the inputs.
-        self.tensors = sum(kind.startswith("Tensor") for kind in types.values())
+        self.tensor_names = [field for field, kind in types.items() if kind.startswith("Tensor")]
+        self.tensors = len(self.tensor_names)
 
-        fields = ", ".join([*(f"{kind} {field}" for field, kind in types.items()), "str backend"])
-        extras = [f"Tensor? grad{i}" for i in range(outputs)]
-        extras += [f"Tensor saved{i}" for i in range(saved)]
-        results = ", ".join(["Tensor"] * (outputs + saved))
-        LIBRARY.define(f"{name}({fields}) -> ({results})")
-        LIBRARY.define(f"{name}_backward({', '.join(extras)}, {fields}, int needs) -> Tensor[]")
-        for suffix, real, fake in (
-            ("", self.forward, functools.partial(self.forward, run=False)),
-            ("_backward", self.backward, self.fake_backward),
-        ):
-            LIBRARY.impl(name + suffix, real, "CompositeExplicitAutograd")
-            torch.library.register_fake(f"vrkernels::{name}{suffix}", fake, lib=LIBRARY)
-        self.forward_op = getattr(torch.ops.vrkernels, name).default
-        self.backward_op = getattr(torch.ops.vrkernels, f"{name}_backward").default
+        fields = [*(f"{kind} {field}" for field, kind in types.items()), "str backend", "bool forced"]
+        self.forward_op = self._define(
+            self.name, fields, outputs + saved, self._forward_entry, self._fake_forward
+        )
+        grads = [f"Tensor? grad{index}" for index in range(outputs)]
+        kept = [f"Tensor saved{index}" for index in range(saved)]
+        # One result for each input, rather than a list, is what lets vmap loop over it.
+        self.backward_op = self._define(
+            f"{self.name}_backward",
+            [*grads, *kept, *fields, "int needs"],
+            self.tensors,
+            self._backward_entry,
+            self._fake_backward,
+        )
         torch.library.register_autograd(
-            self.forward_op, self.differentiate, setup_context=self.remember, lib=LIBRARY
+            self.forward_op, self.differentiate, setup_context=self._remember_registered, lib=LIBRARY
         )
-        torch.library.register_autograd(self.backward_op, self.refuse, lib=LIBRARY)
+        torch.library.register_autograd(self.backward_op, self._refuse, lib=LIBRARY)
 
-    def prepare(self, values: Sequence[Any], backend: str, names: Sequence[str]) -> list[Any]:
-        as_is = getattr(backend_module(self.package, backend), "READS_BFLOAT16", ())
-        return [_prepared(value, backend, name in as_is) for name, value in zip(names, values, strict=True)]
+    @staticmethod
+    def _define(name: str, fields: list[str], results: int, real: Any, fake: Any) -> Any:
+        LIBRARY.define(f"{name}({', '.join(fields)}) -> ({', '.join(['Tensor'] * results)})")
+        LIBRARY.impl(name, real, "CompositeExplicitAutograd")
+        torch.library.register_fake(f"vrkernels::{name}", fake, lib=LIBRARY)
+        return getattr(torch.ops.vrkernels, name).default
 
-    def forward(self, *arguments: Any, run: bool = True) -> Tensor | tuple[Tensor, ...]:
-        *values, backend = arguments
+    def __call__(self, *inputs_and_backend: Any) -> tuple[Tensor, ...]:
+        """The outputs."""
+        arguments = (*inputs_and_backend, requested_backend() != "auto")
+        if needs_dispatcher(arguments[: self.tensors]):
+            results = self.forward_op(*arguments)
+            return tuple(results[: self.outputs]) if self.outputs + self.saved > 1 else (results,)
+        if torch.is_grad_enabled():
+            return _EagerCall.apply(*arguments, self)
+        return tuple(self.forward(arguments)[: self.outputs])
+
+    def _for_backend(self, values: Sequence[Any], backend: str) -> tuple[ModuleType, Any]:
         kernels = backend_module(self.package, backend)
-        inputs = self.inputs(*self.prepare(values, backend, self.inputs._fields))
-        results = list(kernels.allocate(inputs))
-        if run:
-            kernels.forward(inputs, *results)
+        as_is = getattr(kernels, "READS_BFLOAT16", ())
+        pairs = zip(self.tensor_names, values, strict=False)
+        tensors = [_prepared(tensor, backend, name in as_is) for name, tensor in pairs]
+        return kernels, self.inputs(*tensors, *values[self.tensors :])
+
+    def _completed(self, inputs: Any) -> Any:
+        return inputs.completed() if self.completes else inputs
+
+    def _with_outputs_cast(self, results: list[Tensor], dtype: torch.dtype) -> list[Tensor]:
         for index in range(self.outputs):
-            results[index] = _cast(results[index], values[0].dtype)
-        return tuple(results) if len(results) > 1 else results[0]
+            results[index] = _cast(results[index], dtype)
+        return results
 
-    def needed(self, values: Sequence[Any], needs: int) -> dict[str, Tensor]:
-        fields = self.inputs._fields
-        return {fields[i]: values[i] for i in range(self.tensors) if needs >> i & 1}
+    def forward(self, arguments: Sequence[Any]) -> list[Tensor]:
+        """The outputs, then what backward needs."""
+        *values, backend, forced = arguments
 
-    def backward(self, *arguments: Any) -> list[Tensor]:
-        first_input = self.outputs + self.saved
-        *values, backend, needs = arguments[first_input:]
-        needed = self.needed(values, needs)
-        found = backend_module(self.package, backend).backward(
-            self.inputs(*self.prepare(values, backend, self.inputs._fields)),
-            [tensor.contiguous() for tensor in arguments[self.outputs : first_input]],
-            self.prepare(arguments[: self.outputs], backend, ["grads"] * self.outputs),
-            needed,
-        )
-        return [_like(found[name], value) for name, value in needed.items()]
+        def on_kernels() -> list[Tensor]:
+            kernels, inputs = self._for_backend(values, backend)
+            results = kernels.allocate(inputs)
+            kernels.forward(self._completed(inputs), *results)
+            return results
 
-    def fake_backward(self, *arguments: Any) -> list[Tensor]:
-        needed = self.needed(arguments[self.outputs + self.saved :], arguments[-1])
-        return [value.new_empty(value.shape) for value in needed.values()]
+        def on_reference() -> list[Tensor]:
+            kernels, inputs = self._for_backend(values, backend)
+            results = kernels.allocate(inputs)  # a compiled graph expects these very shapes
+            outputs = fallback.reference_outputs(self._completed(self.inputs(*values)))
+            for result, output in zip(results, outputs, strict=False):
+                result.copy_(output)
+            return results
 
-    def remember(self, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        saved = output[self.outputs :] if self.saved else ()
-        ctx.mark_non_differentiable(*saved)
+        first = values[0]
+        results = fallback.attempt(self.name, backend, first.device, forced, on_kernels, on_reference)
+        return self._with_outputs_cast(results, first.dtype)
+
+    def backward(
+        self, grads: Sequence[Any], saved: Sequence[Tensor], arguments: Sequence[Any], wanted: Sequence[bool]
+    ) -> list[Tensor | None]:
+        """A gradient or None for each tensor among the inputs."""
+        *values, backend, forced = arguments
+        needed = [name for name, want in zip(self.tensor_names, wanted, strict=False) if want]
+
+        def on_kernels() -> Gradients:
+            kernels, inputs = self._for_backend(values, backend)
+            reads_bfloat16 = "grads" in getattr(kernels, "READS_BFLOAT16", ())
+            return kernels.backward(
+                self._completed(inputs),
+                [tensor.contiguous() for tensor in saved],
+                [_prepared(grad, backend, reads_bfloat16) for grad in grads],
+                needed,
+            )
+
+        def on_reference() -> Gradients:
+            return fallback.reference_gradients(self._completed(self.inputs(*values)), needed, grads)
+
+        found = fallback.attempt(self.name, backend, values[0].device, forced, on_kernels, on_reference)
+        triples = zip(self.tensor_names, values, wanted, strict=False)
+        return [_like(found[name], value) if want else None for name, value, want in triples]
+
+    def remember(self, ctx: Any, arguments: Sequence[Any], saved: Sequence[Tensor]) -> None:
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*saved, *inputs[: self.tensors])
-        ctx.options = inputs[self.tensors :]
+        ctx.save_for_backward(*saved, *arguments[: self.tensors])
+        ctx.options = arguments[self.tensors :]
 
     def differentiate(self, ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        grads, wanted = grads[: self.outputs], ctx.needs_input_grad
-        if all(grad is None for grad in grads):
+        grads = grads[: self.outputs]
+        given = [grad for grad in grads if grad is not None]
+        wanted = ctx.needs_input_grad
+        if not given:
             return (None,) * len(wanted)
-        needs = sum(want << index for index, want in enumerate(wanted))
-        found = iter(self.backward_op(*grads, *ctx.saved_tensors, *ctx.options, needs))
-        return tuple(next(found) if want else None for want in wanted)
+        tensors = ctx.saved_tensors
+        # With `create_graph`, the registered operator leaves a node that refuses a second derivative.
+        if torch.is_grad_enabled() or needs_dispatcher(given) or any(map(is_batched, given)):
+            needs = sum(want << index for index, want in enumerate(wanted))
+            every = self.backward_op(*grads, *tensors, *ctx.options, needs)
+            found = [grad if want else None for grad, want in zip(every, wanted, strict=False)]
+        else:
+            arguments = (*tensors[self.saved :], *ctx.options)
+            found = self.backward(grads, tensors[: self.saved], arguments, wanted)
+        return (*found, *[None] * (len(wanted) - self.tensors))
 
-    def refuse(self, ctx: Any, *grads: Any) -> None:
+    # The dispatcher's entries.
+
+    def _forward_entry(self, *arguments: Any) -> Any:
+        results = self.forward(arguments)
+        return tuple(results) if len(results) > 1 else results[0]
+
+    def _fake_forward(self, *arguments: Any) -> Any:
+        *values, backend, _ = arguments
+        kernels, inputs = self._for_backend(values, backend)
+        results = self._with_outputs_cast(kernels.allocate(inputs), values[0].dtype)
+        return tuple(results) if len(results) > 1 else results[0]
+
+    def _split(self, flat: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any], Sequence[Any], list[bool]]:
+        """The backward operator's arguments, as `backward` takes them."""
+        first_input = self.outputs + self.saved
+        wanted = [bool(flat[-1] >> index & 1) for index in range(self.tensors)]
+        return flat[: self.outputs], flat[self.outputs : first_input], flat[first_input:-1], wanted
+
+    def _backward_entry(self, *flat: Any) -> tuple[Tensor, ...]:
+        grads, saved, arguments, wanted = self._split(flat)
+        found = self.backward(grads, saved, arguments, wanted)
+        return tuple(arguments[0].new_empty(0) if grad is None else grad for grad in found)
+
+    def _fake_backward(self, *flat: Any) -> tuple[Tensor, ...]:
+        _, _, arguments, wanted = self._split(flat)
+        pairs = zip(arguments, wanted, strict=False)
+        return tuple(value.new_empty(value.shape) if want else arguments[0].new_empty(0) for value, want in pairs)
+
+    def _remember_registered(self, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        saved = output[self.outputs :] if self.saved else ()
+        ctx.mark_non_differentiable(*saved)
+        self.remember(ctx, inputs, saved)
+
+    def _refuse(self, ctx: Any, *grads: Any) -> None:
         raise RuntimeError(
             f"the fused {self.name} has no second derivative; "
             "call it under vrkernels.use_backend('reference')"
         )
 
 
-def register(package: str, inputs: type, *, outputs: int = 1, saved: int = 0) -> Any:
-    """Define `torch.ops.vrkernels.<package's name>(*inputs, backend)`, and return it."""
-    return _Registration(package, inputs, outputs, saved).forward_op
+class _EagerCall(torch.autograd.Function):
+    """Takes an operator's arguments, and then the operator."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, ...]:
+        operator = ctx.operator = arguments[-1]
+        arguments = arguments[:-1]
+        results = operator.forward(arguments)
+        operator.remember(ctx, arguments, results[operator.outputs :])
+        return tuple(results[: operator.outputs])
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        return ctx.operator.differentiate(ctx, *grads)
+
+
+def register(package: str, inputs: type, *, outputs: int = 1, saved: int = 0) -> Operator:
+    """Define `torch.ops.vrkernels.<package's name>`. Call the result with the inputs and a backend."""
+    return Operator(package, inputs, outputs, saved)

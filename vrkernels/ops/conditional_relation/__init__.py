@@ -27,6 +27,14 @@ class Inputs(NamedTuple):
     multiplicative: bool
     bfloat16: bool  # the caller's dtype, as the CPU backend gets `x` in float32
 
+    def on_reference(self) -> tuple[Tensor]:
+        sample = torch.arange(len(self.x), device=self.x.device)
+        cond = self.cond[sample // self.cond_repeat % len(self.cond)]
+        subsets = self.subsets[sample // self.subsets_repeat % len(self.subsets)]
+        layers = self.weight, self.bias, self.gate_weight, self.gate_bias
+        form = FORMS[self.multiplicative]
+        return (reference.conditional_relation(self.x, cond, subsets, *layers, form=form),)
+
 
 _fused = register(__name__, Inputs, saved=3)
 
@@ -97,7 +105,8 @@ def conditional_relation(
     subsets_axes = _leading_axes("subsets", subsets, 3, lead)
 
     layers = weight, bias, gate_weight, gate_bias
-    backend = choose_backend("conditional_relation", check.device, check.dtype)
+    rows = math.prod(lead) * K * subsets.shape[-3] * subsets.shape[-2]
+    backend = choose_backend("conditional_relation", check.device, check.dtype, rows, d)
     if backend == "reference":
         with check.without_autocast():
             return reference.conditional_relation(x, cond, subsets, *layers, form=form)

@@ -21,6 +21,9 @@ class Inputs(NamedTuple):
     weight: Tensor
     bias: Tensor | None
 
+    def on_reference(self) -> tuple[Tensor]:
+        return (F.linear(*self),)
+
 
 _fused = register(__name__, Inputs)
 
@@ -39,4 +42,4 @@ def _suits(x: Tensor, weight: Tensor) -> bool:
 def dense(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if not _suits(x, weight):
         return F.linear(x, weight, bias)
-    return _fused(x.flatten(0, -2), weight, bias, "cpu").view(*x.shape[:-1], -1)
+    return _fused(x.flatten(0, -2), weight, bias, "cpu")[0].view(*x.shape[:-1], -1)

@@ -1,7 +1,8 @@
-"""Launches Triton kernels with tile sizes from a table, never from run-time tuning."""
+"""Launches Triton kernels cheaply, with tile sizes from a table and never from run-time tuning."""
 
 import functools
 import json
+import operator
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ... import profiles
+
 TILES_FILE = Path(__file__).with_name("tiles.json")
-# kernel -> "default", "32", "16" or such as "sm_90/16" -> settings. Later keys override earlier.
-TILES: dict[str, dict[str, dict[str, int]]] = json.loads(TILES_FILE.read_bytes())["kernels"]
+# row -> "default", "32", "16" or such as "sm_90/16" -> settings. Later keys override earlier ones.
+# A row is a kernel's name, or "name/variant" where some calls want other tiles.
+TILES: profiles.Tiles = json.loads(TILES_FILE.read_bytes())["kernels"]
 KERNELS: dict[str, "Kernel"] = {}
-_MOST_REGISTERS = 255  # left to itself, the assembler spills a few values to use fewer
 
 # Parameter kinds. A `Length` may change without recompiling; widths and tiles are `constexpr`.
 Pointer: Any = tl.tensor
@@ -31,38 +34,120 @@ def architecture(device: torch.device) -> str:
     return "sm_{}{}".format(*torch.cuda.get_device_capability(device))
 
 
+def target(device: torch.device, dtype: torch.dtype) -> str:
+    """The most specific key of a row."""
+    return f"{architecture(device)}/{8 * dtype.itemsize}"
+
+
+def tiles_for(row: str, device: torch.device, dtype: torch.dtype) -> dict[str, int]:
+    """The shipped settings, under those of the device's profile."""
+    shipped = TILES[row]
+    key = target(device, dtype)
+    tuned = profiles.load(device)[0].tiles.get(row, {})
+    for_dtype = shipped.get(str(8 * dtype.itemsize), {})
+    return shipped["default"] | for_dtype | shipped.get(key, {}) | tuned.get(key, {})
+
+
+def forget_launches() -> None:
+    """Makes the next calls read their tiles anew."""
+    for kernel in KERNELS.values():
+        kernel.launches.clear()
+
+
 class Kernel:
-    """Decorates a kernel, whose name is its key in the table."""
+    """Decorates a kernel. Its parameters are pointers, then numbers, then constants, then tiles."""
 
     def __init__(self, function: Callable[..., None]) -> None:
-        self.name, kinds = function.__name__, function.__annotations__
-        lengths = [name for name, kind in kinds.items() if kind is Length]
-        self.jit = triton.jit(function, do_not_specialize=lengths)
-        self.multiplies = "PRECISION" in kinds
+        self.name = function.__name__
+        self.kinds = dict(function.__annotations__)
+        del self.kinds["return"]
+        self.jit = triton.jit(function, do_not_specialize=self.parameters(Length))
+        self.multiplies = "PRECISION" in self.kinds
+        self.launches: dict[tuple[Any, ...], Launch] = {}
         KERNELS[self.name] = self
 
-    def on(self, like: Tensor) -> "Launch":
+    def parameters(self, *kinds: Any) -> list[str]:
+        return [name for name, kind in self.kinds.items() if any(kind is wanted for wanted in kinds)]
+
+    def on(self, like: Tensor, variant: str = "") -> "Launch":
         """For the device and dtype of `like`."""
-        rows, bits = TILES[self.name], str(8 * like.element_size())
-        keys = "default", bits, f"{architecture(like.device)}/{bits}"
-        settings: dict[str, Any] = {k: v for key in keys for k, v in rows.get(key, {}).items()}
-        settings.setdefault("maxnreg", _MOST_REGISTERS)
-        settings["enable_fp_fusion"] = True  # Triton 3.9 announces that the default will change
-        if self.multiplies:
-            tf32 = bits == "32" and torch.backends.cuda.matmul.fp32_precision == "tf32"
-            settings["PRECISION"] = "tf32" if tf32 else "ieee"
-        return Launch(self, like.device, settings)
+        dtype = like.dtype
+        tf32 = self.multiplies and dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
+        key = like.device, dtype, variant, tf32
+        launch = self.launches.get(key)
+        if launch is None:
+            launch = self.launches[key] = Launch(self, *key)
+        return launch
+
+
+def _getter(names: list[str]) -> Callable[[dict[str, Any]], tuple[Any, ...]]:
+    """`itemgetter`, which gives a tuple only for several names."""
+    if len(names) > 1:
+        return operator.itemgetter(*names)
+    return lambda arguments: tuple([arguments[name] for name in names])
 
 
 class Launch:
-    def __init__(self, kernel: Kernel, device: torch.device, settings: dict[str, Any]) -> None:
-        self.kernel, self.device, self.settings = kernel, device, settings
+    """A kernel with its settings.
+
+    Triton binds and hashes every argument on every launch, which takes longer than our kernels run.
+    So only the first call of each specialisation goes through it, and later ones call what it built.
+    """
+
+    def __init__(self, kernel: Kernel, device: torch.device, dtype: torch.dtype, variant: str, tf32: bool) -> None:
+        self.kernel = kernel
+        self.device = device
+        self.row = f"{kernel.name}/{variant}" if variant else kernel.name
+        self.settings: dict[str, Any] = tiles_for(self.row, device, dtype)
+        self.settings["enable_fp_fusion"] = True  # Triton 3.9 announces that the default will change
+        if kernel.multiplies:
+            self.settings["PRECISION"] = "tf32" if tf32 else "ieee"
+
+        pointers = kernel.parameters(Pointer)
+        numbers = kernel.parameters(Length, tl.float32)
+        constants = [name for name in kernel.parameters(constexpr) if name not in self.settings]
+        tiles = [name for name in kernel.kinds if name in self.settings]
+        if pointers + numbers + constants + tiles != list(kernel.kinds):
+            raise TypeError(f"{kernel.name} must take pointers, numbers, constants and tiles in that order")
+        self._pointers = _getter(pointers)
+        self._numbers = _getter(numbers)
+        self._constants = _getter(constants)
+        self._tiles = [self.settings[name] for name in tiles]
+        self._device_index = device.index or 0
+        self.compiled: dict[tuple[Any, ...], Any] = {}
 
     def blocks(self, length: int, tile: str) -> int:
         return -(-length // self.settings[tile])
 
     def __call__(self, programs: int, **arguments: Any) -> None:
         """The grid has one axis, as only the first may exceed 65,535."""
-        if programs:
-            with torch.cuda.device(self.device.index if self.device.type == "cuda" else -1):
-                self.kernel.jit[(programs,)](**arguments, **self.settings)
+        if not programs:
+            return
+        addresses: list[int | None] = []
+        constants = self._constants(arguments)
+        # All that Triton specialises on: constants, and each pointer's absence, dtype and alignment.
+        signature: list[Any] = [constants]
+        for tensor in self._pointers(arguments):
+            if tensor is None:
+                addresses.append(None)
+                signature.append(None)
+            else:
+                address = tensor.data_ptr()
+                addresses.append(address)
+                signature.append((tensor.dtype, address % 16 == 0))
+        key = tuple(signature)
+
+        compiled = self.compiled.get(key)
+        if compiled is not None:
+            driver = triton.runtime.driver.active
+            if driver.get_current_device() == self._device_index:
+                stream = driver.get_current_stream(self._device_index)
+                no_hooks = None, None, None
+                compiled.run(
+                    programs, 1, 1, stream, compiled.function, compiled.packed_metadata, *no_hooks,
+                    *addresses, *self._numbers(arguments), *constants, *self._tiles,
+                )  # fmt: skip
+                return
+        with torch.cuda.device(self.device.index if self.device.type == "cuda" else -1):
+            # The interpreter builds nothing and returns None, so it always comes this way.
+            self.compiled[key] = self.kernel.jit[(programs,)](**arguments, **self.settings)

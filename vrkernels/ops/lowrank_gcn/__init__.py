@@ -12,6 +12,7 @@ from ..registry import register
 from . import reference
 
 MAX_LAYERS = 4096
+MOST_GPU_RANK = 16
 
 
 class Inputs(NamedTuple):
@@ -27,6 +28,19 @@ class Inputs(NamedTuple):
     dropout_scale: float
     for_backward: bool  # otherwise no layer's state is kept
     bfloat16: bool  # the caller's dtype, as the CPU backend sees only float32
+
+    def on_reference(self) -> tuple[Tensor]:
+        weights = [stack[0] if len(stack) == 1 else stack for stack in (self.w1, self.b1, self.w2)]
+        out = reference.lowrank_gcn(
+            self.x,
+            self.factor,
+            *weights,
+            layers=self.layers,
+            dropout_p=1 - 1 / self.dropout_scale if self.dropout_scale else 1.0,
+            mask=self.mask,
+            seed=self.seed,
+        )
+        return (out,)
 
 
 _fused = register(__name__, Inputs, saved=3)
@@ -76,7 +90,11 @@ def lowrank_gcn(
     if seed is not None:
         seed = check.integers("seed", seed, 1).long()
 
-    backend = choose_backend("lowrank_gcn", check.device, check.dtype, x.shape[1])
+    batch, nodes, width = x.shape
+    unsuited = None
+    if x.is_cuda and factor.shape[2] > MOST_GPU_RANK:
+        unsuited = f"on a GPU, the products with a factor of rank over {MOST_GPU_RANK} belong to cuBLAS"
+    backend = choose_backend("lowrank_gcn", check.device, check.dtype, batch * nodes, width, unsuited=unsuited)
     if backend == "reference":
         with check.without_autocast():
             return reference.lowrank_gcn(

@@ -21,20 +21,35 @@ class Inputs(NamedTuple):
     edge_mask: Tensor | None
     norms: list[int]
 
+    def completed(self) -> "Inputs":
+        return self._replace(norms=for_each_step(self.norms, self.logits.shape[1]))
+
+    def on_reference(self) -> tuple[Tensor]:
+        masks = {"mask": self.mask, "edge_mask": self.edge_mask}
+        return (reference.propagate(self.start, self.logits, **masks, norm=norm_names(self.norms)),)
+
 
 _fused = register(__name__, Inputs, saved=1)
 
 
-def check_norm(norm: str | Sequence[str], steps: int) -> list[str]:
-    """One name for each step."""
+def check_norm(norm: str | Sequence[str], steps: int) -> list[int]:
+    """Places in `NORMS`. One name gives one for all steps, so that their number can stay symbolic."""
     if not isinstance(norm, (list, tuple)):
         check_choice("norm", norm, NORMS)
-        return [str(norm) for _ in range(steps)]
+        return [NORMS.index(str(norm))]
     if len(norm) != steps:
         raise ValueError(f"norm must have one entry for each of {steps} steps, not {len(norm)}")
     for name in norm:
         check_choice("norm", name, NORMS)
-    return list(norm)
+    return [NORMS.index(name) for name in norm]
+
+
+def for_each_step(norms: list[int], steps: int) -> list[int]:
+    return list(norms) * steps if len(norms) == 1 else norms
+
+
+def norm_names(norms: list[int]) -> list[str]:
+    return [NORMS[index] for index in norms]
 
 
 def propagate(
@@ -70,9 +85,9 @@ def propagate(
     edge_mask = check.mask("edge_mask", edge_mask, "B", "N", "N")
     norms = check_norm(norm, logits.shape[1])
 
-    backend = choose_backend("propagate", check.device, check.dtype, start.shape[1])
+    batch, steps, nodes, _ = logits.shape
+    backend = choose_backend("propagate", check.device, check.dtype, batch * steps, nodes)
     if backend == "reference":
         with check.without_autocast():
-            return reference.propagate(start, logits, mask=mask, edge_mask=edge_mask, norm=norms)
-    codes = [NORMS.index(name) for name in norms]
-    return _fused(start, logits, None, mask, edge_mask, codes, backend)[0]
+            return reference.propagate(start, logits, mask=mask, edge_mask=edge_mask, norm=norm)
+    return _fused(start, logits, None, mask, edge_mask, norms, backend)[0]

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ...backends import choose_backend
 from ..arguments import Arguments
-from ..propagate import NORMS, check_norm
+from ..propagate import check_norm, for_each_step, norm_names
 from ..registry import register
 from . import reference
 
@@ -19,6 +19,13 @@ class Inputs(NamedTuple):
     edge_index: Tensor
     logits: Tensor
     norms: list[int]
+
+    def completed(self) -> "Inputs":
+        return self._replace(norms=for_each_step(self.norms, self.logits.shape[0]))
+
+    def on_reference(self) -> tuple[Tensor]:
+        norm = norm_names(self.norms)
+        return (reference.propagate_sparse(self.start, self.edge_index, self.logits, norm=norm),)
 
 
 _fused = register(__name__, Inputs, saved=3)
@@ -49,8 +56,9 @@ def propagate_sparse(
     edge_index = check.indices("edge_index", edge_index, start.shape[0], 2, "edges", low=0)
     norms = check_norm(norm, logits.shape[0])
 
-    backend = choose_backend("propagate_sparse", check.device, check.dtype)
+    steps, edges = logits.shape
+    backend = choose_backend("propagate_sparse", check.device, check.dtype, edges, steps)
     if backend == "reference":
         with check.without_autocast():
-            return reference.propagate_sparse(start, edge_index, logits, norm=norms)
-    return _fused(start, edge_index, logits, [NORMS.index(name) for name in norms], backend)[0]
+            return reference.propagate_sparse(start, edge_index, logits, norm=norm)
+    return _fused(start, edge_index, logits, norms, backend)[0]

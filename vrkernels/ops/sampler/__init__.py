@@ -14,18 +14,25 @@ MAX_OBJECTS = 2048
 MAX_DRAWS = 16384
 
 
-def _allocate(seed: Tensor, n: int, sizes: list[int], t: int, batch: int, backend: str) -> Tensor:
+def _allocate(seed: Tensor, n: int, sizes: list[int], t: int, batch: int, backend: str, forced: bool) -> Tensor:
     return seed.new_empty(batch, len(sizes), t, max(sizes), dtype=torch.int32)
 
 
-def _sample(seed: Tensor, n: int, sizes: list[int], t: int, batch: int, backend: str) -> Tensor:
-    out = _allocate(seed, n, sizes, t, batch, backend)
+def _sample(seed: Tensor, n: int, sizes: list[int], t: int, batch: int, backend: str, forced: bool) -> Tensor:
+    out = _allocate(seed, n, sizes, t, batch, backend, forced)
+
+    def fill(name: str) -> None:
+        backend_module(__name__, name).sample(seed, n, sizes, out)
+
     if batch:
-        backend_module(__name__, backend).sample(seed, n, sizes, out)
+        attempt("sample_subsets", backend, seed.device, forced, lambda: fill(backend), lambda: fill("reference"))
     return out
 
 
-LIBRARY.define("sample_subsets(Tensor seed, int n, int[] sizes, int t, SymInt batch, str backend) -> Tensor")
+LIBRARY.define(
+    "sample_subsets(Tensor seed, SymInt n, SymInt[] sizes, SymInt t, SymInt batch, str backend, bool forced)"
+    " -> Tensor"
+)
 LIBRARY.impl("sample_subsets", _sample, "CompositeExplicitAutograd")
 torch.library.register_fake("vrkernels::sample_subsets", _allocate, lib=LIBRARY)
 

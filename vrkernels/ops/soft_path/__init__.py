@@ -8,12 +8,13 @@ from torch import Tensor
 from ...backends import choose_backend
 from ..arguments import Arguments, check_choice, check_together
 from ..pairwise import Pairs
-from ..propagate import NORMS, check_norm
 from ..propagate import Inputs as Walk
+from ..propagate import check_norm, for_each_step, norm_names
 from ..registry import register
 from . import reference
 
 ACTIVATIONS = ("tanh", "relu")
+MOST_GPU_EDGE_FEATURES = 64
 
 
 class Inputs(NamedTuple):
@@ -35,6 +36,15 @@ class Inputs(NamedTuple):
 
     def walk(self, scores: Tensor) -> Walk:
         return Walk(self.start, scores, self.bias, self.mask, self.edge_mask, self.norms)
+
+    def completed(self) -> "Inputs":
+        return self._replace(norms=for_each_step(self.norms, self.source.shape[1]))
+
+    def on_reference(self) -> tuple[Tensor]:
+        tensors = self._asdict()
+        norm = norm_names(tensors.pop("norms"))
+        activation = "relu" if tensors.pop("relu") else "tanh"
+        return (reference.soft_path(**tensors, norm=norm, activation=activation),)
 
 
 _fused = register(__name__, Inputs, saved=2)
@@ -87,7 +97,12 @@ def soft_path(
     norms = check_norm(norm, source.shape[1])
 
     tensors = start, source, target, weight, bias
-    backend = choose_backend("soft_path", check.device, check.dtype)
+    batch, steps, nodes, hidden = source.shape
+    unsuited = None
+    if edges is not None and edges.is_cuda and edges.shape[3] > MOST_GPU_EDGE_FEATURES:
+        unsuited = f"on a GPU, backward repeats its work for every {MOST_GPU_EDGE_FEATURES} edge features"
+    pairs = batch * steps * nodes * nodes
+    backend = choose_backend("soft_path", check.device, check.dtype, pairs, hidden, unsuited=unsuited)
     if backend == "reference":
         with check.without_autocast():
             return reference.soft_path(
@@ -96,8 +111,7 @@ def soft_path(
                 edge_weight=edge_weight,
                 mask=mask,
                 edge_mask=edge_mask,
-                norm=norms,
+                norm=norm,
                 activation=activation,
             )
-    codes, relu = [NORMS.index(name) for name in norms], activation == "relu"
-    return _fused(*tensors, edges, edge_weight, mask, edge_mask, codes, relu, backend)[0]
+    return _fused(*tensors, edges, edge_weight, mask, edge_mask, norms, activation == "relu", backend)[0]

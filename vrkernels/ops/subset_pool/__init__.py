@@ -18,6 +18,9 @@ class Inputs(NamedTuple):
     subsets: Tensor  # [1 or B, rows, width]
     reduce: int
 
+    def on_reference(self) -> tuple[Tensor]:
+        return (reference.subset_pool(self.x, self.subsets, REDUCTIONS[self.reduce]),)
+
 
 _fused = register(__name__, Inputs)
 
@@ -36,12 +39,12 @@ def _check(x: Tensor, subsets: Tensor, *axes: str) -> tuple[Arguments, Tensor, T
 def _pool(check: Arguments, x: Tensor, subsets: Tensor, reduce: str) -> Tensor:
     batch, n, *features = x.shape
     flat, rows = x.reshape(batch, n, math.prod(features)), subsets.flatten(1, 2)
-    backend = choose_backend("subset_pool", check.device, check.dtype)
+    backend = choose_backend("subset_pool", check.device, check.dtype, batch * rows.shape[1], flat.shape[2])
     if backend == "reference":
         with check.without_autocast():
             out = reference.subset_pool(flat, rows, reduce)
     else:
-        out = _fused(flat, rows, REDUCTIONS.index(reduce), backend)
+        out = _fused(flat, rows, REDUCTIONS.index(reduce), backend)[0]
     return out.view(batch, *subsets.shape[1:3], *features)
 
 

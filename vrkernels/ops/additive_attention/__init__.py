@@ -128,19 +128,14 @@ def additive_attention(
     if seed is not None:
         seed = check.integers("seed", seed, 1).long()
 
-    backend = choose_backend("additive_attention", check.device, check.dtype)
+    pairs = math.prod(query.shape[:-1]) * key.shape[-2]
+    backend = choose_backend("additive_attention", check.device, check.dtype, pairs, query.shape[-1])
     if backend == "reference":
         with check.without_autocast():
             return reference.additive_attention(
                 query, key, weight, value, gate=gate, mask=mask, activation=activation,
                 negative_slope=negative_slope, dropout_p=dropout_p, seed=seed, return_weights=return_weights,
             )  # fmt: skip
-    if backend != "cpu":  # TEMPORARY, until the Triton kernels have the new options
-        if heads or masks_pairs or dropout_p or activation == "leaky_relu":
-            raise NotImplementedError("the Triton kernels lack this option of additive_attention")
-        relu = activation == "relu"
-        found = _fused(query, key, weight, value, gate, mask, None, None, relu, 0.0, 0, 1.0, True, backend)
-        return found[:2] if return_weights else found[0]
     if dropout_p and seed is None:
         seed = new_seed(check.device)
     key_mask, pair_mask = (None, mask) if masks_pairs else (mask, None)
@@ -148,5 +143,5 @@ def additive_attention(
     out, weights = _fused(
         query, key, weight, value, gate, key_mask, pair_mask, seed, activation != "tanh", slope,
         *dropout_constants(dropout_p), bool(return_weights), backend,
-    )[:2]  # fmt: skip
+    )  # fmt: skip
     return (out, weights) if return_weights else out

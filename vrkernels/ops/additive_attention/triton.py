@@ -1,6 +1,14 @@
-"""After the pairwise scores, one launch each way does the softmax, the gate and the values."""
+"""After the pairwise scores, one launch each way does the softmax, the gate, dropout and the values.
+
+A *step* is one (sample, head). A masked pair has the score -inf and then the share zero, which is all
+that these kernels know of masks. With `p` the shares, `m` the gate times dropout's factor, and `w = p m`:
+
+    d w      = d out valueᵀ + d weights        d gate  = Σ_i d w p m / gate
+    d scores = p (m d w - Σ_j p m d w)         d value = wᵀ d out
+"""
 
 from collections.abc import Container
+from typing import Any
 
 import torch
 import triton
@@ -10,162 +18,202 @@ from torch import Tensor
 from ..gpu.functions import (
     INFINITY,
     LOWEST,
-    kept,
+    dropout_factors,
+    grid,
     multiply,
     only_if,
-    program,
     read,
     softmax_scale,
     softmax_update,
     span,
 )
 from ..gpu.launch import Block, Kernel, Length, Pointer, constexpr
+from ..pairwise import Pairs
 from ..pairwise.triton import score, score_backward
 from ..registry import Gradients
 from . import Inputs
-from .cpu import allocate
-
-__all__ = ["allocate", "backward", "forward"]
 
 
 @triton.jit
-def _gate(gate: Pointer, at: Block, real: Block) -> Block:
-    return real.to(tl.float32) if gate is None else read(gate + at, real)
+def _gated(share: Block, gate: Pointer, sample: Block, key: Block, S: Block) -> Block:
+    """The gate of a masked key may hold NaN."""
+    if gate is not None:
+        share = tl.where(share == 0, 0.0, share * read(gate + sample * S + key, key < S))
+    return share
+
+
+@triton.jit
+def _dropped(share: Block, seed: Pointer, row: Block, first_key: Block, threshold: Block, scale: Block) -> Block:
+    if seed is not None:
+        share *= dropout_factors(seed, 0, row, first_key, threshold, scale, share.shape[1])
+    return share
 
 
 @Kernel
 def attend_forward(
-    scores: Pointer, value: Pointer, gate: Pointer, mask: Pointer,
-    out: Pointer, weights: Pointer, shares: Pointer, N: Length, S: Length,
-    d: constexpr, PARTS: constexpr, ROWS: constexpr, KEYS: constexpr, COLUMNS: constexpr,
-    PRECISION: constexpr,
+    scores: Pointer, value: Pointer, gate: Pointer, seed: Pointer, out: Pointer, weights: Pointer, shares: Pointer,
+    H: Length, N: Length, S: Length, threshold: Length, scale: tl.float32,
+    d: constexpr, PARTS: constexpr, ROWS: constexpr, KEYS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
 ) -> None:  # fmt: skip
-    tile, part = program() // PARTS, program() % PARTS
-    b, row = tile // tl.cdiv(N, ROWS), span(tile % tl.cdiv(N, ROWS) * ROWS, ROWS)
-    rows, column = (b * N + row)[:, None] * S, span(part * COLUMNS, COLUMNS)
-    top, mass = tl.full([ROWS], LOWEST, tl.float32), tl.zeros([ROWS], tl.float32)
+    """A program normalises some queries' scores, and gives them some columns of the weighted values.
+
+    Grid: (B H, N / ROWS, PARTS), where PARTS is d / COLUMNS. The first part writes `shares` and `weights`.
+    scores, weights, shares: [B, H, N, S]. value: [B, H, S, d]. gate: [B, S]. seed: [1]. out: [B, H, N, d].
+    """
+    step, row_block, part = grid(tl.cdiv(N, ROWS), PARTS)
+    query = span(row_block * ROWS, ROWS)
+    row = step * N + query
+    column = span(part * COLUMNS, COLUMNS)
+    top = tl.full([ROWS], LOWEST, tl.float32)
+    mass = tl.zeros([ROWS], tl.float32)
     for first in range(0, S, KEYS):
         key = span(first, KEYS)
-        live = (row < N)[:, None] & kept(mask, b, key, S)
-        top, mass = softmax_update(top, mass, tl.load(scores + rows + key, live, other=-INFINITY))
+        tile = tl.load(scores + row[:, None] * S + key, (query < N)[:, None] & (key < S), other=-INFINITY)
+        top, mass = softmax_update(top, mass, tile)
+
     total = tl.zeros([ROWS, COLUMNS], tl.float32)
     for first in range(0, S, KEYS):
         key = span(first, KEYS)
-        real = kept(mask, b, key, S)
-        live, writes = (row < N)[:, None] & real, only_if((row < N)[:, None] & (key < S), part == 0)
-        share = tl.exp(read(scores + rows + key, live) - top[:, None]) * softmax_scale(mass)[:, None]
-        share = tl.where(live, share, 0.0)
-        gated = (share * _gate(gate, b * S + key, real)).to(value.dtype.element_ty)
-        tl.store(shares + rows + key, share, writes)
-        tl.store(weights + rows + key, gated, writes)
-        values = tl.load(value + (b * S + key)[:, None] * d + column, real[:, None] & (column < d), other=0.0)
-        total = tl.dot(gated, values, total, input_precision=PRECISION)
-    tl.store(out + (b * N + row)[:, None] * d + column, total, (row < N)[:, None] & (column < d))
-
-
-@triton.jit
-def _to_scores(
-    shares: Pointer, value: Pointer, gate: Pointer, mask: Pointer, grad_out: Pointer,
-    grad_weights: Pointer, grad_scores: Pointer, grad_gate: Pointer,
-    b: Block, tile: Block, N: Block, S: Block,
-    d: constexpr, ROWS: constexpr, KEYS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
-) -> None:  # fmt: skip
-    row, mean = span(tile * ROWS, ROWS), tl.zeros([ROWS], tl.float32)
-    for first in range(0, S, KEYS):
-        key, grad = span(first, KEYS), tl.zeros([ROWS, KEYS], tl.float32)
-        real = kept(mask, b, key, S)
-        at, live = (b * N + row)[:, None] * S + key, (row < N)[:, None] & real
-        grad = multiply(
-            grad,
-            grad_out + (b * N + row) * d,
-            row < N,
-            1,
-            value + (b * S + key) * d,
-            real,
-            1,
-            d,
-            COLUMNS,
-            PRECISION,
-        )
-        if grad_weights is not None:
-            grad += read(grad_weights + at, live)
-        grad = tl.where(live, grad * read(shares + at, live), 0.0)
-        if gate is not None:
-            tl.store(grad_gate + (b * tl.cdiv(N, ROWS) + tile) * S + key, tl.sum(grad, 0), key < S)
-        grad *= _gate(gate, b * S + key, real)
-        mean += tl.sum(grad, 1)
-        tl.store(grad_scores + at, grad, live)
-    tl.debug_barrier()
-    for first in range(0, S, KEYS):
-        key = span(first, KEYS)
-        at, live = (b * N + row)[:, None] * S + key, (row < N)[:, None] & kept(mask, b, key, S)
-        grad = read(grad_scores + at, live) - read(shares + at, live) * mean[:, None]
-        tl.store(grad_scores + at, grad, live)
+        at = row[:, None] * S + key
+        inside = (query < N)[:, None] & (key < S)
+        tile = tl.load(scores + at, inside, other=-INFINITY)
+        allowed = tile != -INFINITY
+        share = tl.where(allowed, tl.exp(tile - top[:, None]) * softmax_scale(mass)[:, None], 0.0)
+        weight = share if gate is None else tl.where(allowed, share * read(gate + step // H * S + key, key < S), 0.0)
+        weight = _dropped(weight, seed, row, first, threshold, scale).to(value.dtype.element_ty)
+        tl.store(shares + at, share, only_if(inside, part == 0))
+        if weights is not None:
+            tl.store(weights + at, weight, only_if(inside, part == 0))
+        seen = tl.max(allowed.to(tl.int32), 0) > 0  # any other key's value may hold NaN
+        values = tl.load(value + (step * S + key)[:, None] * d + column, seen[:, None] & (column < d), other=0.0)
+        total = tl.dot(weight, values, total, input_precision=PRECISION)
+    total = tl.where(mass[:, None] == 0, 0.0, total)
+    tl.store(out + row[:, None] * d + column, total, (query < N)[:, None] & (column < d))
 
 
 @Kernel
 def attend_backward(
-    shares: Pointer, value: Pointer, gate: Pointer, mask: Pointer, grad_out: Pointer,
-    grad_weights: Pointer, grad_scores: Pointer, grad_value: Pointer, grad_gate: Pointer,
-    N: Length, S: Length,
-    d: constexpr, PARTS: constexpr, ROWS: constexpr, KEYS: constexpr, COLUMNS: constexpr,
-    PRECISION: constexpr,
+    shares: Pointer, value: Pointer, gate: Pointer, seed: Pointer, grad_out: Pointer, grad_weights: Pointer,
+    grad_scores: Pointer, grad_value: Pointer, gate_parts: Pointer,
+    B: Length, H: Length, N: Length, S: Length, threshold: Length, scale: tl.float32,
+    d: constexpr, PARTS: constexpr, ROWS: constexpr, KEYS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
 ) -> None:  # fmt: skip
-    """A sample's jobs are its tiles of queries, and then its tiles of values."""
-    tiles = tl.cdiv(N, ROWS)
-    jobs = tiles + tl.cdiv(S, KEYS) * PARTS
-    b, job = program() // jobs, program() % jobs
-    if job < tiles:
-        _to_scores(
-            shares, value, gate, mask, grad_out, grad_weights, grad_scores, grad_gate,
-            b, job, N, S, d, ROWS, KEYS, COLUMNS, PRECISION,
-        )  # fmt: skip
+    """A program gives either some queries the gradient of their scores, or one tile of values its own.
+
+    Grid: (B, H, N / ROWS + PARTS S / KEYS), the queries' programs first.
+    shares, grad_weights, grad_scores: [B, H, N, S]. value, grad_value: [B, H, S, d]. gate: [B, S]. seed: [1].
+    grad_out: [B, H, N, d]. gate_parts: [H, N / ROWS, B, S].
+    """
+    row_blocks = tl.cdiv(N, ROWS)
+    sample, head, job = grid(H, row_blocks + tl.cdiv(S, KEYS) * PARTS)
+    step = sample * H + head
+    if job < row_blocks:
+        query = span(job * ROWS, ROWS)
+        row = step * N + query
+        mean = tl.zeros([ROWS], tl.float32)
+        for first in range(0, S, KEYS):
+            key = span(first, KEYS)
+            at = row[:, None] * S + key
+            inside = (query < N)[:, None] & (key < S)
+            grad = tl.zeros([ROWS, KEYS], tl.float32) if grad_weights is None else read(grad_weights + at, inside)
+            values = value + (step * S + key) * d
+            grad = multiply(grad, grad_out + row * d, query < N, values, key < S, d, COLUMNS, PRECISION)
+            share = _dropped(read(shares + at, inside), seed, row, first, threshold, scale)
+            grad = tl.where(share == 0, 0.0, grad * share)
+            if gate is not None:
+                own_part = gate_parts + ((head * row_blocks + job) * B + sample) * S
+                tl.store(own_part + key, tl.sum(grad, 0), key < S)
+            grad = _gated(grad, gate, sample, key, S)
+            mean += tl.sum(grad, 1)
+            tl.store(grad_scores + at, grad, inside)
+        for first in range(0, S, KEYS):
+            key = span(first, KEYS)
+            at = row[:, None] * S + key
+            inside = (query < N)[:, None] & (key < S)
+            share = read(shares + at, inside)
+            tl.debug_barrier()  # other threads wrote what is read here
+            grad = tl.where(share == 0, 0.0, read(grad_scores + at, inside) - share * mean[:, None])
+            tl.debug_barrier()  # and may hold copies of it
+            tl.store(grad_scores + at, grad, inside)
     else:
-        key, column = (
-            span((job - tiles) // PARTS * KEYS, KEYS),
-            span((job - tiles) % PARTS * COLUMNS, COLUMNS),
-        )
-        real, total = kept(mask, b, key, S), tl.zeros([KEYS, COLUMNS], tl.float32)
+        first_key = (job - row_blocks) // PARTS * KEYS
+        key = span(first_key, KEYS)
+        column = span((job - row_blocks) % PARTS * COLUMNS, COLUMNS)
+        total = tl.zeros([KEYS, COLUMNS], tl.float32)
         for first in range(0, N, ROWS):
-            row = span(first, ROWS)
-            share = read(shares + (b * N + row) * S + key[:, None], real[:, None] & (row < N))
-            grad = tl.load(
-                grad_out + (b * N + row)[:, None] * d + column, (row < N)[:, None] & (column < d), other=0.0
-            )
-            total = tl.dot(share.to(grad.dtype), grad, total, input_precision=PRECISION)
-        total = tl.where(real[:, None], total * _gate(gate, b * S + key, real)[:, None], 0.0)
-        tl.store(grad_value + (b * S + key)[:, None] * d + column, total, (key < S)[:, None] & (column < d))
+            query = span(first, ROWS)
+            row = step * N + query
+            share = read(shares + row[:, None] * S + key, (query < N)[:, None] & (key < S))
+            weight = _gated(_dropped(share, seed, row, first_key, threshold, scale), gate, sample, key, S)
+            incoming = tl.load(grad_out + row[:, None] * d + column, (query < N)[:, None] & (column < d), other=0.0)
+            total = tl.dot(tl.trans(weight.to(incoming.dtype)), incoming, total, input_precision=PRECISION)
+        tl.store(grad_value + (step * S + key)[:, None] * d + column, total, (key < S)[:, None] & (column < d))
+
+
+def allocate(a: Inputs) -> list[Tensor]:
+    """The output, the weights, and the shares."""
+    rows = a.query.shape[:-1]
+    S, d = a.value.shape[-2:]
+    new = a.value.new_empty
+    return [new(*rows, d), new(*rows, S) if a.return_weights else new(0), new(*rows, S, dtype=torch.float32)]
+
+
+def _pairs(a: Inputs) -> Pairs:
+    """`Inputs.pairs` without its views, which cost as much host time as a launch."""
+    return Pairs(a.query, a.key, a.weight, None, a.mask, None, None, a.pair_mask, a.relu, a.negative_slope)
+
+
+def _shared(a: Inputs) -> dict[str, Any]:
+    shape = a.value.shape
+    return {
+        "value": a.value,
+        "gate": a.gate,
+        "seed": None if a.dropout_scale == 1 else a.seed,
+        "H": shape[1] if len(shape) == 4 else 1,
+        "N": a.query.shape[-2],
+        "S": shape[-2],
+        "d": shape[-1],
+        "threshold": a.dropout_threshold,
+        "scale": a.dropout_scale,
+    }
 
 
 def forward(a: Inputs, out: Tensor, weights: Tensor, shares: Tensor) -> None:
-    (B, N, S), d, scores = shares.shape, out.shape[2], torch.empty_like(shares)
-    score(a.pairs(), scores)
+    scores = torch.empty_like(shares)
+    score(_pairs(a), scores)
+    shared = _shared(a)
     run = attend_forward.on(out)
-    parts = max(1, run.blocks(d, "COLUMNS"))
+    parts = max(1, run.blocks(shared["d"], "COLUMNS"))
     run(
-        B * run.blocks(N, "ROWS") * parts, scores=scores, value=a.value, gate=a.gate, mask=a.mask,
-        out=out, weights=weights, shares=shares, N=N, S=S, d=d, PARTS=parts,
+        out.shape[0] * shared["H"] * run.blocks(shared["N"], "ROWS") * parts, **shared,
+        scores=scores, out=out, weights=weights if a.return_weights else None, shares=shares, PARTS=parts,
     )  # fmt: skip
 
 
 def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor | None], needed: Container[str]) -> Gradients:
-    (shares,), (grad_out, grad_weights), run = saved, grads, attend_backward.on(a.value)
-    (B, N, S), d = shares.shape, a.value.shape[2]
-    tiles, parts = run.blocks(N, "ROWS"), max(1, run.blocks(d, "COLUMNS"))
-    grad_scores, grad_value = torch.empty_like(shares), torch.empty_like(a.value)
-    grad_gate = None if a.gate is None else shares.new_empty(B, tiles, S)
+    (shares,) = saved
+    grad_out, grad_weights = grads
+    shared = _shared(a)
+    B = shares.shape[0]
+    H, S, d = shared["H"], shared["S"], shared["d"]
+    if grad_out is None:
+        grad_out = a.value.new_zeros(*shares.shape[:-1], d)
+    run = attend_backward.on(a.value)
+    row_blocks = run.blocks(shared["N"], "ROWS")
+    parts = max(1, run.blocks(d, "COLUMNS"))
+    grad_scores = torch.empty_like(shares)
+    grad_value = torch.empty_like(a.value)
+    gate_parts = None if a.gate is None else shares.new_empty(H * row_blocks, B * S)
     run(
-        B * (tiles + run.blocks(S, "KEYS") * parts),
-        shares=shares, value=a.value, gate=a.gate, mask=a.mask,
-        grad_out=a.value.new_zeros(B, N, d) if grad_out is None else grad_out,
-        grad_weights=grad_weights, grad_scores=grad_scores, grad_value=grad_value,
-        grad_gate=grad_gate, N=N, S=S, d=d, PARTS=parts,
+        B * H * (row_blocks + run.blocks(S, "KEYS") * parts), **shared,
+        shares=shares, grad_out=grad_out, grad_weights=grad_weights if a.return_weights else None,
+        grad_scores=grad_scores, grad_value=grad_value, gate_parts=gate_parts, B=B, PARTS=parts,
     )  # fmt: skip
-    found = score_backward(a.pairs(), grad_scores)
+    found = score_backward(_pairs(a), grad_scores, gate_parts, a.gate)
     return {
         "query": found["source"],
         "key": found["target"],
         "weight": found["weight"],
         "value": grad_value,
-        "gate": None if grad_gate is None else grad_gate.sum(1),
+        "gate": found["other"],
     }

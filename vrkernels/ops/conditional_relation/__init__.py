@@ -36,7 +36,7 @@ class Inputs(NamedTuple):
         return (reference.conditional_relation(self.x, cond, subsets, *layers, form=form),)
 
 
-_fused = register(__name__, Inputs, saved=3)
+_fused = register(__name__, Inputs, saved=4)
 
 
 def _leading_axes(name: str, tensor: Tensor, trailing: int, lead: tuple[int, ...]) -> list[int]:

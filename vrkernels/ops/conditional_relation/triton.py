@@ -1,256 +1,297 @@
-"""One launch for all sizes. A program takes a tile of one size's rows, a row being (sample, k).
+"""cuBLAS multiplies all sizes at once, between a pooling kernel and an elementwise one.
 
-It pools its rows once, then multiplies them by the whole weight. Unlike on the CPU, the
-condition's share is not computed apart: on tensor cores that would cost more in launches than it
-saves in arithmetic.
+A *row* is one (sample, k), and a *draw* one (size, subset). A *head* is the weight or the gate's.
+
+    pooled = [g; g * cond], for each draw and row      relation_pool
+    linear = pooled weight[..., :P]ᵀ                   cuBLAS, batched over sizes
+    share  = cond weight[..., P:]ᵀ                     cuBLAS, once for each distinct condition
+    out    = mean of ELU(linear + share + bias)        relation_activate, with the gate
+
+Backward takes the gradient through the activations, sums it over the rows of each condition, has
+cuBLAS take both through the weights, and spreads the gradient of `pooled` over the objects.
 """
 
 from collections.abc import Container
+from typing import Any
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..gpu.functions import elu, elu_slope, multiply, program, read, sigmoid, span
+from ..gpu.functions import elu, elu_slope, grid, only_if, read, sigmoid, span
 from ..gpu.launch import Block, Kernel, Length, Pointer, constexpr
 from ..registry import Gradients
 from . import Inputs
 
 
-@triton.jit
-def _join(
-    objects: Pointer, members: Pointer, cond: Pointer, joined: Pointer, real: Block,
-    n: Block, K: Block, width: Block, d: constexpr, C: constexpr, FAN_IN: constexpr, COLUMNS: constexpr,
-) -> Block:  # fmt: skip
-    """Writes one draw's `[g; g * cond; cond]`, and returns each row's number of members."""
-    size = tl.zeros(real.shape, tl.float32)
-    for place in range(width):
-        member = tl.load(members + place, real, other=-1)
-        size += ((member >= 0) & (member < n)).to(tl.float32)
-    for first in range(0, d, COLUMNS):
-        column = span(first, COLUMNS)
-        inside, g = real[:, None] & (column < d), tl.zeros([real.shape[0], COLUMNS], tl.float32)
-        for place in range(width):
-            member = tl.load(members + place, real, other=-1).to(tl.int64)
-            listed = (member >= 0) & (member < n)
-            g += read((objects + member * K * d)[:, None] + column, inside & listed[:, None])
-        g /= tl.maximum(size, 1.0)[:, None]
-        out = joined[:, None] + column
-        tl.store(out, g, inside)
-        for c in range(C):
-            condition = read(cond[:, None] + c * d + column, inside & (size > 0)[:, None])
-            tl.store(out + FAN_IN - (C - c) * d, condition, inside)
-            if (1 + C) * d < FAN_IN:
-                tl.store(out + (1 + c) * d, g * condition, inside)
-    return size
-
-
-@triton.jit
-def _affine(
-    joined: Pointer, real: Block, weight: Pointer, bias: Pointer, unit: Block, is_unit: Block,
-    FAN_IN: constexpr, DEPTH: constexpr, PRECISION: constexpr,
-) -> Block:  # fmt: skip
-    total = tl.zeros([real.shape[0], unit.shape[0]], tl.float32)
-    total = multiply(total, joined, real, 1, weight + unit * FAN_IN, is_unit, 1, FAN_IN, DEPTH, PRECISION)
-    return total + read(bias + unit, is_unit)
-
-
-@triton.jit
-def _count_draws(sizes: Pointer, real: Block, rows: Block, t: Block) -> Block:
-    drawn = tl.zeros(real.shape, tl.float32)
-    for _ in range(t):
-        drawn += (read(sizes, real) > 0).to(tl.float32)
-        sizes += rows
-    return tl.maximum(drawn, 1.0)
-
-
 @Kernel
-def relation_forward(
-    x: Pointer, cond: Pointer, subsets: Pointer, weight: Pointer, bias: Pointer,
-    gate_weight: Pointer, gate_bias: Pointer,
-    out: Pointer, joined: Pointer, linear: Pointer, sizes: Pointer,
-    rows: Length, n: Length, K: Length, S: Length, t: Length, width: Length,
+def relation_pool(
+    x: Pointer, cond: Pointer, subsets: Pointer, pooled: Pointer, sizes: Pointer,
+    rows: Length, n: Length, K: Length, draws: Length, width: Length,
     conds: Length, cond_repeat: Length, tables: Length, subsets_repeat: Length,
-    d: constexpr, e: constexpr, C: constexpr, FAN_IN: constexpr, HEADS: constexpr,
-    ROWS: constexpr, COLUMNS: constexpr, DEPTH: constexpr, PRECISION: constexpr,
+    d: constexpr, PRODUCTS: constexpr, PARTS: constexpr, DRAWS: constexpr, COLUMNS: constexpr,
 ) -> None:  # fmt: skip
-    s, row = program() // tl.cdiv(rows, ROWS), span(program() % tl.cdiv(rows, ROWS) * ROWS, ROWS)
-    real, b, k = row < rows, row // K, row % K
-    for draw in range(t):
-        at = (s * t + draw) * rows + row
-        size = _join(
-            x + (b * n * K + k) * d,
-            subsets + ((b // subsets_repeat % tables * S + s) * t + draw) * width,
-            cond + b // cond_repeat % conds * (C * d),
-            joined + at * FAN_IN, real, n, K, width, d, C, FAN_IN, COLUMNS,
-        )  # fmt: skip
-        tl.store(sizes + at, size, real)
-    tl.debug_barrier()
+    """A program pools some columns of one row for all draws, so each object leaves memory once.
 
-    drawn = _count_draws(sizes + s * t * rows + row, real, rows, t)
-    for first in range(0, e, COLUMNS):
-        column = span(first, COLUMNS)
-        inside, total = real[:, None] & (column < e), tl.zeros([ROWS, COLUMNS], tl.float32)
-        for draw in range(t):
-            at, unit = (s * t + draw) * rows + row, s * e + column
-            operand, saved = joined + at * FAN_IN, linear + at[:, None] * (HEADS * e) + column
-            h = _affine(operand, real, weight, bias, unit, column < e, FAN_IN, DEPTH, PRECISION)
-            tl.store(saved, h, inside)
-            h = elu(h)
-            if HEADS == 2:
-                gate = _affine(
-                    operand, real, gate_weight, gate_bias, unit, column < e, FAN_IN, DEPTH, PRECISION
-                )
-                tl.store(saved + e, gate, inside)
-                h *= sigmoid(gate)
-            total += tl.where(read(sizes + at, real)[:, None] > 0, h, 0.0)
-        tl.store(out + ((b * S + s) * K + k)[:, None] * e + column, total / drawn[:, None], inside)
+    Grid: (B, K, PARTS), where PARTS is d / COLUMNS. PRODUCTS is C in the multiplicative form, or else 0.
+    x: [B, n, K, d]. cond: [conds, C, d]. subsets: [tables, draws, width].
+    pooled: [draws, rows, 1 + PRODUCTS, d]. sizes: [draws, rows], each draw's number of members.
+    """
+    sample, k, part = grid(K, PARTS)
+    column = span(part * COLUMNS, COLUMNS)
+    x += (sample * n * K + k) * d
+    subsets += sample // subsets_repeat % tables * draws * width
+    for first in range(0, draws, DRAWS):
+        draw = span(first, DRAWS)
+        total = tl.zeros([DRAWS, COLUMNS], tl.float32)
+        size = tl.zeros([DRAWS], tl.float32)
+        for place in tl.range(width, loop_unroll_factor=4):
+            member = tl.load(subsets + draw * width + place, draw < draws, other=-1).to(tl.int64)
+            listed = (member >= 0) & (member < n)
+            total += read(x + (member * K * d)[:, None] + column, listed[:, None] & (column < d))
+            size += listed.to(tl.float32)
+        mean = total / tl.maximum(size, 1.0)[:, None]
+        at = draw * rows + sample * K + k
+        out = pooled + at[:, None] * ((1 + PRODUCTS) * d) + column
+        inside = (draw < draws)[:, None] & (column < d)
+        tl.store(sizes + at, size, only_if(draw < draws, part == 0))
+        tl.store(out, mean, inside)
+        for c in range(PRODUCTS):
+            condition = read(cond + (sample // cond_repeat % conds * PRODUCTS + c) * d + column, column < d)
+            tl.store(out + (1 + c) * d, tl.where(size[:, None] > 0, mean * condition, 0.0), inside)
+
+
+@triton.jit
+def _locate(
+    rows: Block, K: Block, S: Block, conds: Block, cond_repeat: Block,
+    e: constexpr, ROWS: constexpr, COLUMNS: constexpr,
+) -> tuple[Block, Block, Block, Block, Block]:  # fmt: skip
+    """This program's size, rows and columns, and its tile's offsets in the output and in a head's share."""
+    s, row_block, column_block = grid(tl.cdiv(rows, ROWS), tl.cdiv(e, COLUMNS))
+    row = span(row_block * ROWS, ROWS)
+    column = span(column_block * COLUMNS, COLUMNS)
+    sample = row.to(tl.int32) // K  # dividing is several times slower in 64 bits
+    in_out = (sample.to(tl.int64) * S + s) * K + row - sample * K
+    in_share = (sample // cond_repeat % conds).to(tl.int64) * S + s
+    return s, row, column, in_out[:, None] * e + column, in_share[:, None] * e + column
+
+
+@triton.jit
+def _count_draws(sizes: Pointer, s: Block, row: Block, rows: Block, t: Block) -> Block:
+    """How many of a size's draws have members, but at least one."""
+    drawn = tl.zeros(row.shape, tl.float32)
+    for draw in range(t):
+        drawn += (read(sizes + (s * t + draw) * rows + row, row < rows) > 0).to(tl.float32)
+    return tl.maximum(drawn, 1.0)[:, None]
 
 
 @Kernel
-def relation_backward(
-    weight: Pointer, gate_weight: Pointer, linear: Pointer, sizes: Pointer, grad_out: Pointer,
-    grad_linear: Pointer, grad_joined: Pointer, grad_bias: Pointer,
-    rows: Length, K: Length, S: Length, t: Length, e: constexpr, FAN_IN: constexpr, HEADS: constexpr,
-    ROWS: constexpr, COLUMNS: constexpr, DEPTH: constexpr, PRECISION: constexpr,
+def relation_activate(
+    linear: Pointer, share: Pointer, bias: Pointer, gate_bias: Pointer, sizes: Pointer, out: Pointer,
+    rows: Length, K: Length, S: Length, t: Length, conds: Length, cond_repeat: Length,
+    e: constexpr, ROWS: constexpr, COLUMNS: constexpr,
 ) -> None:  # fmt: skip
-    """A program takes a tile of one draw's rows, back through the activations and the weight."""
-    group, tile = program() // tl.cdiv(rows, ROWS), program() % tl.cdiv(rows, ROWS)
-    s, row = group // t, span(tile * ROWS, ROWS)
-    real, at = row < rows, group * rows + row
-    used = read(sizes + at, real) > 0
-    drawn = _count_draws(sizes + s * t * rows + row, real, rows, t)
-    for first in range(0, e, COLUMNS):
-        column = span(first, COLUMNS)
-        inside, live = real[:, None] & (column < e), used[:, None] & (column < e)
-        incoming = grad_out + ((row // K * S + s) * K + row % K)[:, None] * e + column
-        place, partial = at[:, None] * (HEADS * e) + column, program() * (HEADS * e) + column
-        grad, h = read(incoming, live) / drawn[:, None], read(linear + place, live)
-        if HEADS == 2:
-            gate = sigmoid(read(linear + place + e, live))
-            grad *= gate
-            grad_gate = grad * elu(h) * (1 - gate)
-            tl.store(grad_linear + place + e, grad_gate, inside)
-            tl.store(grad_bias + partial + e, tl.sum(grad_gate, 0), column < e)
-        grad *= elu_slope(h)
-        tl.store(grad_linear + place, grad, inside)
-        tl.store(grad_bias + partial, tl.sum(grad, 0), column < e)
-    tl.debug_barrier()
+    """A program activates one tile of each of a size's draws, and takes their mean.
 
-    for first in range(0, FAN_IN, COLUMNS):
-        column, left = span(first, COLUMNS), grad_linear + at * (HEADS * e)
-        right, exists = s * e * FAN_IN + column, column < FAN_IN
-        total = tl.zeros([ROWS, COLUMNS], tl.float32)
-        total = multiply(total, left, real, 1, weight + right, exists, FAN_IN, e, DEPTH, PRECISION)
-        if HEADS == 2:
-            total = multiply(
-                total, left + e, real, 1, gate_weight + right, exists, FAN_IN, e, DEPTH, PRECISION
-            )
-        tl.store(grad_joined + at[:, None] * FAN_IN + column, total, real[:, None] & exists)
+    Grid: (S, rows / ROWS, e / COLUMNS).
+    linear: [heads, S, t, rows, e]. share: [heads, conds, S, e]. bias, gate_bias: [S, e].
+    sizes: [S, t, rows]. out: [B, S, K, e].
+    """
+    s, row, column, in_out, in_share = _locate(rows, K, S, conds, cond_repeat, e, ROWS, COLUMNS)
+    inside = (row < rows)[:, None] & (column < e)
+    head = tl.cast(S, tl.int64) * e
+    shift = read(share + in_share, inside) + read(bias + s * e + column, column < e)
+    if gate_bias is not None:
+        gate_shift = read(share + head * conds + in_share, inside) + read(gate_bias + s * e + column, column < e)
+    total = tl.zeros([ROWS, COLUMNS], tl.float32)
+    for draw in range(t):
+        own = (s * t + draw) * rows + row
+        at = own[:, None] * e + column
+        result = elu(read(linear + at, inside) + shift)
+        if gate_bias is not None:
+            result *= sigmoid(read(linear + head * t * rows + at, inside) + gate_shift)
+        total += tl.where(read(sizes + own, row < rows)[:, None] > 0, result, 0.0)
+    tl.store(out + in_out, total / _count_draws(sizes, s, row, rows, t), inside)
+
+
+@Kernel
+def relation_activate_backward(
+    linear: Pointer, share: Pointer, bias: Pointer, gate_bias: Pointer, sizes: Pointer,
+    grad_out: Pointer, grad_linear: Pointer,
+    rows: Length, K: Length, S: Length, t: Length, conds: Length, cond_repeat: Length,
+    e: constexpr, ROWS: constexpr, COLUMNS: constexpr,
+) -> None:  # fmt: skip
+    """A program takes one tile of the output's gradient back to each of a size's draws.
+
+    The grid and the first five pointers are `relation_activate`'s.
+    grad_out: [B, S, K, e]. grad_linear: [heads, S, t, rows, e], zero for an empty draw.
+    """
+    s, row, column, in_out, in_share = _locate(rows, K, S, conds, cond_repeat, e, ROWS, COLUMNS)
+    inside = (row < rows)[:, None] & (column < e)
+    head = tl.cast(S, tl.int64) * e
+    shift = read(share + in_share, inside) + read(bias + s * e + column, column < e)
+    if gate_bias is not None:
+        gate_shift = read(share + head * conds + in_share, inside) + read(gate_bias + s * e + column, column < e)
+    incoming = read(grad_out + in_out, inside) / _count_draws(sizes, s, row, rows, t)
+    for draw in range(t):
+        own = (s * t + draw) * rows + row
+        at = own[:, None] * e + column
+        used = read(sizes + own, row < rows)[:, None] > 0
+        value = read(linear + at, inside) + shift
+        grad = incoming
+        if gate_bias is not None:
+            gate = sigmoid(read(linear + head * t * rows + at, inside) + gate_shift)
+            grad *= gate
+            to_gate = tl.where(used, grad * elu(value) * (1 - gate), 0.0)
+            tl.store(grad_linear + head * t * rows + at, to_gate, inside)
+        tl.store(grad_linear + at, tl.where(used, grad * elu_slope(value), 0.0), inside)
 
 
 @Kernel
 def relation_spread(
-    cond: Pointer, subsets: Pointer, joined: Pointer, sizes: Pointer, grad_joined: Pointer,
-    grad_x: Pointer, grad_cond: Pointer,
+    cond: Pointer, subsets: Pointer, pooled: Pointer, sizes: Pointer, grad_pooled: Pointer,
+    grad_x: Pointer, cond_parts: Pointer,
     rows: Length, n: Length, K: Length, draws: Length, width: Length,
     conds: Length, cond_repeat: Length, tables: Length, subsets_repeat: Length,
-    d: constexpr, C: constexpr, FAN_IN: constexpr,
+    d: constexpr, PRODUCTS: constexpr, PARTS: constexpr,
     OBJECTS: constexpr, DRAWS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
 ) -> None:  # fmt: skip
-    """Sums one row's gradients over all draws. For objects, that is a product with the draws'
-    membership matrix, which needs no atomics."""
-    row, column = (program() // tl.cdiv(d, COLUMNS), span(program() % tl.cdiv(d, COLUMNS) * COLUMNS, COLUMNS))
-    b, multiplicative = row // K, (1 + C) * d < FAN_IN
-    cond += b // cond_repeat % conds * (C * d) + column
-    subsets += b // subsets_repeat % tables * draws * width
+    """A program sums some columns of one row's gradients over all draws.
+
+    For the objects that is a product with the draws' membership matrix, which needs no atomics.
+    The grid and the first four pointers are `relation_pool`'s. grad_pooled: like `pooled`.
+    grad_x: [B, n, K, d]. cond_parts: [rows, PRODUCTS, d], what `g * cond` gives the condition.
+    """
+    sample, k, part = grid(K, PARTS)
+    row = sample * K + k
+    column = span(part * COLUMNS, COLUMNS)
+    cond += sample // cond_repeat % conds * (PRODUCTS * d)
+    subsets += sample // subsets_repeat % tables * draws * width
     for first_object in range(0, n, OBJECTS):
-        item, total = span(first_object, OBJECTS), tl.zeros([OBJECTS, COLUMNS], tl.float32)
+        item = span(first_object, OBJECTS)
+        total = tl.zeros([OBJECTS, COLUMNS], tl.float32)
         for first in range(0, draws, DRAWS):
             draw = span(first, DRAWS)
-            size = read(sizes + draw * rows + row, draw < draws)
-            at, live = ((draw * rows + row)[:, None] * FAN_IN + column, (size > 0)[:, None] & (column < d))
-            grad = read(grad_joined + at, live)
-            if multiplicative:
-                for c in range(C):
-                    grad += read(grad_joined + at + (1 + c) * d, live) * read(cond + c * d, column < d)
+            size = read(sizes + draw * rows + row, draw < draws)[:, None]
+            at = (draw * rows + row)[:, None] * ((1 + PRODUCTS) * d) + column
+            live = (size > 0) & (column < d)
+            grad = read(grad_pooled + at, live)
+            for c in range(PRODUCTS):
+                grad += read(grad_pooled + at + (1 + c) * d, live) * read(cond + c * d + column, column < d)
             times = tl.zeros([OBJECTS, DRAWS], tl.float32)
             for place in range(width):
                 member = tl.load(subsets + draw * width + place, draw < draws, other=-1)
                 times += (member == item[:, None]).to(tl.float32)
-            grad = tl.where(live, grad / size[:, None], 0.0).to(grad_x.dtype.element_ty)
+            grad = tl.where(live, grad / size, 0.0).to(grad_x.dtype.element_ty)
             total = tl.dot(times.to(grad.dtype), grad, total, input_precision=PRECISION)
-        out = grad_x + ((b * n + item) * K + row % K)[:, None] * d + column
+        out = grad_x + ((sample * n + item) * K + k)[:, None] * d + column
         tl.store(out, total, (item < n)[:, None] & (column < d))
 
-    for c in range(C):
+    for c in range(PRODUCTS):
         to_cond = tl.zeros([DRAWS, COLUMNS], tl.float32)
         for first in range(0, draws, DRAWS):
             draw = span(first, DRAWS)
-            at, live = (
-                (draw * rows + row)[:, None] * FAN_IN + column,
-                (draw < draws)[:, None] & (column < d),
-            )
-            to_cond += read(grad_joined + at + FAN_IN - (C - c) * d, live)
-            if multiplicative:
-                to_cond += read(grad_joined + at + (1 + c) * d, live) * read(joined + at, live)
-        tl.store(grad_cond + (row * C + c) * d + column, tl.sum(to_cond, 0), column < d)
+            at = (draw * rows + row)[:, None] * ((1 + PRODUCTS) * d) + column
+            live = (draw < draws)[:, None] & (column < d)
+            to_cond += read(grad_pooled + at + (1 + c) * d, live) * read(pooled + at, live)
+        tl.store(cond_parts + (row * PRODUCTS + c) * d + column, tl.sum(to_cond, 0), column < d)
+
+
+def _weights(a: Inputs) -> dict[str, Tensor]:
+    return {"weight": a.weight} if a.gate_weight is None else {"weight": a.weight, "gate_weight": a.gate_weight}
+
+
+def _split(weight: Tensor, pooled_width: int) -> tuple[Tensor, Tensor]:
+    """Views that cuBLAS takes as they are: `[S, e, P]` for `pooled`, and `[S e, C d]` for the condition."""
+    return weight[:, :, :pooled_width], weight.flatten(0, 1)[:, pooled_width:]
 
 
 def allocate(a: Inputs) -> list[Tensor]:
-    """The output, the products' left operand, their results, and each draw's size."""
-    (B, _, K, _), (S, e, fan_in), new = a.x.shape, a.weight.shape, a.x.new_empty
-    rows, heads = a.subsets.shape[2] * B * K, 1 if a.gate_weight is None else 2
+    """The output, `pooled`, each draw's size, `linear` and `share`."""
+    B, _, K, d = a.x.shape
+    S, e, fan_in = a.weight.shape
+    conds, C, _ = a.cond.shape
+    rows = a.subsets.shape[2] * B * K
+    heads = len(_weights(a))
+    new = a.x.new_empty
     sizes = new(S, rows, dtype=torch.float32)
-    return [new(B, S, K, e), new(S, rows, fan_in), new(S, rows, heads, e), sizes]
+    return [new(B, S, K, e), new(S, rows, fan_in - C * d), sizes, new(heads, S, rows, e), new(heads, conds, S * e)]
 
 
-def _layout(a: Inputs) -> dict[str, object]:
-    """How rows find their condition and their subsets."""
+def _over_objects(kernel: Kernel, a: Inputs, **pointers: Any) -> None:
     B, n, K, d = a.x.shape
-    return {
-        **{"cond": a.cond, "conds": len(a.cond), "cond_repeat": a.cond_repeat},
-        **{"subsets": a.subsets, "tables": len(a.subsets), "subsets_repeat": a.subsets_repeat},
-        **{"rows": B * K, "n": n, "K": K, "width": a.subsets.shape[3]},
-        **{"d": d, "C": a.cond.shape[1], "FAN_IN": a.weight.shape[2]},
-    }
-
-
-def forward(a: Inputs, out: Tensor, joined: Tensor, linear: Tensor, sizes: Tensor) -> None:
-    (B, S, K, e), run = out.shape, relation_forward.on(a.x)
+    tables, S, t, width = a.subsets.shape
+    conds, C, _ = a.cond.shape
+    run = kernel.on(a.x)
+    parts = max(1, run.blocks(d, "COLUMNS"))
     run(
-        S * run.blocks(B * K, "ROWS"), **_layout(a),
-        x=a.x, weight=a.weight, bias=a.bias, gate_weight=a.gate_weight, gate_bias=a.gate_bias,
-        out=out, joined=joined, linear=linear, sizes=sizes,
-        S=S, t=a.subsets.shape[2], e=e, HEADS=linear.shape[2],
+        B * K * parts, **pointers, cond=a.cond, subsets=a.subsets, rows=B * K, n=n, K=K, draws=S * t, width=width,
+        conds=conds, cond_repeat=a.cond_repeat, tables=tables, subsets_repeat=a.subsets_repeat,
+        d=d, PRODUCTS=C if a.multiplicative else 0, PARTS=parts,
     )  # fmt: skip
+
+
+def _over_outputs(kernel: Kernel, a: Inputs, **pointers: Any) -> None:
+    B, _, K, _ = a.x.shape
+    S, e = a.bias.shape
+    run = kernel.on(a.x)
+    run(
+        S * run.blocks(B * K, "ROWS") * run.blocks(e, "COLUMNS"), **pointers, bias=a.bias, gate_bias=a.gate_bias,
+        rows=B * K, K=K, S=S, t=a.subsets.shape[2], conds=a.cond.shape[0], cond_repeat=a.cond_repeat, e=e,
+    )  # fmt: skip
+
+
+def forward(a: Inputs, out: Tensor, pooled: Tensor, sizes: Tensor, linear: Tensor, share: Tensor) -> None:
+    _over_objects(relation_pool, a, x=a.x, pooled=pooled, sizes=sizes)
+    cond = a.cond.flatten(1)
+    for head, weight in enumerate(_weights(a).values()):
+        for_pooled, for_cond = _split(weight, pooled.shape[2])
+        torch.bmm(pooled, for_pooled.mT, out=linear[head])
+        torch.mm(cond, for_cond.T, out=share[head])
+    _over_outputs(relation_activate, a, linear=linear, share=share, sizes=sizes, out=out)
 
 
 def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
-    (joined, linear, sizes), (B, _, K, d) = saved, a.x.shape
-    (S, _, heads, e), t, C = linear.shape, a.subsets.shape[2], a.cond.shape[1]
-    run = relation_backward.on(a.x)
-    tiles = t * run.blocks(B * K, "ROWS")
-    grad_linear, grad_joined = torch.empty_like(linear), torch.empty_like(joined)
-    grad_bias = sizes.new_empty(S, tiles, heads, e)
-    run(
-        S * tiles, weight=a.weight, gate_weight=a.gate_weight, linear=linear, sizes=sizes,
-        grad_out=grads[0], grad_linear=grad_linear, grad_joined=grad_joined, grad_bias=grad_bias,
-        rows=B * K, K=K, S=S, t=t, e=e, FAN_IN=joined.shape[2], HEADS=heads,
+    pooled, sizes, linear, share = saved
+    B, _, K, d = a.x.shape
+    conds, C, _ = a.cond.shape
+    heads, S, _, e = linear.shape
+    grad_linear = torch.empty_like(linear)
+    _over_outputs(
+        relation_activate_backward, a,
+        linear=linear, share=share, sizes=sizes, grad_out=grads[0], grad_linear=grad_linear,
     )  # fmt: skip
 
-    found: Gradients = {"x": torch.empty_like(a.x)}
-    grad_cond, run = sizes.new_empty(B * K, C, d), relation_spread.on(a.x)
-    run(
-        B * K * run.blocks(d, "COLUMNS"), **_layout(a), joined=joined, sizes=sizes,
-        grad_joined=grad_joined, grad_x=found["x"], grad_cond=grad_cond, draws=S * t,
+    # Rows go through the conditions `laps` times, and stay with each for `cond_repeat` samples.
+    laps = B // max(1, conds * a.cond_repeat)
+    by_condition = grad_linear.view(heads, S, a.subsets.shape[2] * laps, conds, a.cond_repeat * K, e)
+    grad_share = share.new_empty(heads, conds, S, e)
+    torch.sum(by_condition, (2, 4), out=grad_share.transpose(1, 2))
+    found: Gradients = dict(zip(("bias", "gate_bias"), grad_share.sum(1).unbind(), strict=False))
+
+    cond = a.cond.flatten(1)
+    grad_cond = torch.empty_like(cond)
+    grad_pooled = torch.empty_like(pooled)
+    for head, (name, weight) in enumerate(_weights(a).items()):
+        to_linear = grad_linear[head]
+        to_share = grad_share[head].flatten(1)
+        for_pooled, for_cond = _split(weight, pooled.shape[2])
+        # The first head overwrites, and the gate adds.
+        torch.baddbmm(grad_pooled, to_linear, for_pooled, beta=head, out=grad_pooled)
+        torch.addmm(grad_cond, to_share, for_cond, beta=head, out=grad_cond)
+        if name in needed:
+            found[name] = torch.empty_like(weight)
+            to_pooled_part, to_cond_part = _split(found[name], pooled.shape[2])
+            torch.bmm(to_linear.mT, pooled, out=to_pooled_part)
+            torch.mm(to_share.T, cond, out=to_cond_part)
+
+    grad_x = torch.empty_like(a.x)
+    cond_parts = sizes.new_empty(laps, conds, a.cond_repeat * K, C * d if a.multiplicative else 0)
+    _over_objects(
+        relation_spread, a,
+        pooled=pooled, sizes=sizes, grad_pooled=grad_pooled, grad_x=grad_x, cond_parts=cond_parts,
     )  # fmt: skip
-    laps = B // max(1, len(a.cond) * a.cond_repeat)
-    found["cond"] = grad_cond.view(laps, len(a.cond), a.cond_repeat * K, C, d).sum((0, 2))
-    for head, prefix in enumerate(("", "gate_")[:heads]):
-        found[f"{prefix}bias"] = grad_bias[:, :, head].sum(1)
-        if f"{prefix}weight" in needed:
-            found[f"{prefix}weight"] = torch.empty_like(a.weight)
-            torch.bmm(grad_linear[:, :, head].mT, joined, out=found[f"{prefix}weight"])
-    return found
+    if a.multiplicative:
+        grad_cond += cond_parts.sum((0, 2))
+    return found | {"x": grad_x, "cond": grad_cond}

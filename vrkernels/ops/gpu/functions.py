@@ -17,6 +17,14 @@ def program() -> Block:
 
 
 @triton.jit
+def grid(middle: Block, inner: Block) -> tuple[Block, Block, Block]:
+    """This program's place in a grid `(any, middle, inner)`. It divides in 32 bits, and then widens."""
+    index = tl.program_id(0)
+    rest = index // inner
+    return (rest // middle).to(tl.int64), (rest % middle).to(tl.int64), (index % inner).to(tl.int64)
+
+
+@triton.jit
 def span(first: Block, SIZE: constexpr) -> Block:
     return tl.arange(0, SIZE).to(tl.int64) + first
 
@@ -100,18 +108,34 @@ def product_of_others(factor: Block, nonzero_product: Block, zeros: Block) -> Bl
 
 @triton.jit
 def multiply(
-    total: Block, left: Pointer, left_real: Block, left_step: constexpr,
-    right: Pointer, right_real: Block, right_step: constexpr,
-    depth: Block, DEPTH: constexpr, PRECISION: constexpr,
+    total: Block, left: Pointer, left_real: Block, right: Pointer, right_real: Block,
+    depth: constexpr, DEPTH: constexpr, PRECISION: constexpr,
 ) -> Block:  # fmt: skip
-    """`total + left @ right`, given where each row of `left` and each column of `right` begins,
-    whether it is real, and the step between its `depth` elements."""
-    k = tl.arange(0, DEPTH)  # 32 bits, unlike the tile's start: that spares many registers
+    """`total + left rightᵀ`, given where each row of `depth` elements begins, and whether it is real."""
     for first in range(0, depth, DEPTH):
-        within, start = k < depth - first, tl.cast(first, tl.int64)
-        a_at = (left + start * left_step)[:, None] + k * left_step
-        b_at = (right + start * right_step) + k[:, None] * right_step
-        a = tl.load(a_at, left_real[:, None] & within, other=0.0)
-        b = tl.load(b_at, within[:, None] & right_real, other=0.0)
-        total = tl.dot(a, b, total, input_precision=PRECISION)
+        k = first + tl.arange(0, DEPTH)
+        rows = tl.load(left[:, None] + k, left_real[:, None] & (k < depth), other=0.0)
+        columns = tl.load(right + k[:, None], (k < depth)[:, None] & right_real, other=0.0)
+        total = tl.dot(rows, columns, total, input_precision=PRECISION)
     return total
+
+
+@triton.jit
+def dropout_factors(
+    seed: Pointer, layer: Block, row: Block, first_column: Block, threshold: Block, scale: Block, COLUMNS: constexpr
+) -> Block:
+    """`scale` or zero for each element of a tile, as in `dropout.seeded_dropout`."""
+    zero = tl.zeros([row.shape[0], COLUMNS // 8], tl.int64)
+    a, b, c, d = tl.philox(
+        tl.load(seed),
+        (zero + span(first_column // 8, COLUMNS // 8)).to(tl.uint32),
+        (zero + layer).to(tl.uint32),
+        (zero + row[:, None]).to(tl.uint32),
+        (zero + (row[:, None] >> 32)).to(tl.uint32),
+    )
+    # Joins add trailing axes, so this lists a, b, c, d, each as its low half and then its high half.
+    words = tl.join(tl.join(a, c), tl.join(b, d))
+    low = (words & 0xFFFF).to(tl.int32)
+    high = (words >> 16).to(tl.int32)
+    survives = tl.reshape(tl.join(low >= threshold, high >= threshold), [row.shape[0], COLUMNS])
+    return tl.where(survives, scale, 0.0)

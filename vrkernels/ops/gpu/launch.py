@@ -24,6 +24,7 @@ KERNELS: dict[str, "Kernel"] = {}
 Pointer: Any = tl.tensor
 Block: Any = tl.tensor
 Length: Any = tl.int32
+LongLength: Any = tl.int64
 constexpr: Any = tl.constexpr  # the interpreter knows it by this very name
 
 
@@ -61,7 +62,7 @@ class Kernel:
         self.name = function.__name__
         self.kinds = dict(function.__annotations__)
         del self.kinds["return"]
-        self.jit = triton.jit(function, do_not_specialize=self.parameters(Length))
+        self.jit = triton.jit(function, do_not_specialize=self.parameters(Length, LongLength))
         self.multiplies = "PRECISION" in self.kinds
         self.launches: dict[tuple[Any, ...], Launch] = {}
         KERNELS[self.name] = self
@@ -104,7 +105,7 @@ class Launch:
             self.settings["PRECISION"] = "tf32" if tf32 else "ieee"
 
         pointers = kernel.parameters(Pointer)
-        numbers = kernel.parameters(Length, tl.float32)
+        numbers = kernel.parameters(Length, LongLength, tl.float32)
         constants = [name for name in kernel.parameters(constexpr) if name not in self.settings]
         tiles = [name for name in kernel.kinds if name in self.settings]
         if pointers + numbers + constants + tiles != list(kernel.kinds):

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ...backends import choose_backend
 from ..arguments import Arguments, check_int, check_probability, check_tensor
+from ..dropout import dropout_constants, dropout_probability
 from ..philox import new_seed
 from ..registry import register
 from . import reference
@@ -36,7 +37,7 @@ class Inputs(NamedTuple):
             self.factor,
             *weights,
             layers=self.layers,
-            dropout_p=1 - 1 / self.dropout_scale if self.dropout_scale else 1.0,
+            dropout_p=dropout_probability(self.dropout_scale),
             mask=self.mask,
             seed=self.seed,
         )
@@ -106,6 +107,6 @@ def lowrank_gcn(
         w1, b1, w2 = w1[None], b1[None], w2[None]
     tensors = x, factor, w1, b1, w2
     for_backward = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-    threshold, scale = reference.dropout_constants(dropout_p)
+    threshold, scale = dropout_constants(dropout_p)
     options = layers, threshold, scale, for_backward, check.dtype == torch.bfloat16
     return _fused(*tensors, mask, seed, *options, backend)[0]

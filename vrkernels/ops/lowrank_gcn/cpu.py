@@ -9,7 +9,7 @@ from . import Inputs
 
 
 def allocate(a: Inputs) -> list[Tensor]:
-    """The output, each layer's output, `Uᵀx` before and after `w1`, and nothing for Triton's `U`."""
+    """The output, each layer's output, `Uᵀx` before and after `w1`, and nothing for Triton's third."""
     (B, N, d), r = a.x.shape, a.factor.shape[2]
     states, summaries = (a.layers, a.layers) if a.for_backward else (min(a.layers, 2), 1)
     new = a.x.new_empty

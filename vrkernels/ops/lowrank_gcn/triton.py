@@ -1,297 +1,306 @@
-"""One launch each way. A program takes one sample through all layers, since nodes meet only
-through `Uᵀx`; its phases pass their results through the cache, with a barrier between them.
+"""A layer is two cuBLAS products, and a fused kernel before each. With `U` the factor:
+
+    summary   = Uᵀ X                             gcn_summarize, which also ends the layer before
+    mixed     = summary w1ᵀ                      cuBLAS
+    hidden    = dropout(ELU(U mixed + b1))       gcn_expand
+    projected = hidden w2ᵀ                       cuBLAS
+    X'        = ELU(X + projected)               the next gcn_summarize
+
+Backward keeps each `X` and rebuilds `hidden`. With `G` the gradient of `X + projected`:
+
+    d hidden  = G w2                             cuBLAS
+    L         = d hidden * dropout * ELU'        gcn_expand_backward, which also gives
+    d mixed   = Uᵀ L, and Σ L for b1, and L mixedᵀ for U
+    d summary = d mixed w1                       cuBLAS
+    d X       = G + U d summary                  gcn_summarize_backward, which also gives X d summaryᵀ for U
+
+The gradients of `w1` and `w2` are then one product each, over all layers. Every tensor of nodes holds
+zeros at padding, so that the products need no mask.
 """
 
 from collections.abc import Container
+from typing import Any
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..gpu.functions import elu, elu_slope, kept, multiply, only_if, program, read, span
+from ..gpu.functions import dropout_factors, elu, elu_slope, grid, kept, only_if, read, span
 from ..gpu.launch import Block, Kernel, Length, Pointer, constexpr
 from ..registry import Gradients
 from . import Inputs
 
-_RANKS = tl.constexpr(16)  # the smallest tile of a product
+_MOST_RANKS = 4  # of `Uᵀ X` in one program
 
 
 @triton.jit
-def _dropout(
-    seed: Pointer, layer: Block, node: Block, first_column: Block, threshold: Block, COLUMNS: constexpr
-) -> Block:
-    """Which elements survive, as in `reference.seeded_dropout`."""
-    zero = tl.zeros([node.shape[0], COLUMNS // 8], tl.int64)
-    a, b, c, d = tl.philox(
-        tl.load(seed),
-        (zero + span(first_column // 8, COLUMNS // 8)).to(tl.uint32),
-        (zero + layer).to(tl.uint32),
-        (zero + node[:, None]).to(tl.uint32),
-        (zero + (node[:, None] >> 32)).to(tl.uint32),
-    )
-    words = tl.join(tl.join(a, c), tl.join(b, d))
-    low, high = (words & 0xFFFF).to(tl.int32), (words >> 16).to(tl.int32)
-    return tl.reshape(tl.join(low >= threshold, high >= threshold), [node.shape[0], COLUMNS])
-
-
-@triton.jit
-def _summarize(
-    factor: Pointer, nodes: Pointer, weight: Pointer, summary: Pointer, mixed: Pointer, N: Block,
-    r: constexpr, d: constexpr, TRANSPOSED: constexpr, COLUMNS: constexpr, DEPTH: constexpr,
-    PRECISION: constexpr,
-) -> None:  # fmt: skip
-    """`summary = factorᵀ nodes`, then `mixed = summary weight`, or with `weightᵀ`."""
-    for first_rank in range(0, r, _RANKS):
-        rank = span(first_rank, _RANKS)
-        for first in range(0, d, COLUMNS):
-            column, total = span(first, COLUMNS), tl.zeros([_RANKS, COLUMNS], tl.float32)
-            total = multiply(
-                total, factor + rank, rank < r, r, nodes + column, column < d, d, N, DEPTH, PRECISION
-            )
-            tl.store(summary + rank[:, None] * d + column, total, (rank < r)[:, None] & (column < d))
-        tl.debug_barrier()
-        for first in range(0, d, COLUMNS):
-            column, total = span(first, COLUMNS), tl.zeros([_RANKS, COLUMNS], tl.float32)
-            total = multiply(
-                total, summary + rank * d, rank < r, 1,
-                weight + column * (d if TRANSPOSED else 1), column < d, 1 if TRANSPOSED else d,
-                d, DEPTH, PRECISION,
-            )  # fmt: skip
-            tl.store(mixed + rank[:, None] * d + column, total, (rank < r)[:, None] & (column < d))
-    tl.debug_barrier()
-
-
-@triton.jit
-def _expand(
-    factor: Pointer, mixed: Pointer, node: Block, real: Block, column: Block,
-    r: constexpr, d: constexpr, PRECISION: constexpr,
+def _times_factor(
+    factor: Pointer, right: Pointer, sample: Block, row: Block, real: Block, column: Block,
+    r: constexpr, d: constexpr,
 ) -> Block:  # fmt: skip
-    """A tile of `factor mixed`."""
-    if r == 1:
-        total = read(factor + node, real)[:, None] * read(mixed + column, column < d)
-    else:
-        total = tl.zeros([node.shape[0], column.shape[0]], tl.float32)
-        total = multiply(
-            total, factor + node * r, real, 1, mixed + column, column < d, d, r, _RANKS, PRECISION
-        )
+    """A tile of `U right`, for `right [B, r, d]`. `row` numbers nodes across the batch."""
+    total = tl.zeros([row.shape[0], column.shape[0]], tl.float32)
+    for rank in range(r):
+        vector = read(right + (sample * r + rank) * d + column, column < d)
+        total += read(factor + row * r + rank, real)[:, None] * vector
     return total
 
 
 @triton.jit
-def _copy_real(
-    source: Pointer, target: Pointer, mask: Pointer, b: Block, N: Block,
-    width: constexpr, ROWS: constexpr, COLUMNS: constexpr,
-) -> None:  # fmt: skip
-    """Padding becomes zeros here, once, and stays so."""
-    for first_node in range(0, N, ROWS):
-        node = span(first_node, ROWS)
-        for first in range(0, width, COLUMNS):
-            column = span(first, COLUMNS)
-            at, inside = node[:, None] * width + column, (node < N)[:, None] & (column < width)
-            tl.store(target + at, read(source + at, inside & kept(mask, b, node, N)[:, None]), inside)
-
-
-@Kernel
-def gcn_forward(
-    x: Pointer, factor: Pointer, w1: Pointer, b1: Pointer, w2: Pointer, mask: Pointer,
-    seed: Pointer, out: Pointer, states: Pointer, summaries: Pointer, real_factor: Pointer,
-    hidden: Pointer, B: Length, N: Length, layers: Length, weights: Length, slots: Length,
-    threshold: Length, scale: tl.float32, r: constexpr, d: constexpr,
-    ROWS: constexpr, COLUMNS: constexpr, DEPTH: constexpr, PRECISION: constexpr,
-) -> None:  # fmt: skip
-    """`states` and `summaries` are rings of `slots + 1` and `slots` layers."""
-    b = program()
-    u, out, hidden = real_factor + b * N * r, out + b * N * d, hidden + b * N * d
-    _copy_real(x + b * N * d, states + b * N * d, mask, b, N, d, ROWS, COLUMNS)
-    _copy_real(factor + b * N * r, u, mask, b, N, r, ROWS, _RANKS)
-    tl.debug_barrier()
-    for index in range(layers):
-        layer = tl.zeros_like(b) + index
-        before = states + (layer % (slots + 1) * B + b) * N * d
-        after = states + ((layer + 1) % (slots + 1) * B + b) * N * d
-        summary = summaries + (layer % slots * B + b) * (r * d)
-        mixed, own = summaries + ((slots + layer % slots) * B + b) * (r * d), layer % weights * d
-        _summarize(u, before, w1 + own * d, summary, mixed, N, r, d, True, COLUMNS, DEPTH, PRECISION)
-        for first_node in range(0, N, ROWS):
-            node = span(first_node, ROWS)
-            real = kept(mask, b, node, N)
-            for first in range(0, d, COLUMNS):
-                column = span(first, COLUMNS)
-                h = _expand(u, mixed, node, real, column, r, d, PRECISION)
-                h = elu(h + read(b1 + own + column, column < d))
-                if seed is not None:
-                    h *= tl.where(_dropout(seed, layer, b * N + node, first, threshold, COLUMNS), scale, 0.0)
-                tl.store(hidden + node[:, None] * d + column, h, real[:, None] & (column < d))
-            tl.debug_barrier()
-            for first in range(0, d, COLUMNS):
-                column, y = span(first, COLUMNS), tl.zeros([ROWS, COLUMNS], tl.float32)
-                y = multiply(
-                    y, hidden + node * d, real, 1, w2 + (own + column) * d, column < d, 1, d, DEPTH, PRECISION
-                )
-                at, inside = node[:, None] * d + column, (node < N)[:, None] & (column < d)
-                y = tl.where(real[:, None], elu(y + read(before + at, inside)), 0.0)
-                tl.store(after + at, y, inside)
-                tl.store(out + at, y, only_if(inside, layer == layers - 1))
-        tl.debug_barrier()
+def _summary_of(tile: Block, factor: Pointer, row: Block, real: Block, rank: Block, r: constexpr) -> Block:
+    """These ranks of `Uᵀ tile`."""
+    shares = read(factor + row[:, None] * r + rank, real[:, None] & (rank < r))
+    return tl.sum(shares[:, :, None] * tile[:, None, :], 0)
 
 
 @triton.jit
-def _through_elu(grad: Block, output: Block) -> Block:
-    return tl.where(output > 0, grad, grad * (output + 1))
+def _store_factor_gradient(
+    parts: Pointer, tile: Block, right: Pointer, sample: Block, row: Block, real: Block, writes: Block,
+    column: Block, r: constexpr, d: constexpr,
+) -> None:  # fmt: skip
+    """Writes `tile rightᵀ`, these columns' part of the factor's gradient."""
+    for rank in range(r):
+        vector = read(right + (sample * r + rank) * d + column, column < d)
+        tl.store(parts + row * r + rank, tl.where(real, tl.sum(tile * vector, 1), 0.0), writes)
 
 
 @Kernel
-def gcn_backward(
-    w1: Pointer, b1: Pointer, w2: Pointer, mask: Pointer, seed: Pointer,
-    states: Pointer, summaries: Pointer, real_factor: Pointer, grad_out: Pointer,
-    hidden: Pointer, grad_sums: Pointer, grad_mixed: Pointer, grad_summary: Pointer,
-    grad_x: Pointer, grad_factor: Pointer, grad_b1: Pointer,
-    B: Length, N: Length, layers: Length, weights: Length, threshold: Length, scale: tl.float32,
-    r: constexpr, d: constexpr, ROWS: constexpr, COLUMNS: constexpr, DEPTH: constexpr, PRECISION: constexpr,
+def gcn_summarize(
+    before: Pointer, projected: Pointer, factor: Pointer, mask: Pointer,
+    after: Pointer, summary: Pointer, out: Pointer, N: Length, is_last: Length,
+    r: constexpr, d: constexpr, RANKS: constexpr, RANK_BLOCKS: constexpr, ROWS: constexpr, COLUMNS: constexpr,
 ) -> None:  # fmt: skip
-    """Leaves each layer's operands for the two products that give the weights' gradients."""
-    b = program()
-    u, grad_factor = real_factor + b * N * r, grad_factor + b * N * r
-    grad_summary, grad_x = grad_summary + b * (r * d), grad_x + b * N * d
-    grad_hidden, last = grad_x, tl.zeros_like(b) + layers - 1  # grad_x is free until the end
-    for first_node in range(0, N, ROWS):
-        node = span(first_node, ROWS)
-        for first in range(0, d, COLUMNS):
-            column = span(first, COLUMNS)
-            at, inside = (b * N + node)[:, None] * d + column, (node < N)[:, None] & (column < d)
-            grad = read(grad_out + at, inside & kept(mask, b, node, N)[:, None])
-            grad = _through_elu(grad, read(states + (last + 1) * B * N * d + at, inside))
-            tl.store(grad_sums + last * B * N * d + at, grad, inside)
-    tl.debug_barrier()
+    """A program ends a layer for some columns of one sample, and sums them into the next summary.
 
-    for index in range(layers):
-        layer = last - index
-        item, own = layer * B + b, layer % weights * d
-        before, grad_sum = states + item * N * d, grad_sums + item * N * d
-        mixed = summaries + ((last + 1) * B + item) * (r * d)
-        for first in range(0, d, COLUMNS):
-            column, to_bias = span(first, COLUMNS), tl.zeros([COLUMNS], tl.float32)
-            for first_node in range(0, N, ROWS):
-                node, grad = span(first_node, ROWS), tl.zeros([ROWS, COLUMNS], tl.float32)
-                real = kept(mask, b, node, N)
-                grad = multiply(
-                    grad,
-                    grad_sum + node * d,
-                    real,
-                    1,
-                    w2 + own * d + column,
-                    column < d,
-                    d,
-                    d,
-                    DEPTH,
-                    PRECISION,
-                )
-                linear = _expand(u, mixed, node, real, column, r, d, PRECISION) + read(
-                    b1 + own + column, column < d
-                )
-                h, grad, live = elu(linear), grad * elu_slope(linear), real[:, None]
-                if seed is not None:
-                    live = live & _dropout(seed, layer, b * N + node, first, threshold, COLUMNS)
-                    h, grad = h * scale, grad * scale
-                grad = tl.where(live, grad, 0.0)
-                at, inside = node[:, None] * d + column, (node < N)[:, None] & (column < d)
-                tl.store(hidden + item * N * d + at, tl.where(live, h, 0.0), inside)
-                tl.store(grad_hidden + at, grad, inside)
-                to_bias += tl.sum(grad, 0)
-            tl.store(grad_b1 + item * d + column, to_bias, column < d)
-        tl.debug_barrier()
-        _summarize(
-            u, grad_hidden, w1 + own * d, grad_mixed + item * (r * d), grad_summary, N,
-            r, d, False, COLUMNS, DEPTH, PRECISION,
-        )  # fmt: skip
+    Grid: (B, RANK_BLOCKS, d / COLUMNS).
+    before, projected, after, out: [B, N, d]. Without `projected`, it only zeroes the padding.
+    factor: [B, N, r]. mask: [B, N]. summary: [B, r, d]. The last layer writes `out` in its place.
+    """
+    sample, rank_block, column_block = grid(RANK_BLOCKS, tl.cdiv(d, COLUMNS))
+    column = span(column_block * COLUMNS, COLUMNS)
+    rank = span(rank_block * RANKS, RANKS)
+    total = tl.zeros([RANKS, COLUMNS], tl.float32)
+    for first in range(0, N, ROWS):
+        node = span(first, ROWS)
+        row = sample * N + node
+        real = kept(mask, sample, node, N)
+        at = row[:, None] * d + column
+        live = real[:, None] & (column < d)
+        tile = read(before + at, live)
+        if projected is not None:
+            tile = elu(tile + read(projected + at, live))
+        writes = only_if((node < N)[:, None] & (column < d), rank_block == 0)
+        tl.store(after + at, tile, writes)
+        tl.store(out + at, tile, only_if(writes, is_last != 0))
+        total += _summary_of(tile, factor, row, real, rank, r)
+    inside = only_if((rank < r)[:, None] & (column < d), is_last == 0)
+    tl.store(summary + (sample * r + rank)[:, None] * d + column, total, inside)
 
-        for first_node in range(0, N, ROWS):
-            node = span(first_node, ROWS)
-            real = kept(mask, b, node, N)
-            for first_rank in range(0, r, _RANKS):
-                rank, to_factor = span(first_rank, _RANKS), tl.zeros([ROWS, _RANKS], tl.float32)
-                to_factor = multiply(
-                    to_factor,
-                    grad_hidden + node * d,
-                    real,
-                    1,
-                    mixed + rank * d,
-                    rank < r,
-                    1,
-                    d,
-                    DEPTH,
-                    PRECISION,
-                )
-                to_factor = multiply(
-                    to_factor,
-                    before + node * d,
-                    real,
-                    1,
-                    grad_summary + rank * d,
-                    rank < r,
-                    1,
-                    d,
-                    DEPTH,
-                    PRECISION,
-                )
-                place, exists = (grad_factor + node[:, None] * r + rank, (node < N)[:, None] & (rank < r))
-                to_factor = tl.where(real[:, None], to_factor + read(place, exists & (index > 0)), 0.0)
-                tl.debug_barrier()  # threads may hold copies of one element
-                tl.store(place, to_factor, exists)
-            tl.debug_barrier()
-            for first in range(0, d, COLUMNS):
-                column = span(first, COLUMNS)
-                at, inside = node[:, None] * d + column, (node < N)[:, None] & (column < d)
-                grad = _expand(u, grad_summary, node, real, column, r, d, PRECISION)
-                grad = tl.where(real[:, None], grad + read(grad_sum + at, inside), 0.0)
-                if layer > 0:
-                    earlier = grad_sums + (item - B) * N * d
-                    tl.store(earlier + at, _through_elu(grad, read(before + at, inside)), inside)
-                else:
-                    tl.store(grad_x + at, grad, inside)
-        tl.debug_barrier()
+
+@Kernel
+def gcn_expand(
+    factor: Pointer, mixed: Pointer, b1: Pointer, mask: Pointer, seed: Pointer, hidden: Pointer,
+    N: Length, layer: Length, threshold: Length, scale: tl.float32,
+    r: constexpr, d: constexpr, ROWS: constexpr, COLUMNS: constexpr,
+) -> None:  # fmt: skip
+    """A program builds one tile of the second product's operand.
+
+    Grid: (B, N / ROWS, d / COLUMNS).
+    factor: [B, N, r]. mixed: [B, r, d]. b1: [d]. mask: [B, N]. seed: [1]. hidden: [B, N, d].
+    """
+    sample, node_block, column_block = grid(tl.cdiv(N, ROWS), tl.cdiv(d, COLUMNS))
+    node = span(node_block * ROWS, ROWS)
+    column = span(column_block * COLUMNS, COLUMNS)
+    row = sample * N + node
+    real = kept(mask, sample, node, N)
+    tile = elu(_times_factor(factor, mixed, sample, row, real, column, r, d) + read(b1 + column, column < d))
+    if seed is not None:
+        tile *= dropout_factors(seed, layer, row, column_block * COLUMNS, threshold, scale, COLUMNS)
+    inside = (node < N)[:, None] & (column < d)
+    tl.store(hidden + row[:, None] * d + column, tl.where(real[:, None], tile, 0.0), inside)
+
+
+@Kernel
+def gcn_expand_backward(
+    factor: Pointer, mixed: Pointer, b1: Pointer, mask: Pointer, seed: Pointer, grad_hidden: Pointer,
+    hidden: Pointer, grad_mixed: Pointer, b1_parts: Pointer, factor_parts: Pointer,
+    B: Length, N: Length, layer: Length, first_part: Length, threshold: Length, scale: tl.float32,
+    r: constexpr, d: constexpr, RANKS: constexpr, RANK_BLOCKS: constexpr, ROWS: constexpr, COLUMNS: constexpr,
+) -> None:  # fmt: skip
+    """A program rebuilds `hidden` for some columns of one sample, and takes its gradient back to `mixed`.
+
+    Grid: (B, RANK_BLOCKS, d / COLUMNS).
+    The first five pointers are `gcn_expand`'s. grad_hidden, hidden: [B, N, d]. grad_mixed: [B, r, d].
+    b1_parts: [layers, B, d]. factor_parts: [parts, B, N, r], a part for each block of columns.
+    """
+    sample, rank_block, column_block = grid(RANK_BLOCKS, tl.cdiv(d, COLUMNS))
+    column = span(column_block * COLUMNS, COLUMNS)
+    rank = span(rank_block * RANKS, RANKS)
+    own_part = factor_parts + (first_part + column_block) * B * N * r
+    bias = read(b1 + column, column < d)
+    to_mixed = tl.zeros([RANKS, COLUMNS], tl.float32)
+    to_bias = tl.zeros([ROWS, COLUMNS], tl.float32)
+    for first in range(0, N, ROWS):
+        node = span(first, ROWS)
+        row = sample * N + node
+        real = kept(mask, sample, node, N)
+        at = row[:, None] * d + column
+        live = real[:, None] & (column < d)
+        linear = _times_factor(factor, mixed, sample, row, real, column, r, d) + bias
+        tile = elu(linear)
+        grad = read(grad_hidden + at, live) * elu_slope(linear)
+        if seed is not None:
+            factors = dropout_factors(seed, layer, row, column_block * COLUMNS, threshold, scale, COLUMNS)
+            tile *= factors
+            grad *= factors
+        grad = tl.where(live, grad, 0.0)
+        writes = only_if(node < N, rank_block == 0)
+        tl.store(hidden + at, tl.where(live, tile, 0.0), writes[:, None] & (column < d))
+        _store_factor_gradient(own_part, grad, mixed, sample, row, real, writes, column, r, d)
+        to_mixed += _summary_of(grad, factor, row, real, rank, r)
+        to_bias += grad
+    tl.store(grad_mixed + (sample * r + rank)[:, None] * d + column, to_mixed, (rank < r)[:, None] & (column < d))
+    own_bias = b1_parts + (tl.cast(layer, tl.int64) * B + sample) * d
+    tl.store(own_bias + column, tl.sum(to_bias, 0), only_if(column < d, rank_block == 0))
+
+
+@Kernel
+def gcn_summarize_backward(
+    state: Pointer, factor: Pointer, mask: Pointer, grad_after: Pointer, grad_summary: Pointer,
+    grad_before: Pointer, factor_parts: Pointer, B: Length, N: Length, layer: Length, first_part: Length,
+    r: constexpr, d: constexpr, ROWS: constexpr, COLUMNS: constexpr,
+) -> None:  # fmt: skip
+    """A program completes one tile of the gradient of a layer's input, and takes it through the ELU before.
+
+    Grid: (B, N / ROWS, d / COLUMNS).
+    state (that input), grad_after, grad_before: [B, N, d]. factor: [B, N, r]. mask: [B, N].
+    grad_summary: [B, r, d], absent for the operator's output. factor_parts: as in `gcn_expand_backward`.
+    """
+    sample, node_block, column_block = grid(tl.cdiv(N, ROWS), tl.cdiv(d, COLUMNS))
+    node = span(node_block * ROWS, ROWS)
+    column = span(column_block * COLUMNS, COLUMNS)
+    row = sample * N + node
+    real = kept(mask, sample, node, N)
+    at = row[:, None] * d + column
+    live = real[:, None] & (column < d)
+    tile = read(state + at, live)
+    grad = read(grad_after + at, live)
+    if grad_summary is not None:
+        grad += _times_factor(factor, grad_summary, sample, row, real, column, r, d)
+        own_part = factor_parts + (first_part + column_block) * B * N * r
+        _store_factor_gradient(own_part, tile, grad_summary, sample, row, real, node < N, column, r, d)
+    if layer > 0:  # below zero, an ELU's slope is its output plus one
+        grad = tl.where(tile > 0, grad, grad * (tile + 1))
+    tl.store(grad_before + at, tl.where(live, grad, 0.0), (node < N)[:, None] & (column < d))
 
 
 def allocate(a: Inputs) -> list[Tensor]:
-    """The output, the nodes between layers, `Uᵀx` before and after `w1`, and the masked `U`."""
-    (B, N, d), r, new = a.x.shape, a.factor.shape[2], a.x.new_empty
-    slots = a.layers if a.for_backward else 1
-    return [new(B, N, d), new(slots + 1, B, N, d), new(2, slots, B, r, d), new(B, N, r)]
-
-
-def _arguments(a: Inputs, states: Tensor, summaries: Tensor, factor: Tensor) -> dict[str, object]:
+    """The output, each `X`, each `summary` and each `mixed`. Inference reuses the fewest slots."""
     B, N, d = a.x.shape
-    drops = a.dropout_scale != 1
-    return {
-        **{"w1": a.w1, "b1": a.b1, "w2": a.w2, "mask": a.mask, "seed": a.seed if drops else None},
-        **{"states": states, "summaries": summaries, "real_factor": factor},
-        **{"B": B, "N": N, "layers": a.layers, "weights": len(a.w1), "r": factor.shape[2], "d": d},
-        **{"threshold": a.dropout_threshold, "scale": a.dropout_scale},
-    }
+    r = a.factor.shape[2]
+    slots = a.layers if a.for_backward else 1
+    new = a.x.new_empty
+    return [new(B, N, d), new(slots + 1, B * N, d), new(slots, B * r, d), new(slots, B * r, d)]
+
+
+def _shared(a: Inputs) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """The arguments of every kernel, of those that sum over nodes, and of those that drop."""
+    _, N, r = a.factor.shape
+    ranks = min(1 << max(r - 1, 0).bit_length(), _MOST_RANKS)
+    seed = None if a.dropout_scale == 1 else a.seed
+    return (
+        {"factor": a.factor, "mask": a.mask, "N": N, "r": r, "d": a.x.shape[2]},
+        {"RANKS": ranks, "RANK_BLOCKS": max(1, -(-r // ranks))},
+        {"seed": seed, "threshold": a.dropout_threshold, "scale": a.dropout_scale},
+    )
+
+
+def _by_layer(stack: Tensor, count: int) -> tuple[Tensor, ...]:
+    """A shorter stack repeats: tied weights, or inference's ring of slots."""
+    return stack.unbind() * -(-count // len(stack))
 
 
 def forward(a: Inputs, out: Tensor, *saved: Tensor) -> None:
-    gcn_forward.on(a.x)(
-        len(a.x), **_arguments(a, *saved), x=a.x, factor=a.factor, out=out,
-        hidden=torch.empty_like(a.x), slots=len(saved[0]) - 1,
+    B, N, d = a.x.shape
+    graph, ranks, dropout = _shared(a)
+    states, summaries, mixed = (_by_layer(stack, a.layers + 1) for stack in saved)
+    w1, b1, w2 = (_by_layer(stack, a.layers) for stack in (a.w1.mT, a.b1, a.w2.mT))
+    hidden = a.x.new_empty(B * N, d)
+    projected = torch.empty_like(hidden)
+    summarize = gcn_summarize.on(a.x)
+    expand = gcn_expand.on(a.x)
+    summarizers = B * ranks["RANK_BLOCKS"] * summarize.blocks(d, "COLUMNS")
+    expanders = B * expand.blocks(N, "ROWS") * expand.blocks(d, "COLUMNS")
+
+    summarize(
+        summarizers, **graph, **ranks, before=a.x, projected=None,
+        after=states[0], summary=summaries[0], out=out, is_last=0,
     )  # fmt: skip
+    for layer in range(a.layers):
+        torch.mm(summaries[layer], w1[layer], out=mixed[layer])
+        expand(expanders, **graph, **dropout, mixed=mixed[layer], b1=b1[layer], hidden=hidden, layer=layer)
+        torch.mm(hidden, w2[layer], out=projected)
+        summarize(
+            summarizers, **graph, **ranks, before=states[layer], projected=projected,
+            after=states[layer + 1], summary=summaries[layer + 1], out=out, is_last=int(layer + 1 == a.layers),
+        )  # fmt: skip
+
+
+def _weight_gradient(weight: Tensor, grads: Tensor, operands: Tensor) -> Tensor:
+    """Tied layers join into one long product."""
+    layers, rows, d = grads.shape
+    shape = len(weight), layers // len(weight) * rows, d
+    return torch.bmm(grads.view(shape).mT, operands.view(shape), out=torch.empty_like(weight))
 
 
 def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
-    (B, N, d), r, new = a.x.shape, a.factor.shape[2], a.x.new_empty
-    hidden, grad_sums = new(a.layers, B, N, d), new(a.layers, B, N, d)
-    grad_mixed, grad_b1 = new(a.layers, B, r, d), new(a.layers, B, d, dtype=torch.float32)
-    found: Gradients = {"x": new(B, N, d), "factor": new(B, N, r, dtype=torch.float32)}
-    gcn_backward.on(a.x)(
-        B, **_arguments(a, *saved), grad_out=grads[0], hidden=hidden, grad_sums=grad_sums,
-        grad_mixed=grad_mixed, grad_summary=new(B, r, d), grad_x=found["x"],
-        grad_factor=found["factor"], grad_b1=grad_b1,
+    B, N, d = a.x.shape
+    graph, ranks, dropout = _shared(a)
+    states, summaries, mixed = saved
+    w1, b1, w2 = (_by_layer(stack, a.layers) for stack in (a.w1, a.b1, a.w2))
+    expand = gcn_expand_backward.on(a.x)
+    summarize = gcn_summarize_backward.on(a.x)
+    expand_parts = expand.blocks(d, "COLUMNS")
+    layer_parts = expand_parts + summarize.blocks(d, "COLUMNS")
+    expanders = B * ranks["RANK_BLOCKS"] * expand_parts
+    summarizers = B * summarize.blocks(N, "ROWS") * summarize.blocks(d, "COLUMNS")
+
+    new = a.x.new_empty
+    grad_x = new(B, N, d)
+    hidden = new(a.layers, B * N, d)
+    grad_sums = torch.empty_like(hidden)  # each layer's `G`
+    grad_mixed = torch.empty_like(mixed)
+    grad_hidden = new(B * N, d)
+    grad_summary = new(mixed.shape[1:])
+    b1_parts = new(len(a.b1), a.layers // len(a.b1) * B, d, dtype=torch.float32)
+    factor_parts = new(a.layers * layer_parts, *a.factor.shape, dtype=torch.float32)
+    graph |= {"B": B, "factor_parts": factor_parts}
+    state_of = states.unbind()
+    grad_of = grad_x, *grad_sums.unbind()  # of each state, before the ELU that made it
+    by_layer = list(zip(mixed.unbind(), hidden.unbind(), grad_mixed.unbind(), strict=True))
+
+    summarize(
+        summarizers, **graph, state=state_of[-1], grad_after=grads[0], grad_summary=None,
+        grad_before=grad_of[-1], layer=a.layers, first_part=0,
     )  # fmt: skip
-    weights = len(a.w1)
-    uses = a.layers // weights * B
-    for name, grad, operand in (("w1", grad_mixed, saved[1][0]), ("w2", grad_sums, hidden)):
-        if name in needed:
-            shape = weights, uses * grad.shape[2], d
-            found[name] = torch.bmm(grad.view(shape).mT, operand.view(shape), out=new(weights, d, d))
-    return {**found, "b1": grad_b1.view(weights, uses, d).sum(1)}
+    for layer in reversed(range(a.layers)):
+        own_mixed, own_hidden, own_grad_mixed = by_layer[layer]
+        torch.mm(grad_of[layer + 1], w2[layer], out=grad_hidden)
+        expand(
+            expanders, **graph, **ranks, **dropout, mixed=own_mixed, b1=b1[layer], grad_hidden=grad_hidden,
+            hidden=own_hidden, grad_mixed=own_grad_mixed, b1_parts=b1_parts,
+            layer=layer, first_part=layer * layer_parts,
+        )  # fmt: skip
+        torch.mm(own_grad_mixed, w1[layer], out=grad_summary)
+        summarize(
+            summarizers, **graph, state=state_of[layer], grad_after=grad_of[layer + 1], grad_summary=grad_summary,
+            grad_before=grad_of[layer], layer=layer, first_part=layer * layer_parts + expand_parts,
+        )  # fmt: skip
+
+    found: Gradients = {"x": grad_x, "factor": factor_parts.sum(0), "b1": b1_parts.sum(1)}
+    if "w1" in needed:
+        found["w1"] = _weight_gradient(a.w1, grad_mixed, summaries)
+    if "w2" in needed:
+        found["w2"] = _weight_gradient(a.w2, grad_sums, hidden)
+    return found

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 
-class _Pairs(NamedTuple):
+class Pairs(NamedTuple):
     source: Tensor  # [B, T, N, h]
     target: Tensor  # [B, T, S, h]
     weight: Tensor  # [T, h]
@@ -16,8 +16,3 @@ class _Pairs(NamedTuple):
     edge_mask: Tensor | None = None  # [B, N, S]
     relu: bool = False  # otherwise tanh
     negative_slope: float = 0.0  # of the ReLU, which it makes leaky
-
-
-class Pairs(_Pairs):  # TEMPORARY, until the Triton kernels take `negative_slope`
-    def _asdict(self) -> dict[str, Any]:
-        return {name: value for name, value in super()._asdict().items() if name != "negative_slope"}

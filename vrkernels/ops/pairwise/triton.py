@@ -1,216 +1,320 @@
-"""Pairwise scores without the `[B, N, S, h]` tensor.
+"""Pairwise scores `w · act(a + b + edge_weight edges)`, without the `[B, N, S, h]` tensor.
 
-Forward takes pairs as flat rows, so that no tile is wasted on short sides. Backward recomputes
-the activations once for each side, which costs less than atomics and repeats exactly.
+A *step* is one (sample, t), where t is a path's step or an attention head. Forward gives a masked pair
+the score -inf. Backward is given a zero gradient for it, and so needs no masks of its own.
+
+With `g` a score's gradient, and `z = a + b + ...` recomputed:
+
+    d a[i] = w Σ_j g act'(z)        d w           = Σ g act(z)
+    d b[j] = w Σ_i g act'(z)        d edge_weight = w Σ g act'(z) edges
 """
+
+from typing import Any
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..gpu.functions import kept, multiply, only_if, program, read, span, tanh
-from ..gpu.launch import Block, Kernel, Length, Pointer, constexpr
+from ..gpu.functions import INFINITY, grid, kept, multiply, only_if, program, read, span, tanh
+from ..gpu.launch import Block, Kernel, Length, LongLength, Pointer, constexpr
 from ..registry import Gradients
 from . import Pairs
 
-_EDGE_BLOCK = 16
-_EDGES = tl.constexpr(_EDGE_BLOCK)
+_LEAST_FEATURES = 16  # the shortest side of a product
+_MOST_FEATURES = 64  # of the edges, in one program
+_MOST_GROUPS = 8
+_ENOUGH_PROGRAMS = 2048  # a few for each warp scheduler of a large GPU
 
 
 @triton.jit
-def _activate(x: Block, RELU: constexpr, APPROXIMATE: constexpr) -> tuple[Block, Block]:
-    """The activation and its slope."""
-    if RELU:
-        y, slope = tl.where(x < 0, 0.0, x), tl.where(x > 0, 1.0, 0.0)
-    else:
+def _activate(x: Block, slope: Block, ACTIVATION: constexpr, APPROXIMATE: constexpr) -> tuple[Block, Block]:
+    """The activation and its derivative."""
+    if ACTIVATION == "tanh":
         y = tanh(x, APPROXIMATE)
-        slope = 1 - y * y
-    return y, slope
+        derivative = 1 - y * y
+    elif ACTIVATION == "relu":
+        y = tl.where(x < 0, 0.0, x)
+        derivative = tl.where(x > 0, 1.0, 0.0)
+    else:
+        derivative = tl.where(x > 0, 1.0, slope)
+        y = x * derivative
+    return y, derivative
 
 
 @triton.jit
 def _add_edges(
-    hidden: Block, edges: Pointer, edge_weight: Pointer, pair: Block, allowed: Block,
-    t: Block, column: Block, h: constexpr, E: constexpr, PRECISION: constexpr,
+    hidden: Block, edges: Pointer, edge_weight: Pointer, pair: Block, live: Block, t: Block, column: Block,
+    h: constexpr, E: constexpr, FEATURES: constexpr, PRECISION: constexpr,
 ) -> Block:  # fmt: skip
     if edges is not None:
         units = edge_weight + (t * h + column) * E
-        hidden = multiply(hidden, edges + pair * E, allowed, 1, units, column < h, 1, E, _EDGES, PRECISION)
+        hidden = multiply(hidden, edges + pair * E, live, units, column < h, E, FEATURES, PRECISION)
+        hidden = tl.where(column < h, hidden, 0.0)  # an infinite feature times the padding's zero is NaN
     return hidden
 
 
 @triton.jit
-def _flat_pairs(
-    source_mask: Pointer, target_mask: Pointer, edge_mask: Pointer, b: Block, pair: Block,
-    N: Block, S: Block,
-) -> tuple[Block, Block, Block]:  # fmt: skip
-    i, j = pair // S, pair % S
-    real = kept(source_mask, b, i, N) & kept(target_mask, b, j, S)
-    return i, j, real & kept(edge_mask, b, pair, tl.cast(N, tl.int64) * S)
+def _tile_of_pairs(row_block: Block, key_block: Block, ROWS: constexpr, KEYS: constexpr) -> tuple[Block, Block]:
+    """The sources and targets of a 2-D tile, laid flat."""
+    pair = tl.arange(0, ROWS * KEYS)
+    return row_block * ROWS + pair // KEYS, key_block * KEYS + pair % KEYS
+
+
+@triton.jit
+def _sum_of_ends(
+    source: Pointer, target: Pointer, source_row: Block, target_row: Block, live: Block, column: Block, h: constexpr
+) -> Block:
+    inside = live[:, None] & (column < h)
+    total = read(source + source_row[:, None] * h + column, inside)
+    return total + read(target + target_row[:, None] * h + column, inside)
 
 
 @Kernel
 def pair_scores(
-    source: Pointer, target: Pointer, weight: Pointer, source_mask: Pointer, target_mask: Pointer,
-    edges: Pointer, edge_weight: Pointer, edge_mask: Pointer, scores: Pointer,
-    T: Length, N: Length, S: Length, h: constexpr, E: constexpr, RELU: constexpr, APPROXIMATE: constexpr,
-    PAIRS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
+    source: Pointer, target: Pointer, weight: Pointer, edges: Pointer, edge_weight: Pointer,
+    source_mask: Pointer, target_mask: Pointer, edge_mask: Pointer, scores: Pointer,
+    T: Length, N: Length, S: Length, slope: tl.float32,
+    h: constexpr, E: constexpr, FEATURES: constexpr, ACTIVATION: constexpr, APPROXIMATE: constexpr,
+    ROWS: constexpr, KEYS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
 ) -> None:  # fmt: skip
-    pairs = tl.cast(N, tl.int64) * S
-    step, pair = (program() // tl.cdiv(pairs, PAIRS), span(program() % tl.cdiv(pairs, PAIRS) * PAIRS, PAIRS))
-    b, t, total = step // T, step % T, tl.zeros([PAIRS, COLUMNS], tl.float32)
-    i, j, allowed = _flat_pairs(source_mask, target_mask, edge_mask, b, pair, N, S)
-    for first in range(0, h, COLUMNS):
-        column = span(first, COLUMNS)
-        inside = allowed[:, None] & (column < h)
-        hidden = read(source + (step * N + i)[:, None] * h + column, inside)
-        hidden += read(target + (step * S + j)[:, None] * h + column, inside)
-        hidden = _add_edges(hidden, edges, edge_weight, b * pairs + pair, allowed, t, column, h, E, PRECISION)
-        y, _ = _activate(hidden, RELU, APPROXIMATE)
-        total += y * read(weight + t * h + column, column < h)
-    tl.store(scores + step * pairs + pair, tl.sum(total, 1), pair < pairs)
+    """A program scores one tile of sources and targets, unless all of it is masked.
 
-
-@triton.jit
-def _sweep(
-    own: Pointer, other: Pointer, own_mask: Pointer, other_mask: Pointer,
-    edges: Pointer, edge_weight: Pointer, edge_mask: Pointer, grad_scores: Pointer,
-    step: Block, row: Block, column: Block, feature: Block, T: Block, rows: Block, others: Block,
-    h: constexpr, E: constexpr, IS_SOURCE: constexpr, RELU: constexpr, APPROXIMATE: constexpr,
-    UNROLL: constexpr, PRECISION: constexpr,
-) -> tuple[Block, Block, Block]:  # fmt: skip
-    """Holds a tile of one side while the other side's nodes go by. Returns the sums of
-    `grad * slope`, of `grad * activation`, and of the first times each edge `feature`."""
-    b, pairs = step // T, tl.cast(rows, tl.int64) * others
-    real = kept(own_mask, b, row, rows)
-    held = read(own + (step * rows + row)[:, None] * h + column, real[:, None] & (column < h))
-    to_own, to_weight = tl.zeros(held.shape, tl.float32), tl.zeros(held.shape, tl.float32)
-    to_edge_weight = tl.zeros([_EDGES, column.shape[0]], tl.float32)
-    for index in tl.range(others, loop_unroll_factor=UNROLL):
-        node = tl.zeros_like(b) + index
-        pair = row * others + node if IS_SOURCE else node * rows + row
-        other_real = kept(other_mask, b, node, others)
-        allowed = only_if(real, other_real) & kept(edge_mask, b, pair, pairs)
-        hidden = held + read(other + (step * others + node) * h + column, only_if(column < h, other_real))
-        hidden = _add_edges(
-            hidden, edges, edge_weight, b * pairs + pair, allowed, step % T, column, h, E, PRECISION
-        )
-        y, slope = _activate(hidden, RELU, APPROXIMATE)
-        grad = read(grad_scores + step * pairs + pair, allowed)[:, None]
-        to_own += grad * slope
-        if IS_SOURCE:
-            to_weight += grad * y
-            if edges is not None:
-                listed = edges + (b * pairs + pair) * E + feature[:, None]
-                features = tl.load(listed, (feature < E)[:, None] & allowed, other=0.0)
-                sloped = (grad * slope).to(features.dtype)
-                to_edge_weight = tl.dot(features, sloped, to_edge_weight, input_precision=PRECISION)
-    return tl.where(real[:, None], to_own, 0.0), tl.sum(to_weight, 0), to_edge_weight
+    Grid: (B T, N / ROWS, S / KEYS).
+    source: [B, T, N, h]. target: [B, T, S, h]. weight: [T, h]. edges: [B, N, S, E]. edge_weight: [T, h, E].
+    source_mask: [B, N]. target_mask: [B, S]. edge_mask: [B, N, S]. scores: [B, T, N, S].
+    """
+    step, row_block, key_block = grid(tl.cdiv(N, ROWS), tl.cdiv(S, KEYS))
+    sample = step // T
+    t = step - sample * T
+    i, j = _tile_of_pairs(row_block, key_block, ROWS, KEYS)
+    pair = (sample * N + i) * S + j
+    allowed = kept(source_mask, sample, i, N) & kept(target_mask, sample, j, S)
+    if edge_mask is not None:
+        allowed = allowed & (tl.load(edge_mask + pair, allowed, other=0) != 0)
+    total = tl.zeros([ROWS * KEYS, COLUMNS], tl.float32)
+    if tl.max(allowed.to(tl.int32), 0) > 0:
+        for first in range(0, h, COLUMNS):
+            column = span(first, COLUMNS)
+            hidden = _sum_of_ends(source, target, step * N + i, step * S + j, allowed, column, h)
+            hidden = _add_edges(hidden, edges, edge_weight, pair, allowed, t, column, h, E, FEATURES, PRECISION)
+            y, _ = _activate(hidden, slope, ACTIVATION, APPROXIMATE)
+            total += y * read(weight + t * h + column, column < h)
+    tl.store(scores + (step * N + i) * S + j, tl.where(allowed, tl.sum(total, 1), -INFINITY), (i < N) & (j < S))
 
 
 @Kernel
 def pair_scores_backward(
-    source: Pointer, target: Pointer, weight: Pointer, source_mask: Pointer, target_mask: Pointer,
-    edges: Pointer, edge_weight: Pointer, edge_mask: Pointer, grad_scores: Pointer,
-    grad_source: Pointer, grad_target: Pointer, grad_weight: Pointer, grad_edge_weight: Pointer,
-    T: Length, N: Length, S: Length, h: constexpr, E: constexpr, RELU: constexpr, APPROXIMATE: constexpr,
-    PARTS: constexpr, ROWS: constexpr, COLUMNS: constexpr, UNROLL: constexpr, PRECISION: constexpr,
+    source: Pointer, target: Pointer, weight: Pointer, edges: Pointer, edge_weight: Pointer,
+    grad_scores: Pointer, grad_source: Pointer, target_parts: Pointer, weight_parts: Pointer,
+    edge_weight_parts: Pointer, B: Length, T: Length, N: Length, S: Length, groups: Length, slope: tl.float32,
+    h: constexpr, E: constexpr, FEATURES: constexpr, ACTIVATION: constexpr, APPROXIMATE: constexpr,
+    FEATURE_BLOCKS: constexpr, MASKED: constexpr, ROWS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
 ) -> None:  # fmt: skip
-    """A step's jobs are its source tiles, once for each of `PARTS` blocks of edge features, and
-    then its target tiles."""
-    job, column = (program() // tl.cdiv(h, COLUMNS), span(program() % tl.cdiv(h, COLUMNS) * COLUMNS, COLUMNS))
-    tiles = tl.cdiv(N, ROWS)
-    jobs = tiles * PARTS + tl.cdiv(S, ROWS)
-    step, job = job // jobs, job % jobs
-    w, feature = (read(weight + step % T * h + column, column < h), span(job % PARTS * _EDGES, _EDGES))
-    if job < tiles * PARTS:
-        row, leads = span(job // PARTS * ROWS, ROWS), only_if(column < h, job % PARTS == 0)
-        to_source, to_weight, to_edge_weight = _sweep(
-            source, target, source_mask, target_mask, edges, edge_weight, edge_mask, grad_scores,
-            step, row, column, feature, T, N, S, h, E, True, RELU, APPROXIMATE, UNROLL, PRECISION,
-        )  # fmt: skip
-        tl.store(
-            grad_source + (step * N + row)[:, None] * h + column, to_source * w, (row < N)[:, None] & leads
-        )
-        partial = (step * tiles + job // PARTS) * h + column
-        tl.store(grad_weight + partial, to_weight, leads)
-        if edges is not None:
-            inside = (feature < E)[:, None] & (column < h)
-            tl.store(grad_edge_weight + partial * E + feature[:, None], to_edge_weight * w, inside)
-    else:
-        row = span((job - tiles * PARTS) * ROWS, ROWS)
-        to_target, _unused, _unused_too = _sweep(
-            target, source, target_mask, source_mask, edges, edge_weight, edge_mask, grad_scores,
-            step, row, column, feature, T, S, N, h, E, False, RELU, APPROXIMATE, UNROLL, PRECISION,
-        )  # fmt: skip
-        tl.store(
-            grad_target + (step * S + row)[:, None] * h + column,
-            to_target * w,
-            (row < S)[:, None] & (column < h),
-        )
+    """A program holds some columns of a few sources in registers while all targets go by.
+
+    Each activation is computed once and serves both sides. A group of programs takes every
+    `groups`-th tile of sources, and keeps its own sums for the targets, so there are no atomics.
+
+    Grid: (B T, groups, FEATURE_BLOCKS h / COLUMNS). Later blocks of edge features add only `edge_weight`'s.
+    The first five pointers are `pair_scores`'s. grad_scores: [B, T, N, S]. grad_source: [B, T, N, h].
+    target_parts: [groups, B, T, S, h]. weight_parts: [groups, B, T, h]. edge_weight_parts: [groups, B, T, h, E].
+    """
+    step, group, block = grid(groups, FEATURE_BLOCKS * tl.cdiv(h, COLUMNS))
+    sample = step // T
+    t = step - sample * T
+    part = group * B * T + step
+    column = span(block // FEATURE_BLOCKS * COLUMNS, COLUMNS)
+    feature = span(block % FEATURE_BLOCKS * FEATURES, FEATURES)
+    writes = column < h if FEATURE_BLOCKS == 1 else only_if(column < h, block % FEATURE_BLOCKS == 0)
+    w = read(weight + t * h + column, column < h)
+    to_weight = tl.zeros([COLUMNS], tl.float32)
+    to_edge_weight = tl.zeros([FEATURES, COLUMNS], tl.float32)
+    for first in range(group * ROWS, N, groups * ROWS):
+        i = span(first, ROWS)
+        at = (step * N + i)[:, None] * h + column
+        held = read(source + at, (i < N)[:, None] & (column < h))
+        to_source = tl.zeros([ROWS, COLUMNS], tl.float32)
+        own_grads = grad_scores + (step * N + i) * S
+        passing = target + step * S * h + column
+        running = target_parts + part * S * h + column
+        for j in range(S):
+            grad = read(own_grads + j, i < N)[:, None]
+            hidden = held + read(passing, column < h)
+            to_target = read(running, only_if(writes, first > group * ROWS))
+            live = grad != 0
+            if tl.max(live.to(tl.int32)) > 0 if MASKED else True:
+                if edges is not None:
+                    pair = (sample * N + i) * S + j
+                    listed = tl.reshape(live, [ROWS])
+                    hidden = _add_edges(hidden, edges, edge_weight, pair, listed, t, column, h, E, FEATURES, PRECISION)
+                if MASKED:  # padding may hold NaN
+                    hidden = tl.where(live, hidden, 0.0)
+                y, derivative = _activate(hidden, slope, ACTIVATION, APPROXIMATE)
+                sloped = grad * derivative
+                to_source += sloped
+                to_target += tl.sum(sloped, 0) * w
+                to_weight += tl.sum(grad * y, 0)
+                if edges is not None:
+                    features = tl.load(edges + pair * E + feature[:, None], (feature < E)[:, None] & listed, other=0.0)
+                    sloped = sloped.to(features.dtype)
+                    to_edge_weight = tl.dot(features, sloped, to_edge_weight, input_precision=PRECISION)
+            tl.debug_barrier()  # threads may hold copies of one running sum
+            tl.store(running, to_target, writes)
+            passing += h
+            running += h
+        tl.store(grad_source + at, to_source * w, (i < N)[:, None] & writes)
+        tl.debug_barrier()
+    tl.store(weight_parts + part * h + column, to_weight, writes)
+    if edges is not None:
+        inside = (feature < E)[:, None] & (column < h)
+        tl.store(edge_weight_parts + (part * h + column) * E + feature[:, None], to_edge_weight * w, inside)
 
 
 @Kernel
 def pair_edges_backward(
-    source: Pointer, target: Pointer, weight: Pointer, source_mask: Pointer, target_mask: Pointer,
-    edges: Pointer, edge_weight: Pointer, edge_mask: Pointer, grad_scores: Pointer,
-    grad_edges: Pointer, T: Length, N: Length, S: Length,
-    h: constexpr, E: constexpr, RELU: constexpr, APPROXIMATE: constexpr,
-    PAIRS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
+    source: Pointer, target: Pointer, weight: Pointer, edges: Pointer, edge_weight: Pointer,
+    grad_scores: Pointer, grad_edges: Pointer, T: Length, N: Length, S: Length, slope: tl.float32,
+    h: constexpr, E: constexpr, FEATURES: constexpr, ACTIVATION: constexpr, APPROXIMATE: constexpr,
+    ROWS: constexpr, KEYS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
 ) -> None:  # fmt: skip
-    tile, feature = (program() // tl.cdiv(E, _EDGES), span(program() % tl.cdiv(E, _EDGES) * _EDGES, _EDGES))
-    pairs, total = tl.cast(N, tl.int64) * S, tl.zeros([PAIRS, _EDGES], tl.float32)
-    b, pair = tile // tl.cdiv(pairs, PAIRS), span(tile % tl.cdiv(pairs, PAIRS) * PAIRS, PAIRS)
-    i, j, allowed = _flat_pairs(source_mask, target_mask, edge_mask, b, pair, N, S)
+    """A program sums the gradient of one tile of pairs' features over all steps and columns.
+
+    Grid: (B, N / ROWS, S / KEYS times E / FEATURES).
+    The first six pointers are `pair_scores_backward`'s. grad_edges: [B, N, S, E].
+    """
+    # From 64 pairs on, Hopper feeds a warp-group product from registers, which Triton has miscompiled.
+    tl.static_assert(ROWS * KEYS <= 32)
+    feature_blocks = tl.cdiv(E, FEATURES)
+    sample, row_block, block = grid(tl.cdiv(N, ROWS), tl.cdiv(S, KEYS) * feature_blocks)
+    i, j = _tile_of_pairs(row_block, block // feature_blocks, ROWS, KEYS)
+    feature = span(block % feature_blocks * FEATURES, FEATURES)
+    pair = (sample * N + i) * S + j
+    exists = (i < N) & (j < S)
+    total = tl.zeros([ROWS * KEYS, FEATURES], tl.float32)
     for t in range(T):
-        step = b * T + t
-        grad = read(grad_scores + step * pairs + pair, allowed)[:, None]
+        step = sample * T + t
+        grad = read(grad_scores + (step * N + i) * S + j, exists)
+        live = grad != 0
         for first in range(0, h, COLUMNS):
             column = span(first, COLUMNS)
-            inside = allowed[:, None] & (column < h)
-            hidden = read(source + (step * N + i)[:, None] * h + column, inside)
-            hidden += read(target + (step * S + j)[:, None] * h + column, inside)
-            hidden = _add_edges(
-                hidden, edges, edge_weight, b * pairs + pair, allowed, t, column, h, E, PRECISION
-            )
-            _, slope = _activate(hidden, RELU, APPROXIMATE)
-            sloped = grad * slope * read(weight + t * h + column, column < h)
+            hidden = _sum_of_ends(source, target, step * N + i, step * S + j, live, column, h)
+            hidden = _add_edges(hidden, edges, edge_weight, pair, live, t, column, h, E, FEATURES, PRECISION)
+            _, derivative = _activate(hidden, slope, ACTIVATION, APPROXIMATE)
+            sloped = grad[:, None] * derivative * read(weight + t * h + column, column < h)
             units = edge_weight + (t * h + column)[:, None] * E + feature
             projection = tl.load(units, (column < h)[:, None] & (feature < E), other=0.0)
             total = tl.dot(sloped.to(projection.dtype), projection, total, input_precision=PRECISION)
-    out = grad_edges + (b * pairs + pair)[:, None] * E + feature
-    tl.store(out, tl.where(allowed[:, None], total, 0.0), (pair < pairs)[:, None] & (feature < E))
+    tl.store(grad_edges + pair[:, None] * E + feature, total, exists[:, None] & (feature < E))
 
 
-def _arguments(p: Pairs) -> dict[str, object]:
-    (_, T, N, h), tensors = p.source.shape, p._asdict()
-    options = {"RELU": tensors.pop("relu"), "APPROXIMATE": p.source.dtype != torch.float32}
-    sizes = {"T": T, "N": N, "S": p.target.shape[2], "h": h}
-    return {**tensors, **options, **sizes, "E": 0 if p.edges is None else p.edges.shape[3]}
+@triton.jit
+def _add_parts(
+    parts: Pointer, out: Pointer, block: Block, count: Block, width: Block, ROWS: constexpr, COLUMNS: constexpr
+) -> Block:
+    """Sums one block of columns of `parts [count, width]`, if it is there. Returns how far past them it is."""
+    if parts is not None:
+        if (block >= 0) & (block * COLUMNS < width):
+            column = span(block * COLUMNS, COLUMNS)
+            total = tl.zeros([ROWS, COLUMNS], tl.float32)
+            for first in range(0, count, ROWS):
+                row = span(first, ROWS)
+                total += read(parts + row[:, None] * width + column, (row < count)[:, None] & (column < width))
+            tl.store(out + column, tl.sum(total, 0), column < width)
+        block -= tl.cdiv(width, COLUMNS)
+    return block
+
+
+@Kernel
+def pair_totals(
+    target_parts: Pointer, weight_parts: Pointer, edge_weight_parts: Pointer, other_parts: Pointer,
+    grad_target: Pointer, grad_weight: Pointer, grad_edge_weight: Pointer, grad_other: Pointer,
+    groups: Length, B: Length, other_count: Length,
+    target_width: LongLength, weight_width: LongLength, other_width: LongLength,
+    E: constexpr, WIDE: constexpr, ROWS: constexpr, COLUMNS: constexpr,
+) -> None:  # fmt: skip
+    """A program adds up a block of columns of one gradient's parts, and rounds it to that gradient's dtype.
+
+    Grid: the blocks of the four gradients in turn. The targets' parts are few and long, and the others many.
+    The first three pointers are `pair_scores_backward`'s. other_parts: [other_count, other_width].
+    """
+    block = _add_parts(target_parts, grad_target, program(), groups, target_width, 1, WIDE)
+    block = _add_parts(weight_parts, grad_weight, block, groups * B, weight_width, ROWS, COLUMNS)
+    block = _add_parts(edge_weight_parts, grad_edge_weight, block, groups * B, weight_width * E, ROWS, COLUMNS)
+    _add_parts(other_parts, grad_other, block, other_count, other_width, ROWS, COLUMNS)
+
+
+def _shared(p: Pairs) -> dict[str, Any]:
+    """A single step may come without its axis."""
+    shape = p.source.shape
+    E = 0 if p.edges is None else p.edges.shape[3]
+    return {
+        "source": p.source,
+        "target": p.target,
+        "weight": p.weight,
+        "edges": p.edges,
+        "edge_weight": p.edge_weight,
+        "T": shape[1] if len(shape) == 4 else 1,
+        "N": shape[-2],
+        "S": p.target.shape[-2],
+        "h": shape[-1],
+        "E": E,
+        "FEATURES": min(max(1 << (E - 1).bit_length(), _LEAST_FEATURES), _MOST_FEATURES),
+        "slope": p.negative_slope,
+        "ACTIVATION": "leaky_relu" if p.negative_slope else "relu" if p.relu else "tanh",
+        "APPROXIMATE": p.source.dtype != torch.float32,
+    }
 
 
 def score(p: Pairs, scores: Tensor) -> None:
-    (B, T, N, _), run = p.source.shape, pair_scores.on(p.source)
-    run(B * T * run.blocks(N * p.target.shape[2], "PAIRS"), **_arguments(p), scores=scores)
-
-
-def score_backward(p: Pairs, grad_scores: Tensor, with_edges: bool = False) -> Gradients:
-    (B, T, N, h), S, run = p.source.shape, p.target.shape[2], pair_scores_backward.on(p.source)
-    E, tiles = 0 if p.edges is None else p.edges.shape[3], run.blocks(N, "ROWS")
-    parts, arguments = -(-E // _EDGE_BLOCK), {**_arguments(p), "grad_scores": grad_scores}
-    found: Gradients = {"source": torch.empty_like(p.source), "target": torch.empty_like(p.target)}
-    to_weight = grad_scores.new_empty(B, T, tiles, h)
-    to_edge_weight = None if p.edges is None else grad_scores.new_empty(B, T, tiles, h, E)
+    shared = _shared(p)
+    run = pair_scores.on(p.source, "" if p.edges is None else "edges")
+    tiles = run.blocks(shared["N"], "ROWS") * run.blocks(shared["S"], "KEYS")
     run(
-        B * T * (tiles * max(parts, 1) + run.blocks(S, "ROWS")) * run.blocks(h, "COLUMNS"),
-        **arguments, grad_source=found["source"], grad_target=found["target"],
-        grad_weight=to_weight, grad_edge_weight=to_edge_weight, PARTS=max(parts, 1),
+        p.source.shape[0] * shared["T"] * tiles, **shared,
+        source_mask=p.source_mask, target_mask=p.target_mask, edge_mask=p.edge_mask, scores=scores,
     )  # fmt: skip
-    found["weight"] = to_weight.sum((0, 2))
-    if to_edge_weight is not None:
-        found["edge_weight"] = to_edge_weight.sum((0, 2))
+
+
+def score_backward(
+    p: Pairs, grad_scores: Tensor, other_parts: Tensor | None, other: Tensor | None, with_edges: bool = False
+) -> Gradients:
+    """The launch that adds up our gradients also adds up `other_parts`, into "other", shaped like `other`."""
+    shared = _shared(p)
+    B = p.source.shape[0]
+    T, N, S, h, E = shared["T"], shared["N"], shared["S"], shared["h"], shared["E"]
+    run = pair_scores_backward.on(p.source, "" if p.edges is None else "edges")
+    feature_blocks = -(-E // shared["FEATURES"])
+    programs_a_group = B * T * max(1, feature_blocks) * run.blocks(h, "COLUMNS")
+    groups = min(run.blocks(N, "ROWS"), _MOST_GROUPS, -(-_ENOUGH_PROGRAMS // max(1, programs_a_group)))
+
+    like = {"source": p.source, "target": p.target, "weight": p.weight, "edge_weight": p.edge_weight, "other": other}
+    found: Gradients = {name: None if value is None else torch.empty_like(value) for name, value in like.items()}
+    new = grad_scores.new_empty
+    parts = {
+        "target_parts": new(groups, B * T * S * h),
+        "weight_parts": new(groups * B, T * h),
+        "edge_weight_parts": None if p.edges is None else new(groups * B, T * h * E),
+    }
+    masked = p.source_mask is not None or p.target_mask is not None or p.edge_mask is not None
+    run(
+        groups * programs_a_group, **shared, **parts, grad_scores=grad_scores, grad_source=found["source"],
+        B=B, groups=groups, FEATURE_BLOCKS=max(1, feature_blocks), MASKED=masked,
+    )  # fmt: skip
+
+    run = pair_totals.on(p.source)
+    other_count, other_width = (0, 0) if other_parts is None else other_parts.shape
+    narrow = run.blocks(T * h, "COLUMNS") + run.blocks(T * h * E, "COLUMNS") + run.blocks(other_width, "COLUMNS")
+    run(
+        run.blocks(B * T * S * h, "WIDE") + narrow, **parts, other_parts=other_parts,
+        grad_target=found["target"], grad_weight=found["weight"], grad_edge_weight=found["edge_weight"],
+        grad_other=found["other"], groups=groups, B=B, other_count=other_count,
+        target_width=B * T * S * h, weight_width=T * h, other_width=other_width, E=E,
+    )  # fmt: skip
+
     if with_edges and p.edges is not None:
-        found["edges"], run = torch.empty_like(p.edges), pair_edges_backward.on(p.source)
-        run(B * run.blocks(N * S, "PAIRS") * parts, **arguments, grad_edges=found["edges"])
+        found["edges"] = torch.empty_like(p.edges)
+        run = pair_edges_backward.on(p.source)
+        tiles = run.blocks(N, "ROWS") * run.blocks(S, "KEYS")
+        run(B * tiles * feature_blocks, **shared, grad_scores=grad_scores, grad_edges=found["edges"])
     return found

@@ -88,6 +88,12 @@ def propagate_forward(
     N: Length, steps: Length, begin: Length, end: Length, norms: Length,
     ROWS: constexpr, COLUMNS: constexpr,
 ) -> None:  # fmt: skip
+    """A program moves one graph's mass through the steps from `begin` to `end`.
+
+    Grid: (B).
+    start, mask: [B, N]. logits: [B, steps, N, N]. bias: [steps]. edge_mask: [B, N, N].
+    out, and its float32 copy path: [B, steps + 1, N]. scratch: [B, 2, N], each source's maximum and scale.
+    """
     b = program()
     tops, scales = scratch + 2 * b * N, scratch + (2 * b + 1) * N
     if begin == 0:
@@ -157,7 +163,15 @@ def propagate_backward(
     N: Length, steps: Length, begin: Length, end: Length, norms: Length,
     ROWS: constexpr, COLUMNS: constexpr,
 ) -> None:  # fmt: skip
-    """`grad_mass` is `grad_path` plus what comes back from later steps."""
+    """A program takes one graph's gradient back through the steps from `end` to `begin`.
+
+    A source's mass gets `Σ_j p arriving[j]`, where `arriving` is the gradient of the next step's mass.
+
+    Grid: (B). The first five pointers are `propagate_forward`'s.
+    grad_path, and grad_mass, which adds what later steps send back: [B, steps + 1, N].
+    scratch: [B, 2, N], each target's `_noisy_products`. grad_start: [B, N]. grad_logits: like `logits`,
+    and zero at masked edges. grad_bias: [B, steps], a part for each graph.
+    """
     b = program()
     products, zero_counts = scratch + 2 * b * N, scratch + (2 * b + 1) * N
     if end == steps:
@@ -220,9 +234,15 @@ def _launches(a: Inputs, path: Tensor) -> list[dict[str, object]]:
     return launches
 
 
+def _variant(a: Inputs) -> str:
+    """A small graph fits one small tile, and fewer warps then wait at each barrier."""
+    nodes = a.start.shape[1]
+    return "16" if nodes <= 16 else "32" if nodes <= 32 else ""
+
+
 def forward(a: Inputs, out: Tensor, path: Tensor) -> None:
     for arguments in _launches(a, path):
-        propagate_forward.on(a.start)(len(a.start), **arguments, start=a.start, out=out)
+        propagate_forward.on(a.start, _variant(a))(len(a.start), **arguments, start=a.start, out=out)
 
 
 def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
@@ -230,8 +250,8 @@ def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Contai
     found = {"start": torch.empty_like(a.start), "logits": torch.empty_like(a.logits)}
     grad_bias = None if a.bias is None else path.new_empty(a.logits.shape[:2])
     for arguments in reversed(_launches(a, path)):
-        propagate_backward.on(a.start)(
+        propagate_backward.on(a.start, _variant(a))(
             len(a.start), **arguments, grad_path=grads[0], grad_mass=grad_mass,
             grad_start=found["start"], grad_logits=found["logits"], grad_bias=grad_bias,
         )  # fmt: skip
-    return {**found, "bias": None if grad_bias is None else grad_bias.sum(0)}
+    return {**found, "bias_parts": grad_bias}

@@ -52,6 +52,11 @@ def sparse_normalize(
     by_source: Pointer, logits: Pointer, statistics: Pointer,
     nodes: Length, edges: Length, step: Length, NODES: constexpr, EDGES: constexpr,
 ) -> None:  # fmt: skip
+    """A program finds the maximum and the softmax's scale of some nodes' outgoing edges, at one step.
+
+    Grid: (nodes / NODES).
+    by_source: [edges + nodes + 1]. logits: [steps, edges]. statistics: [steps, nodes, 2].
+    """
     node, begin, degree = _segments(by_source, nodes, edges, NODES)
     logits += tl.cast(step, tl.int64) * edges
     top, total = tl.full([NODES], LOWEST, tl.float32), tl.zeros([NODES], tl.float32)
@@ -68,6 +73,13 @@ def sparse_forward(
     ordering: Pointer, edge_index: Pointer, logits: Pointer, path: Pointer, statistics: Pointer,
     nodes: Length, edges: Length, step: Length, NORM: constexpr, NODES: constexpr, EDGES: constexpr,
 ) -> None:  # fmt: skip
+    """A program gathers what arrives at some nodes in one step.
+
+    Grid: (nodes / NODES).
+    ordering: [2, edges + nodes + 1], by source and by target. edge_index: [2, edges]. logits: [steps, edges].
+    path: [steps + 1, nodes]. statistics: [steps, nodes, 2]; a softmax reads its normalisers there, and
+    a noisy-or writes its product of non-zero factors and the number of the others.
+    """
     by_target, before = ordering + edges + nodes + 1, tl.cast(step, tl.int64) * nodes
     node, begin, degree = _segments(by_target, nodes, edges, NODES)
     logits += tl.cast(step, tl.int64) * edges
@@ -102,7 +114,11 @@ def sparse_backward(
     grad_mass: Pointer, grad_logits: Pointer,
     nodes: Length, edges: Length, step: Length, NORM: constexpr, NODES: constexpr, EDGES: constexpr,
 ) -> None:  # fmt: skip
-    """Adds what comes back through this step to `grad_mass[step]`."""
+    """A program gives some nodes' outgoing edges their gradient, and adds what returns to `grad_mass[step]`.
+
+    Grid: (nodes / NODES). by_source: [edges + nodes + 1]. The next four pointers are `sparse_forward`'s.
+    grad_mass: [steps + 1, nodes]. grad_logits: [steps, edges].
+    """
     node, begin, degree = _segments(by_source, nodes, edges, NODES)
     before, offset = tl.cast(step, tl.int64) * nodes, tl.cast(step, tl.int64) * edges
     targets, arriving, statistics = (edge_index + edges, grad_mass + before + nodes, statistics + 2 * before)

@@ -5,8 +5,10 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from ...backends import choose_backend
+from ..._torch_state import is_transformed, needs_dispatcher
+from ...backends import choose_backend, requested_backend
 from ..arguments import check_int
+from ..fallback import attempt
 from ..philox import new_seed
 from ..registry import LIBRARY, backend_module
 
@@ -49,8 +51,9 @@ def check_draw(n: int, sizes: Iterable[int], t: int) -> tuple[int, list[int], in
 
 def subsets_from_seed(seed: Tensor, n: int, sizes: list[int], t: int, batch: int) -> Tensor:
     """The same on every backend and device."""
-    backend = choose_backend("sample_subsets", seed.device, torch.int32)
-    return torch.ops.vrkernels.sample_subsets.default(seed, n, sizes, t, batch, backend)
+    backend = choose_backend("sample_subsets", seed.device, torch.int32, batch * len(sizes) * t, n)
+    call = torch.ops.vrkernels.sample_subsets.default if needs_dispatcher([seed]) or is_transformed() else _sample
+    return call(seed, n, sizes, t, batch, backend, requested_backend() != "auto")
 
 
 def sample_subsets(

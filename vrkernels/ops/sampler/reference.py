@@ -6,7 +6,6 @@ the objects turns a rank into its subset. From 2^52 subsets on, ranks no longer 
 pass takes each object at random instead; two rows then coincide with a chance below t^2 / 2^53.
 """
 
-import functools
 import math
 
 import torch
@@ -17,11 +16,9 @@ from ..philox import philox
 MAX_RANKED = 2**52
 
 
-@functools.cache  # never evicted: a captured CUDA graph may hold the table's address
-def size_table(n: int, sizes: tuple[int, ...], device: torch.device) -> Tensor:
-    """[2, sizes]: each size, and how many subsets it has."""
-    counts = [min(math.comb(n, size), MAX_RANKED) for size in sizes]
-    return torch.tensor([sizes, counts], device=device)
+def _on_device(values: list[int], like: Tensor) -> Tensor:
+    """`[values, 1]`. Filled in place, as a CUDA graph can capture no copy from the host."""
+    return torch.stack([like.new_full((1,), value, dtype=torch.int64) for value in values])
 
 
 def _distinct_ranks(seed: Tensor, row: Tensor, group: Tensor, count: Tensor) -> Tensor:
@@ -39,7 +36,8 @@ def _distinct_ranks(seed: Tensor, row: Tensor, group: Tensor, count: Tensor) -> 
 
 def sample(seed: Tensor, n: int, sizes: list[int], out: Tensor) -> None:
     batch, S, t, width = out.shape
-    size, count = size_table(n, tuple(sizes), out.device)[..., None]
+    size = _on_device(sizes, out)
+    count = _on_device([min(math.comb(n, k), MAX_RANKED) for k in sizes], out)
     row = torch.arange(t, device=out.device)
     group = torch.arange(batch * S, device=out.device).view(batch, S, 1)
     rank, ranked = _distinct_ranks(seed, row, group, count), count < MAX_RANKED

@@ -1,12 +1,14 @@
 """The subset sampler for a GPU without the CUDA extension. `reference` explains the method."""
 
+from collections.abc import Iterator
+
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..gpu.functions import program, span
+from ..gpu.functions import grid, span
 from ..gpu.launch import Block, Kernel, Length, Pointer, constexpr
-from .reference import MAX_RANKED, size_table
+from .reference import MAX_RANKED
 
 _MAX_RANKED = tl.constexpr(MAX_RANKED)
 
@@ -34,14 +36,32 @@ def _digit(seed: Block, row: Block, group: Block, count: Block) -> Block:
     return digit
 
 
+@triton.jit
+def _count_subsets(n: Block, size: Block) -> Block:
+    """C(n, size), or `_MAX_RANKED` if it is no smaller."""
+    count = tl.zeros_like(size) + 1
+    for taken in range(tl.minimum(size, n - size)):
+        count = tl.where(count < _MAX_RANKED, count * (n - taken) // (taken + 1), count)
+    return tl.minimum(count, _MAX_RANKED)
+
+
 @Kernel
 def sample_rows(
-    seed: Pointer, table: Pointer, out: Pointer, n: Length, S: Length, t: Length, width: Length,
-    ROWS: constexpr,
+    seed: Pointer, out: Pointer, n: Length, S: Length, t: Length, width: Length,
+    first_index: Length, run_length: Length, first_size: Length, size_step: Length, ROWS: constexpr,
 ) -> None:  # fmt: skip
-    group, first = program() // tl.cdiv(t, ROWS), program() % tl.cdiv(t, ROWS) * ROWS
-    key, row = tl.load(seed), span(first, ROWS)
-    size, count = tl.load(table + group % S), tl.load(table + S + group % S)
+    """A program draws some subsets of one size for one sample. A launch takes a run of evenly spaced sizes.
+
+    Grid: (batch, run_length, t / ROWS).
+    seed: [1]. out: [batch, S, t, width].
+    """
+    sample, in_run, row_block = grid(run_length, tl.cdiv(t, ROWS))
+    group = sample * S + first_index + in_run
+    first = row_block * ROWS
+    row = span(first, ROWS)
+    key = tl.load(seed)
+    size = first_size + in_run * size_step
+    count = _count_subsets(n, size)
     rank, last = _digit(key, row, group, count), tl.minimum(first + ROWS, t) - 1
     for back in range(1, last + 1):
         earlier = last - back
@@ -66,7 +86,27 @@ def sample_rows(
         tl.store(out + place, -1, (place >= members) & (row < t))
 
 
+def _runs(sizes: list[int]) -> Iterator[tuple[int, int, int]]:
+    """Each run's first index, length and step.
+
+    So sizes travel by value. A table on the device would need a copy, which a CUDA graph cannot
+    capture, or a cache, which could end up in one graph's memory pool.
+    """
+    first = 0
+    while first < len(sizes):
+        end = min(first + 2, len(sizes))
+        step = sizes[end - 1] - sizes[first]
+        while end < len(sizes) and sizes[end] - sizes[end - 1] == step:
+            end += 1
+        yield first, end - first, step
+        first = end
+
+
 def sample(seed: Tensor, n: int, sizes: list[int], out: Tensor) -> None:
-    (batch, S, t, width), run = out.shape, sample_rows.on(out)
-    table = size_table(n, tuple(sizes), out.device)
-    run(batch * S * run.blocks(t, "ROWS"), seed=seed, table=table, out=out, n=n, S=S, t=t, width=width)
+    batch, S, t, width = out.shape
+    run = sample_rows.on(out)
+    for first, length, step in _runs(sizes):
+        run(
+            batch * length * run.blocks(t, "ROWS"), seed=seed, out=out, n=n, S=S, t=t, width=width,
+            first_index=first, run_length=length, first_size=sizes[first], size_step=step,
+        )  # fmt: skip

@@ -21,4 +21,5 @@ def forward(a: Inputs, out: Tensor, path: Tensor, scores: Tensor) -> None:
 def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
     path, scores = saved
     found = propagate.backward(a.walk(scores), [path], grads, needed)
-    return found | score_backward(a.pairs(), found["logits"], with_edges="edges" in needed)
+    found |= score_backward(a.pairs(), found["logits"], found["bias_parts"], a.bias, "edges" in needed)
+    return found | {"bias": found["other"]}

@@ -6,7 +6,7 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from ..gpu.functions import INFINITY, program, read, span
+from ..gpu.functions import INFINITY, grid, read, span
 from ..gpu.launch import Kernel, Length, Pointer, constexpr
 from ..registry import Gradients
 from . import REDUCTIONS, Inputs
@@ -21,12 +21,15 @@ def pool_forward(
     n: Length, rows: Length, width: Length, tables: Length,
     F: constexpr, REDUCE: constexpr, ROWS: constexpr, COLUMNS: constexpr,
 ) -> None:  # fmt: skip
-    """With `ties`, it also counts the members that reach the maximum."""
-    tile, column = (
-        program() // tl.cdiv(F, COLUMNS),
-        span(program() % tl.cdiv(F, COLUMNS) * COLUMNS, COLUMNS),
-    )
-    b, row = tile // tl.cdiv(rows, ROWS), span(tile % tl.cdiv(rows, ROWS) * ROWS, ROWS)
+    """A program reduces some columns of some subsets of one sample.
+
+    Grid: (B, rows / ROWS, F / COLUMNS).
+    x: [B, n, F]. subsets: [tables, rows, width]. out: [B, rows, F]. ties: like `out`, if wanted: how many
+    members reach the maximum.
+    """
+    b, row_block, column_block = grid(tl.cdiv(rows, ROWS), tl.cdiv(F, COLUMNS))
+    row = span(row_block * ROWS, ROWS)
+    column = span(column_block * COLUMNS, COLUMNS)
     total = tl.full([ROWS, COLUMNS], -INFINITY if REDUCE == "max" else 0.0, tl.float32)
     tied, size = tl.zeros([ROWS, COLUMNS], tl.float32), tl.zeros([ROWS], tl.float32)
     for place in range(width):
@@ -54,11 +57,15 @@ def pool_backward(
     n: Length, rows: Length, width: Length, tables: Length,
     F: constexpr, REDUCE: constexpr, ROWS: constexpr, COLUMNS: constexpr, MEMBERS: constexpr,
 ) -> None:  # fmt: skip
-    item, column = (
-        program() // tl.cdiv(F, COLUMNS),
-        span(program() % tl.cdiv(F, COLUMNS) * COLUMNS, COLUMNS),
-    )
-    b, total = item // n, tl.zeros([ROWS, COLUMNS], tl.float32)
+    """A program sums some columns of one object's gradient over the subsets that hold it.
+
+    Grid: (B, n, F / COLUMNS).
+    x, grad_x: [B, n, F]. subsets: [tables, rows, width]. grad_out, and under `max` top and ties: [B, rows, F].
+    """
+    b, own, column_block = grid(n, tl.cdiv(F, COLUMNS))
+    item = b * n + own
+    column = span(column_block * COLUMNS, COLUMNS)
+    total = tl.zeros([ROWS, COLUMNS], tl.float32)
     for first in range(0, rows, ROWS):
         row = span(first, ROWS)
         times, size = tl.zeros([ROWS], tl.float32), tl.zeros([ROWS], tl.float32)
@@ -66,7 +73,7 @@ def pool_backward(
             place = span(first_place, MEMBERS)
             listed = subsets + (b % tables * rows + row)[:, None] * width + place
             member = tl.load(listed, (row < rows)[:, None] & (place < width), other=-1)
-            times += tl.sum((member == item % n).to(tl.float32), 1)
+            times += tl.sum((member == own).to(tl.float32), 1)
             size += tl.sum(((member >= 0) & (member < n)).to(tl.float32), 1)
         if REDUCE == "mean":
             times /= tl.maximum(size, 1.0)

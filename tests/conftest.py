@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import pytest
 import torch
@@ -12,6 +13,8 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # for child processes
     torch.set_num_threads(1)  # workers share the cores; test_threads.py covers more
 os.environ.pop("VRKERNELS_BACKEND", None)
+_CACHE = tempfile.TemporaryDirectory()  # so that the user's own profile changes no test
+os.environ["VRKERNELS_CACHE"] = _CACHE.name
 pytest.register_assert_rewrite("tests.support.checks", "tests.support.records")
 
 settings.register_profile(

@@ -1,65 +1,90 @@
-"""`vrkernels info`: what this installation can run, and why a backend is missing."""
+"""`vrkernels info`: what this installation can run, what `auto` takes, and why."""
 
-import importlib.metadata
 import platform
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from . import __version__, _native
-from .backends import BackendError, backend_problem, choose_backend, requested_backend
+from . import __version__, _native, profiles
+from .backends import BackendError, backend_problem, choose_backend, follow_rule, requested_backend
+from .rules import Rule, dtype_name, rules_for
 
-_OPERATORS = (
-    "sample_subsets",
-    "subset_pool",
-    "conditional_relation",
-    "lowrank_gcn",
-    "additive_attention",
-    "soft_path",
-    "propagate",
-    "propagate_sparse",
-)
-
-
-def _cpu_name() -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return next(names, platform.machine())
+# What each operator passes to `choose_backend` as its items and its width.
+_SIZES = {
+    "sample_subsets": ("subsets", "n"),
+    "subset_pool": ("subsets", "d"),
+    "conditional_relation": ("rows", "d"),
+    "lowrank_gcn": ("nodes", "d"),
+    "additive_attention": ("pairs", "h"),
+    "soft_path": ("pairs", "h"),
+    "propagate": ("graph steps", "N"),
+    "propagate_sparse": ("edges", "steps"),
+    "word_walk": ("words", "N"),
+}
 
 
 def environment() -> dict[str, Any]:
-    triton = next(iter(importlib.metadata.distributions(name="triton")), None)
     return {
         "vrkernels": __version__,
         "python": platform.python_version(),
         "torch": str(torch.__version__),
-        "triton": triton.version if triton else None,
-        "cpu": _cpu_name(),
+        "triton": profiles.triton_version(),
+        "cpu": profiles.device_name(torch.device("cpu")),
         "instruction_set": _native.instruction_set(),
         "threads": torch.get_num_threads(),
         "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
     }
 
 
-def report() -> str:
-    lines = [f"{name:17}{value or 'none'}" for name, value in environment().items()]
-    cpu = torch.device("cpu")
-    device = torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else cpu
+def installation(device: torch.device) -> list[str]:
+    """The versions, and each backend's state."""
+    facts = {"system": platform.platform(), **environment()}
+    if device.type == "cuda":
+        facts["capability"] = "{}.{}".format(*torch.cuda.get_device_capability(device))
+        facts["cuda"] = torch.version.cuda
+        facts["float32 products"] = torch.backends.cuda.matmul.fp32_precision
+    lines = [f"{name:17}{value or 'none'}" for name, value in facts.items()]
     lines.append("\nBackends")
     for name in ("reference", "cpu", "triton", "cuda"):
-        problem = backend_problem(name, cpu if name == "cpu" else device, torch.float32)
+        problem = backend_problem(name, torch.device("cpu") if name == "cpu" else device, torch.float32)
         status = f"unavailable: {problem}" if problem else "available"
         if name == "cpu" and _native.cpu:
             threads = "threaded" if _native.cpu.threaded else "one thread, built without OpenMP"
             status += f" ({', '.join(_native.instruction_sets)}; {threads})"
         lines.append(f"  {name:15}{status}")
-    lines.append(f"\nWith `{requested_backend()}`, float32 on {device} runs on")
-    for operator in _OPERATORS:
+    return lines
+
+
+def _condition(operator: str, rule: Rule) -> str:
+    items, width = _SIZES[operator]
+    limits = [(width, rule.most_width), (items, rule.most_items)]
+    return " and ".join(f"{name} <= {most:,}" for name, most in limits if most is not None) or "otherwise"
+
+
+def _choices(operator: str, device: torch.device, dtype: torch.dtype) -> list[str]:
+    if requested_backend() != "auto":
         try:
-            backend = choose_backend(operator, device, torch.float32)
+            return [f"  {operator:22}{choose_backend(operator, device, dtype):11}it was requested"]
         except BackendError as refusal:
-            backend = f"nothing: {refusal}"
-        lines.append(f"  {operator:22}{backend}")
+            return [f"  {operator:22}nothing: {refusal}"]
+    rules = rules_for(operator, device, dtype)
+    lines = []
+    for index, rule in enumerate(rules):
+        backend, reason = follow_rule(operator, device, dtype, index)
+        condition = f"{_condition(operator, rule)}; " if len(rules) > 1 else ""
+        lines.append(f"  {'' if index else operator:22}{backend:11}{condition}{reason}")
+    return lines
+
+
+def report() -> str:
+    on_gpu = torch.cuda.is_available()
+    device = torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
+    profile, status = profiles.load(device)
+    lines = [*installation(device), f"\n{'Profile':17}{status}"]
+    tuned = {name for by_dtype in profile.timings.values() for name in by_dtype}
+    for dtype in (torch.float32, torch.bfloat16, torch.float16):
+        if dtype == torch.float32 or dtype_name(dtype) in tuned:
+            lines.append(f"\nWith `{requested_backend()}`, {dtype_name(dtype)} on {device} runs on")
+            for operator in _SIZES:
+                lines += _choices(operator, device, torch.int32 if operator == "sample_subsets" else dtype)
     return "\n".join(lines)

@@ -1,5 +1,6 @@
 """Which backends `auto` prefers for which calls: as measured on this device, or else as shipped."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -48,7 +49,7 @@ def _torch_multiplies_faster(dtype: torch.dtype) -> bool:
 
 def _midpoints(sizes: list[int]) -> list[int | None]:
     """For ascending sizes, the largest value that is nearest to each, by ratio."""
-    return [*(math.isqrt(low * high) for low, high in zip(sizes, sizes[1:], strict=False)), None]
+    return [*(math.isqrt(low * high) for low, high in itertools.pairwise(sizes)), None]
 
 
 def _reason(timing: profiles.Timing) -> str:

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from ..backends import choose_backend
+from ..backends import Choice, recorded_choices, requested_backend
+from ..ops.fallback import FAILED
 from . import accuracy, measure
 from .cases import Case
 from .forms import Form, Operator, eager, ours
@@ -42,9 +43,19 @@ def training_steps(operators: Mapping[str, Operator], case: Case) -> dict[str, m
     return {name: partial(train, operator) for name, operator in operators.items()}
 
 
+def choice_for(case: Case) -> Choice:
+    """The backend that this call takes, and why."""
+    with recorded_choices() as choices:
+        inference_step(ours(case.operator), case)()
+    choice = choices[-1]
+    cause = FAILED.get((choice.operator, choice.backend, case.device))
+    if cause and requested_backend() == "auto":
+        return choice._replace(backend="reference", reason=f"{choice.backend} failed: {cause}")
+    return choice
+
+
 def backend_taken(case: Case) -> str:
-    operator = "subset_pool" if case.operator == "subset_gather" else case.operator
-    return choose_backend(operator, case.device, case.dtype, case.nodes)
+    return choice_for(case).backend
 
 
 def run_case(case: Case, forms: Mapping[str, Form], rounds: int, roofline: Roofline) -> dict[str, Any]:

@@ -15,8 +15,8 @@ from ..backends import BackendError, describe, warn_of_fallback
 
 Result = TypeVar("Result")
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|ALLOC_FAILED|bad_alloc")
-# (operator, backend, device). Never cleared: backward must know that forward saved nothing.
-FAILED: set[tuple[str, str, torch.device]] = set()
+# (operator, backend, device) -> cause. Never cleared: backward must know that forward saved nothing.
+FAILED: dict[tuple[str, str, torch.device], str] = {}
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -43,7 +43,7 @@ def attempt(
         if forced:
             raise BackendError(f"the {backend} backend cannot run {operator}: {cause}") from error
     result = on_reference()  # if this raises too, the kernels were not at fault
-    FAILED.add((operator, backend, device))
+    FAILED[operator, backend, device] = cause
     warn_of_fallback(operator, backend, cause)
     return result
 

@@ -97,6 +97,14 @@ def product_down(tile: Block) -> Block:
 
 
 @triton.jit
+def union_down(chances: Block) -> Block:
+    """`1 - Π (1 - x)` of each column. Small chances would vanish in that, so they give `Σ x Π_earlier (1 - x)`."""
+    through_own = tl.cumprod(1 - chances, 0)
+    small = tl.sum(chances * through_own / (1 - chances), 0)
+    return tl.where(tl.max(tl.abs(chances), 0) < 0.5, small, 1 - product_down(1 - chances))
+
+
+@triton.jit
 def product_of_others(factor: Block, nonzero_product: Block, zeros: Block) -> Block:
     """A product without one of its factors, which may be zero."""
     return tl.where(

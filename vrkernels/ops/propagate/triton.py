@@ -20,6 +20,7 @@ from ..gpu.functions import (
     softmax_scale,
     softmax_update,
     span,
+    union_down,
 )
 from ..gpu.launch import Block, Kernel, Length, Pointer, constexpr
 from ..registry import Gradients
@@ -44,13 +45,8 @@ def _logits(
 
 
 @triton.jit
-def _shift(bias: Pointer, step: Block, norm: Block) -> Block:
-    """A bias cancels in a softmax, unless it is not finite."""
-    shift = tl.zeros([], tl.float32)
-    if bias is not None:
-        shift = tl.load(bias + step).to(tl.float32)
-        shift = tl.where(norm == SOFTMAX, shift - shift, shift)
-    return shift
+def _shift(bias: Pointer, step: Block) -> Block:
+    return tl.zeros([], tl.float32) if bias is None else tl.load(bias + step).to(tl.float32)
 
 
 @triton.jit
@@ -104,7 +100,7 @@ def propagate_forward(
             tl.store(out + b * (steps + 1) * N + j, initial, j < N)
     for step in range(begin, end):
         norm, at = norms >> 2 * (step - begin) & 3, (b * (steps + 1) + step) * N
-        scores, shift = logits + (b * steps + step) * N * N, _shift(bias, step, norm)
+        scores, shift = logits + (b * steps + step) * N * N, _shift(bias, step)
         if norm == SOFTMAX:
             for first in range(0, N, ROWS):
                 i = span(first, ROWS)
@@ -114,20 +110,17 @@ def propagate_forward(
         tl.debug_barrier()
         for first_target in range(0, N, COLUMNS):
             j = span(first_target, COLUMNS)
-            if norm == NOISY_OR:
-                product, zeros = _noisy_products(scores, shift, mask, edge_mask, path + at, b, j, N, ROWS)
-                arrived = 1 - product * (zeros == 0).to(tl.float32)
-            else:
-                sent = tl.zeros([ROWS, COLUMNS], tl.float32)
-                for first in range(0, N, ROWS):
-                    i = span(first, ROWS)
-                    tile, _allowed = _logits(scores, shift, mask, edge_mask, b, i, j, N)
-                    if norm == SOFTMAX:
-                        p = tl.exp(tile - read(tops + i, i < N)[:, None]) * read(scales + i, i < N)[:, None]
-                    else:
-                        p = sigmoid(tile)
-                    sent += read(path + at + i, i < N)[:, None] * p
-                arrived = tl.sum(sent, 0)
+            total = tl.zeros([ROWS, COLUMNS], tl.float32)
+            for first in range(0, N, ROWS):
+                i = span(first, ROWS)
+                tile, _allowed = _logits(scores, shift, mask, edge_mask, b, i, j, N)
+                if norm == SOFTMAX:
+                    p = tl.exp(tile - read(tops + i, i < N)[:, None]) * read(scales + i, i < N)[:, None]
+                else:
+                    p = sigmoid(tile)
+                sent = read(path + at + i, i < N)[:, None] * p
+                total += tl.where(norm == NOISY_OR, sent * (1 - total), sent)
+            arrived = union_down(total) if norm == NOISY_OR else tl.sum(total, 0)
             arrived = tl.where(kept(mask, b, j, N), arrived, 0.0)
             tl.store(path + at + N + j, arrived, j < N)
             tl.store(out + at + N + j, arrived, j < N)
@@ -183,7 +176,7 @@ def propagate_backward(
     for back in range(end - begin):
         step = end - 1 - back
         norm, at = norms >> 2 * (step - begin) & 3, (b * (steps + 1) + step) * N
-        offset, shift = (b * steps + step) * N * N, _shift(bias, step, norm)
+        offset, shift = (b * steps + step) * N * N, _shift(bias, step)
         scores, arriving = logits + offset, grad_mass + at + N
         if norm == NOISY_OR:
             for first in range(0, N, COLUMNS):

@@ -21,6 +21,7 @@ from ..gpu.functions import (
     softmax_scale,
     softmax_update,
     span,
+    union_down,
 )
 from ..gpu.launch import Block, Kernel, Length, Pointer, constexpr
 from ..propagate import NORMS
@@ -83,7 +84,8 @@ def sparse_forward(
     by_target, before = ordering + edges + nodes + 1, tl.cast(step, tl.int64) * nodes
     node, begin, degree = _segments(by_target, nodes, edges, NODES)
     logits += tl.cast(step, tl.int64) * edges
-    total = tl.full([NODES, EDGES], 1.0 if NORM == "noisy_or" else 0.0, tl.float32)
+    total = tl.zeros([NODES, EDGES], tl.float32)
+    factors = tl.full([NODES, EDGES], 1.0, tl.float32)
     zeros = tl.zeros([NODES], tl.float32)
     for first in range(0, tl.max(degree, 0), EDGES):
         real, edge, logit = _edges(by_target, logits, begin, degree, first, EDGES)
@@ -92,17 +94,18 @@ def sparse_forward(
             p = tl.exp(logit - read(statistics + 2 * source, real)) * read(statistics + 2 * source + 1, real)
         else:
             p = sigmoid(logit)
+        sent = read(path + source, real) * p
         if NORM == "noisy_or":
-            factor = 1 - read(path + source, real) * p
-            total *= tl.where(factor == 0, 1.0, factor)
-            zeros += tl.sum((factor == 0).to(tl.float32), 1)
+            total += sent * (1 - total)
+            factors *= tl.where(sent == 1, 1.0, 1 - sent)
+            zeros += tl.sum((sent == 1).to(tl.float32), 1)
         else:
-            total += read(path + source, real) * p
+            total += sent
     if NORM == "noisy_or":
-        product = product_down(tl.trans(total))
+        product = product_down(tl.trans(factors))
         tl.store(statistics + 2 * (before + node), product, node < nodes)
         tl.store(statistics + 2 * (before + node) + 1, zeros, node < nodes)
-        arrived = 1 - product * (zeros == 0).to(tl.float32)
+        arrived = union_down(tl.trans(total))
     else:
         arrived = tl.sum(total, 1)
     tl.store(path + before + nodes + node, arrived, node < nodes)

@@ -75,7 +75,8 @@ def word_walk(
     mask = check.mask("mask", mask, "B", "N")
     step_mask = check.mask("step_mask", step_mask, "B", "S")
 
-    backend = choose_backend("word_walk", check.device, check.dtype, filters.shape[2])
+    batch, steps, nodes = filters.shape
+    backend = choose_backend("word_walk", check.device, check.dtype, batch * steps, nodes)
     if backend == "reference":
         with check.without_autocast():
             return reference.word_walk(operations, relations, filters, edges, mask=mask, step_mask=step_mask)

@@ -1,0 +1,1 @@
+"""`vrkernels tune`: measures backends and tiles on this device, for `auto` to follow."""

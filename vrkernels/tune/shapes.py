@@ -1,0 +1,44 @@
+"""The calls that are measured: for each operator, some batch sizes at each of some widths."""
+
+from typing import Any, NamedTuple
+
+Settings = dict[str, Any]
+
+
+class Grid(NamedTuple):
+    """Each list begins with the papers' size."""
+
+    batch_name: str
+    batches: list[int]
+    width_name: str
+    widths: list[int]
+    others: Settings
+
+
+GRIDS = {
+    "conditional_relation": Grid("B", [128, 2], "d", [512, 16], {}),
+    "lowrank_gcn": Grid("B", [32, 1], "d", [512, 16], {"dropout_p": 0.15}),
+    "additive_attention": Grid("B", [32, 1], "h", [512, 16], {"masked": True}),
+    "soft_path": Grid("B", [32, 1], "h", [128, 16], {"masked": True}),
+    "propagate": Grid("B", [64, 1], "N", [30, 10, 100, 400], {}),
+    "propagate_sparse": Grid("edges", [10**5, 10**3], "T", [4], {"nodes": 10**3}),
+    "subset_pool": Grid("B", [32, 1], "d", [512, 16], {}),
+    "sample_subsets": Grid("batch", [8], "n", [16], {}),
+}
+_GPU_FACTOR = 8  # a GPU is also tried on a batch this many times the papers'
+
+
+def shapes_of(operator: str, on_gpu: bool) -> list[Settings]:
+    """The most usual first, as time may run out."""
+    grid = GRIDS[operator]
+    batches = [*grid.batches, _GPU_FACTOR * grid.batches[0]] if on_gpu else grid.batches
+    return [
+        {grid.batch_name: batch, grid.width_name: width, **grid.others}
+        for width in grid.widths
+        for batch in batches
+    ]
+
+
+def label(settings: Settings) -> str:
+    """As `vrkernels bench --shape` takes it."""
+    return " ".join(f"{name}={value}" for name, value in settings.items())

@@ -55,13 +55,13 @@ CALLS = {name: lambda name=name: [build_case(name)] for name in CASES} | {
     "edges": lambda: [cases.path(2, 20, 128, cases.NORMS, E=9, masked=True, sparse=True)],
     "sparse": lambda: [cases.sparse_walk(64, 256, cases.NORMS)],
     "gat": lambda: [operator_case("additive_attention", GAT)],
+    "two-graphs": lambda: [cases.gcn_case(2, 14, 512, 1, 8, dropout_p=0.15)],
 }
 EXTRA_CALLS = {
     "length-one": lambda: _varied(1),
     "other-lengths": lambda: [case for n in (3, 16) for case in _varied(n)],
     "typical": lambda: [build() for build in cases.TYPICAL.values()],
     "awkward": lambda: [build() for build in (cases.LARGE | cases.EMPTY).values()],
-    "small-gcn": lambda: [cases.gcn_case(2, 14, 512, 1, 8, dropout_p=0.15)],
 }
 
 

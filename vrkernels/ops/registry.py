@@ -83,6 +83,9 @@ class Operator:
         self.tensor_names = [field for field, kind in types.items() if kind.startswith("Tensor")]
         self.tensors = len(self.tensor_names)
 
+        # A class of its own, so that profiles and `grad_fn` name the operator.
+        self.eager_call: Any = type(f"vrkernels_{self.name}", (_EagerCall,), {"operator": self})
+
         fields = [*(f"{kind} {field}" for field, kind in types.items()), "str backend", "bool forced"]
         self.forward_op = self._define(
             self.name, fields, outputs + saved, self._forward_entry, self._fake_forward
@@ -116,7 +119,7 @@ class Operator:
             results = self.forward_op(*arguments)
             return tuple(results[: self.outputs]) if self.outputs + self.saved > 1 else (results,)
         if torch.is_grad_enabled():
-            return _EagerCall.apply(*arguments, self)
+            return self.eager_call.apply(*arguments)
         return tuple(self.forward(arguments)[: self.outputs])
 
     def _for_backend(self, values: Sequence[Any], backend: str) -> tuple[ModuleType, Any]:
@@ -243,19 +246,18 @@ class Operator:
 
 
 class _EagerCall(torch.autograd.Function):
-    """Takes an operator's arguments, and then the operator."""
+    operator: Operator
 
-    @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, ...]:
-        operator = ctx.operator = arguments[-1]
-        arguments = arguments[:-1]
+    @classmethod
+    def forward(cls, ctx: Any, *arguments: Any) -> tuple[Tensor, ...]:
+        operator = cls.operator
         results = operator.forward(arguments)
         operator.remember(ctx, arguments, results[operator.outputs :])
         return tuple(results[: operator.outputs])
 
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        return ctx.operator.differentiate(ctx, *grads)
+    @classmethod
+    def backward(cls, ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        return cls.operator.differentiate(ctx, *grads)
 
 
 def register(package: str, inputs: type, *, outputs: int = 1, saved: int = 0) -> Operator:

@@ -51,10 +51,7 @@ class Session:
         return self.began + share * self.seconds
 
     def case_of(self, job: Job) -> Case:
-        case = operator_case(job.operator, job.settings)
-        if job.operator == "sample_subsets":
-            return case.with_arguments(device=self.device)
-        return case.to(self.device, job.dtype)
+        return operator_case(job.operator, job.settings).to(self.device, job.dtype)
 
     def time_backends(self, jobs: list[Job], deadline: float) -> list[str]:
         """Returns what it left out."""

@@ -30,6 +30,11 @@ settings.load_profile("seeded")
 from .support.backends import backend, fused_backend, gpu, native  # noqa: E402, F401
 
 
+def pytest_configure(config):
+    """A broken kernel must not pass as the reference."""
+    config.addinivalue_line("filterwarnings", "error::vrkernels.backends.FallbackWarning")
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)

@@ -34,14 +34,18 @@ class Detector:
 
     def begin(self, kernel, arguments):
         self.kernel = kernel
-        tensors = {t.data_ptr(): (name, t) for name, t in arguments.items() if torch.is_tensor(t) and t.numel()}
+        tensors = {
+            t.data_ptr(): (name, t) for name, t in arguments.items() if torch.is_tensor(t) and t.numel()
+        }
         self.buffers = [Buffer(*pair) for pair in tensors.values()]
 
     def barrier(self):
         self.barriers += 1
 
     def access(self, program, pointers, mask, writes):
-        addresses = pointers.data[np.broadcast_to(mask.data, pointers.data.shape).astype(bool)].astype(np.int64)
+        addresses = pointers.data[np.broadcast_to(mask.data, pointers.data.shape).astype(bool)].astype(
+            np.int64
+        )
         if not addresses.size:
             return
         lowest, highest = addresses.min(), addresses.max()
@@ -70,7 +74,11 @@ def detecting():
     from vrkernels.ops.gpu.launch import Launch
 
     detector = Detector()
-    load, store, launch = InterpreterBuilder.create_masked_load, InterpreterBuilder.create_masked_store, Launch.__call__
+    load, store, launch = (
+        InterpreterBuilder.create_masked_load,
+        InterpreterBuilder.create_masked_store,
+        Launch.__call__,
+    )
 
     def watched_load(builder, pointers, mask, *rest, **options):
         detector.access(builder.grid_idx[0], pointers, mask, writes=False)

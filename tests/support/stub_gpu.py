@@ -28,7 +28,16 @@ from vrkernels.bench.custom import operator_case
 from . import cases
 
 SHARED_MEMORY = {"sm_80": 163 * 1024, "sm_86": 99 * 1024, "sm_90": 227 * 1024}  # for one block
-GAT = {"B": 2, "H": 4, "N": 100, "S": 100, "h": 64, "density": 0.3, "activation": "leaky_relu", "dropout_p": 0.1}
+GAT = {
+    "B": 2,
+    "H": 4,
+    "N": 100,
+    "S": 100,
+    "h": 64,
+    "density": 0.3,
+    "activation": "leaky_relu",
+    "dropout_p": 0.1,
+}
 PRODUCTS = ("mm", "bmm", "addmm", "baddbmm")
 
 
@@ -179,7 +188,9 @@ def trace(library, dtype, names):
     watcher = Trace(library)
     calls = {}
     with (
-        patch.object(launch.Launch, "__call__", lambda *args, **kwargs: watcher.launch_twice(*args, **kwargs)),
+        patch.object(
+            launch.Launch, "__call__", lambda *args, **kwargs: watcher.launch_twice(*args, **kwargs)
+        ),
         patch.multiple(torch, **dict.fromkeys(PRODUCTS, watcher.count_product)),
         vrkernels.use_backend("triton"),
     ):

@@ -66,7 +66,7 @@ def _own_settings(operator: str, pairs: list[str]) -> dict[str, Any]:
     return custom.complete_settings(operator, given)
 
 
-def _device(name: str | None) -> torch.device:
+def chosen_device(name: str | None) -> torch.device:
     kind, _, index = (name or ("cuda" if torch.cuda.is_available() else "cpu")).partition(":")
     if kind == "cpu" and not index:
         return torch.device("cpu")
@@ -101,7 +101,7 @@ def _introduction(report: Report, device: torch.device) -> str:
 
 def run(options: argparse.Namespace) -> int:
     _check_options(options)
-    device = _device(options.device)
+    device = chosen_device(options.device)
     dtype = getattr(torch, options.dtype)
     if options.operator is None:
         settings = None

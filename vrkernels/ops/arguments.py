@@ -113,9 +113,12 @@ class Arguments:
         return value
 
     def indices(self, name: str, value: Tensor, end: int, *axes: str | int, low: int = -1) -> Tensor:
-        """As int32. Only the CPU checks their range; elsewhere that would wait for the device."""
+        """As int32. Only the CPU checks their range; elsewhere that would wait for the device.
+
+        An exported program holds no operator of ours, and so no check either.
+        """
         self.integers(name, value, *axes)
-        if self.device.type == "cpu":
+        if self.device.type == "cpu" and not torch.compiler.is_exporting():
             return torch.ops.vrkernels.check_indices.default(value, name, low, end)
         return value if value.dtype == torch.int32 else value.clamp(-1, end).int()
 

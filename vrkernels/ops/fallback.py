@@ -53,7 +53,9 @@ def reference_outputs(inputs: Any) -> tuple[Tensor, ...]:
         return inputs.on_reference()
 
 
-def reference_gradients(inputs: Any, needed: Sequence[str], grads: Sequence[Tensor | None]) -> dict[str, Tensor]:
+def reference_gradients(
+    inputs: Any, needed: Sequence[str], grads: Sequence[Tensor | None]
+) -> dict[str, Tensor]:
     """Repeats forward. `torch.func` also records inside a registered operator, where autograd does not."""
 
     def outputs_of(leaves: dict[str, Tensor]) -> list[Tensor]:

@@ -231,7 +231,9 @@ class Operator:
     def _fake_backward(self, *flat: Any) -> tuple[Tensor, ...]:
         _, _, arguments, wanted = self._split(flat)
         pairs = zip(arguments, wanted, strict=False)
-        return tuple(value.new_empty(value.shape) if want else arguments[0].new_empty(0) for value, want in pairs)
+        return tuple(
+            value.new_empty(value.shape) if want else arguments[0].new_empty(0) for value, want in pairs
+        )
 
     def _remember_registered(self, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         saved = output[self.outputs :] if self.saved else ()

@@ -74,7 +74,9 @@ def run(options: argparse.Namespace) -> int:
     if not os.access(folder, os.W_OK):
         raise ValueError(f"{folder} cannot be written; set VRKERNELS_CACHE to a folder that can")
 
-    session = Session(device, options.operators, [getattr(torch, name) for name in names], 60 * options.minutes)
+    session = Session(
+        device, options.operators, [getattr(torch, name) for name in names], 60 * options.minutes
+    )
     with torch.cuda.device(device.index if device.type == "cuda" else -1):
         profile = session.run()
     report = _report(session)

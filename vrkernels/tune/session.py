@@ -1,4 +1,4 @@
-"""One run of `vrkernels tune`, within its time: backends, then tiles, then backends again where tiles changed."""
+"""One run of `vrkernels tune`: backends, then tiles, then backends again where tiles changed."""
 
 import itertools
 import time
@@ -29,7 +29,9 @@ class Job(NamedTuple):
 
 
 class Session:
-    def __init__(self, device: torch.device, operators: list[str], dtypes: list[torch.dtype], seconds: float) -> None:
+    def __init__(
+        self, device: torch.device, operators: list[str], dtypes: list[torch.dtype], seconds: float
+    ) -> None:
         self.device = device
         self.seconds = seconds
         self.began = time.monotonic()
@@ -40,7 +42,9 @@ class Session:
 
         # The sampler's only dtype is that of its result.
         pairs = dict.fromkeys(
-            (name, torch.int32 if name == "sample_subsets" else dtype) for dtype in dtypes for name in operators
+            (name, torch.int32 if name == "sample_subsets" else dtype)
+            for dtype in dtypes
+            for name in operators
         )
         on_gpu = device.type == "cuda"
         series = [[Job(*pair, settings) for settings in shapes.shapes_of(pair[0], on_gpu)] for pair in pairs]
@@ -85,7 +89,9 @@ class Session:
                 case = self.case_of(job)
                 work += [(job, case, row) for row in tiles.rows_of(case)]
         # Kernels that several operators share are tuned on the first.
-        distinct = list({(job.dtype.itemsize, row): (job, case, row) for job, case, row in reversed(work)}.values())
+        distinct = list(
+            {(job.dtype.itemsize, row): (job, case, row) for job, case, row in reversed(work)}.values()
+        )
         changed = set()
         for done, (job, case, row) in enumerate(tqdm(distinct[::-1], "tiles", unit="kernel", leave=False)):
             now = time.monotonic()

@@ -69,7 +69,9 @@ def rows_of(case: Case) -> list[str]:
 def cost_of(row: str, case: Case) -> Cost:
     """Of that kernel's launches in one call."""
     try:
-        calls = [partial(run, programs, **given) for run, programs, given in _launches(case) if run.row == row]
+        calls = [
+            partial(run, programs, **given) for run, programs, given in _launches(case) if run.row == row
+        ]
     except BackendError:  # such tiles do not compile, or do not fit this chip
         return Cost(math.inf, 0)
 

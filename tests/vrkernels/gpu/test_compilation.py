@@ -106,7 +106,8 @@ def test_lengths_and_batches_compile_nothing_new():
 
 @pytest.mark.tuning
 @pytest.mark.parametrize(
-    ("architecture", "precision"), list(itertools.product(SHARED_MEMORY, PRECISIONS)) if ALL_TARGETS else TARGETS
+    ("architecture", "precision"),
+    list(itertools.product(SHARED_MEMORY, PRECISIONS)) if ALL_TARGETS else TARGETS,
 )
 def test_no_kernel_spills_or_misses_the_tensor_cores(architecture, precision):
     found = on_stub(architecture, precision)

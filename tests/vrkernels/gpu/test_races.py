@@ -36,9 +36,9 @@ def rotate(data: Pointer, stride: Length, BARRIER: constexpr, SIZE: constexpr) -
 )
 def test_each_kind_of_fault(stride, barrier, expected):
     data = torch.zeros(16)[:8]
-    with patch.dict(launch.KERNELS), patch.dict(launch.TILES, rotate={"default": {"SIZE": 4}}):
-        with races.detecting() as found:
-            launch.Kernel(rotate).on(data)(2, data=data, stride=stride, BARRIER=barrier)
+    tiles = patch.dict(launch.TILES, rotate={"default": {"SIZE": 4}})
+    with patch.dict(launch.KERNELS), tiles, races.detecting() as found:
+        launch.Kernel(rotate).on(data)(2, data=data, stride=stride, BARRIER=barrier)
     assert found == expected
 
 

@@ -43,7 +43,9 @@ def _gated(share: Block, gate: Pointer, sample: Block, key: Block, S: Block) -> 
 
 
 @triton.jit
-def _dropped(share: Block, seed: Pointer, row: Block, first_key: Block, threshold: Block, scale: Block) -> Block:
+def _dropped(
+    share: Block, seed: Pointer, row: Block, first_key: Block, threshold: Block, scale: Block
+) -> Block:
     if seed is not None:
         share *= dropout_factors(seed, 0, row, first_key, threshold, scale, share.shape[1])
     return share
@@ -51,9 +53,10 @@ def _dropped(share: Block, seed: Pointer, row: Block, first_key: Block, threshol
 
 @Kernel
 def attend_forward(
-    scores: Pointer, value: Pointer, gate: Pointer, seed: Pointer, out: Pointer, weights: Pointer, shares: Pointer,
-    H: Length, N: Length, S: Length, threshold: Length, scale: tl.float32,
-    d: constexpr, PARTS: constexpr, ROWS: constexpr, KEYS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
+    scores: Pointer, value: Pointer, gate: Pointer, seed: Pointer,
+    out: Pointer, weights: Pointer, shares: Pointer,
+    H: Length, N: Length, S: Length, threshold: Length, scale: tl.float32, d: constexpr,
+    PARTS: constexpr, ROWS: constexpr, KEYS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
 ) -> None:  # fmt: skip
     """A program normalises some queries' scores, and gives them some columns of the weighted values.
 
@@ -79,13 +82,19 @@ def attend_forward(
         tile = tl.load(scores + at, inside, other=-INFINITY)
         allowed = tile != -INFINITY
         share = tl.where(allowed, tl.exp(tile - top[:, None]) * softmax_scale(mass)[:, None], 0.0)
-        weight = share if gate is None else tl.where(allowed, share * read(gate + step // H * S + key, key < S), 0.0)
+        weight = (
+            share
+            if gate is None
+            else tl.where(allowed, share * read(gate + step // H * S + key, key < S), 0.0)
+        )
         weight = _dropped(weight, seed, row, first, threshold, scale).to(value.dtype.element_ty)
         tl.store(shares + at, share, only_if(inside, part == 0))
         if weights is not None:
             tl.store(weights + at, weight, only_if(inside, part == 0))
         seen = tl.max(allowed.to(tl.int32), 0) > 0  # any other key's value may hold NaN
-        values = tl.load(value + (step * S + key)[:, None] * d + column, seen[:, None] & (column < d), other=0.0)
+        values = tl.load(
+            value + (step * S + key)[:, None] * d + column, seen[:, None] & (column < d), other=0.0
+        )
         total = tl.dot(weight, values, total, input_precision=PRECISION)
     total = tl.where(mass[:, None] == 0, 0.0, total)
     tl.store(out + row[:, None] * d + column, total, (query < N)[:, None] & (column < d))
@@ -95,8 +104,8 @@ def attend_forward(
 def attend_backward(
     shares: Pointer, value: Pointer, gate: Pointer, seed: Pointer, grad_out: Pointer, grad_weights: Pointer,
     grad_scores: Pointer, grad_value: Pointer, gate_parts: Pointer,
-    B: Length, H: Length, N: Length, S: Length, threshold: Length, scale: tl.float32,
-    d: constexpr, PARTS: constexpr, ROWS: constexpr, KEYS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
+    B: Length, H: Length, N: Length, S: Length, threshold: Length, scale: tl.float32, d: constexpr,
+    PARTS: constexpr, ROWS: constexpr, KEYS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
 ) -> None:  # fmt: skip
     """A program gives either some queries the gradient of their scores, or one tile of values its own.
 
@@ -115,7 +124,11 @@ def attend_backward(
             key = span(first, KEYS)
             at = row[:, None] * S + key
             inside = (query < N)[:, None] & (key < S)
-            grad = tl.zeros([ROWS, KEYS], tl.float32) if grad_weights is None else read(grad_weights + at, inside)
+            grad = (
+                tl.zeros([ROWS, KEYS], tl.float32)
+                if grad_weights is None
+                else read(grad_weights + at, inside)
+            )
             values = value + (step * S + key) * d
             grad = multiply(grad, grad_out + row * d, query < N, values, key < S, d, COLUMNS, PRECISION)
             share = _dropped(read(shares + at, inside), seed, row, first, threshold, scale)
@@ -145,9 +158,13 @@ def attend_backward(
             row = step * N + query
             share = read(shares + row[:, None] * S + key, (query < N)[:, None] & (key < S))
             weight = _gated(_dropped(share, seed, row, first_key, threshold, scale), gate, sample, key, S)
-            incoming = tl.load(grad_out + row[:, None] * d + column, (query < N)[:, None] & (column < d), other=0.0)
+            incoming = tl.load(
+                grad_out + row[:, None] * d + column, (query < N)[:, None] & (column < d), other=0.0
+            )
             total = tl.dot(tl.trans(weight.to(incoming.dtype)), incoming, total, input_precision=PRECISION)
-        tl.store(grad_value + (step * S + key)[:, None] * d + column, total, (key < S)[:, None] & (column < d))
+        tl.store(
+            grad_value + (step * S + key)[:, None] * d + column, total, (key < S)[:, None] & (column < d)
+        )
 
 
 def allocate(a: Inputs) -> list[Tensor]:

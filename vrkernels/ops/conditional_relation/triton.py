@@ -103,7 +103,9 @@ def relation_activate(
     head = tl.cast(S, tl.int64) * e
     shift = read(share + in_share, inside) + read(bias + s * e + column, column < e)
     if gate_bias is not None:
-        gate_shift = read(share + head * conds + in_share, inside) + read(gate_bias + s * e + column, column < e)
+        gate_shift = read(share + head * conds + in_share, inside) + read(
+            gate_bias + s * e + column, column < e
+        )
     total = tl.zeros([ROWS, COLUMNS], tl.float32)
     for draw in range(t):
         own = (s * t + draw) * rows + row
@@ -132,7 +134,9 @@ def relation_activate_backward(
     head = tl.cast(S, tl.int64) * e
     shift = read(share + in_share, inside) + read(bias + s * e + column, column < e)
     if gate_bias is not None:
-        gate_shift = read(share + head * conds + in_share, inside) + read(gate_bias + s * e + column, column < e)
+        gate_shift = read(share + head * conds + in_share, inside) + read(
+            gate_bias + s * e + column, column < e
+        )
     incoming = read(grad_out + in_out, inside) / _count_draws(sizes, s, row, rows, t)
     for draw in range(t):
         own = (s * t + draw) * rows + row
@@ -199,7 +203,9 @@ def relation_spread(
 
 
 def _weights(a: Inputs) -> dict[str, Tensor]:
-    return {"weight": a.weight} if a.gate_weight is None else {"weight": a.weight, "gate_weight": a.gate_weight}
+    return (
+        {"weight": a.weight} if a.gate_weight is None else {"weight": a.weight, "gate_weight": a.gate_weight}
+    )
 
 
 def _split(weight: Tensor, pooled_width: int) -> tuple[Tensor, Tensor]:
@@ -216,7 +222,13 @@ def allocate(a: Inputs) -> list[Tensor]:
     heads = len(_weights(a))
     new = a.x.new_empty
     sizes = new(S, rows, dtype=torch.float32)
-    return [new(B, S, K, e), new(S, rows, fan_in - C * d), sizes, new(heads, S, rows, e), new(heads, conds, S * e)]
+    return [
+        new(B, S, K, e),
+        new(S, rows, fan_in - C * d),
+        sizes,
+        new(heads, S, rows, e),
+        new(heads, conds, S * e),
+    ]
 
 
 def _over_objects(kernel: Kernel, a: Inputs, **pointers: Any) -> None:
@@ -226,7 +238,8 @@ def _over_objects(kernel: Kernel, a: Inputs, **pointers: Any) -> None:
     run = kernel.on(a.x)
     parts = max(1, run.blocks(d, "COLUMNS"))
     run(
-        B * K * parts, **pointers, cond=a.cond, subsets=a.subsets, rows=B * K, n=n, K=K, draws=S * t, width=width,
+        B * K * parts, **pointers, cond=a.cond, subsets=a.subsets,
+        rows=B * K, n=n, K=K, draws=S * t, width=width,
         conds=conds, cond_repeat=a.cond_repeat, tables=tables, subsets_repeat=a.subsets_repeat,
         d=d, PRODUCTS=C if a.multiplicative else 0, PARTS=parts,
     )  # fmt: skip
@@ -237,7 +250,8 @@ def _over_outputs(kernel: Kernel, a: Inputs, **pointers: Any) -> None:
     S, e = a.bias.shape
     run = kernel.on(a.x)
     run(
-        S * run.blocks(B * K, "ROWS") * run.blocks(e, "COLUMNS"), **pointers, bias=a.bias, gate_bias=a.gate_bias,
+        S * run.blocks(B * K, "ROWS") * run.blocks(e, "COLUMNS"),
+        **pointers, bias=a.bias, gate_bias=a.gate_bias,
         rows=B * K, K=K, S=S, t=a.subsets.shape[2], conds=a.cond.shape[0], cond_repeat=a.cond_repeat, e=e,
     )  # fmt: skip
 

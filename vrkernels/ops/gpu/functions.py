@@ -6,6 +6,7 @@ import triton.language as tl
 from .launch import Block, Pointer, constexpr
 
 _HAS_ASSEMBLY = tl.constexpr(not triton.knobs.runtime.interpret)
+_TWO_LOG2_E = tl.constexpr(2.8853900817779268)
 LOWEST = tl.constexpr(-3.4028234663852886e38)
 INFINITY = tl.constexpr(float("inf"))
 
@@ -55,14 +56,24 @@ def sigmoid(x: Block) -> Block:
 
 
 @triton.jit
+def _instruction(TEXT: constexpr, x: Block) -> Block:
+    return tl.inline_asm_elementwise(TEXT, "=f,f", [x], tl.float32, True, 1)
+
+
+@triton.jit
 def tanh(x: Block, APPROXIMATE: constexpr) -> Block:
     """`APPROXIMATE` is one instruction, good to 2^-11: enough for 16-bit results."""
     if APPROXIMATE and _HAS_ASSEMBLY:
-        y = tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
+        y = _instruction("tanh.approx.f32 $0, $1;", x)
     else:
+        if _HAS_ASSEMBLY:  # Triton's exp and division spend nine more instructions on denormals
+            power = _instruction("ex2.approx.ftz.f32 $0, $1;", x * _TWO_LOG2_E)
+            reciprocal = _instruction("rcp.approx.ftz.f32 $0, $1;", 1 + power)
+        else:
+            reciprocal = 1 / (1 + tl.exp2(x * _TWO_LOG2_E))
         square = x * x
         near_zero = x + x * square * (-1 / 3 + square * (2 / 15 - square * (17 / 315)))
-        y = tl.where(square < 0.03, near_zero, 1 - 2 / (1 + tl.exp(2 * x)))
+        y = tl.where(square < 0.03, near_zero, 1 - 2 * reciprocal)
     return y
 
 
@@ -98,7 +109,7 @@ def product_down(tile: Block) -> Block:
 
 @triton.jit
 def union_down(chances: Block) -> Block:
-    """`1 - Π (1 - x)` of each column. Small chances would vanish in that, so they give `Σ x Π_earlier (1 - x)`."""
+    """`1 - Π (1 - x)` by column. As that loses small chances, they give `Σ x Π_earlier (1 - x)`."""
     through_own = tl.cumprod(1 - chances, 0)
     small = tl.sum(chances * through_own / (1 - chances), 0)
     return tl.where(tl.max(tl.abs(chances), 0) < 0.5, small, 1 - product_down(1 - chances))
@@ -130,7 +141,13 @@ def multiply(
 
 @triton.jit
 def dropout_factors(
-    seed: Pointer, layer: Block, row: Block, first_column: Block, threshold: Block, scale: Block, COLUMNS: constexpr
+    seed: Pointer,
+    layer: Block,
+    row: Block,
+    first_column: Block,
+    threshold: Block,
+    scale: Block,
+    COLUMNS: constexpr,
 ) -> Block:
     """`scale` or zero for each element of a tile, as in `dropout.seeded_dropout`."""
     zero = tl.zeros([row.shape[0], COLUMNS // 8], tl.int64)

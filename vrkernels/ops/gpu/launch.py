@@ -73,7 +73,9 @@ class Kernel:
     def on(self, like: Tensor, variant: str = "") -> "Launch":
         """For the device and dtype of `like`."""
         dtype = like.dtype
-        tf32 = self.multiplies and dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
+        tf32 = (
+            self.multiplies and dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
+        )
         key = like.device, dtype, variant, tf32
         launch = self.launches.get(key)
         if launch is None:
@@ -95,7 +97,9 @@ class Launch:
     So only the first call of each specialisation goes through it, and later ones call what it built.
     """
 
-    def __init__(self, kernel: Kernel, device: torch.device, dtype: torch.dtype, variant: str, tf32: bool) -> None:
+    def __init__(
+        self, kernel: Kernel, device: torch.device, dtype: torch.dtype, variant: str, tf32: bool
+    ) -> None:
         self.kernel = kernel
         self.device = device
         self.row = f"{kernel.name}/{variant}" if variant else kernel.name

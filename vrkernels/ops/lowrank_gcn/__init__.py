@@ -95,7 +95,9 @@ def lowrank_gcn(
     unsuited = None
     if x.is_cuda and factor.shape[2] > MOST_GPU_RANK:
         unsuited = f"on a GPU, the products with a factor of rank over {MOST_GPU_RANK} belong to cuBLAS"
-    backend = choose_backend("lowrank_gcn", check.device, check.dtype, batch * nodes, width, unsuited=unsuited)
+    backend = choose_backend(
+        "lowrank_gcn", check.device, check.dtype, batch * nodes, width, unsuited=unsuited
+    )
     if backend == "reference":
         with check.without_autocast():
             return reference.lowrank_gcn(

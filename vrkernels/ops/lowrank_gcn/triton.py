@@ -160,7 +160,9 @@ def gcn_expand_backward(
         _store_factor_gradient(own_part, grad, mixed, sample, row, real, writes, column, r, d)
         to_mixed += _summary_of(grad, factor, row, real, rank, r)
         to_bias += grad
-    tl.store(grad_mixed + (sample * r + rank)[:, None] * d + column, to_mixed, (rank < r)[:, None] & (column < d))
+    tl.store(
+        grad_mixed + (sample * r + rank)[:, None] * d + column, to_mixed, (rank < r)[:, None] & (column < d)
+    )
     own_bias = b1_parts + (tl.cast(layer, tl.int64) * B + sample) * d
     tl.store(own_bias + column, tl.sum(to_bias, 0), only_if(column < d, rank_block == 0))
 
@@ -243,7 +245,8 @@ def forward(a: Inputs, out: Tensor, *saved: Tensor) -> None:
         torch.mm(hidden, w2[layer], out=projected)
         summarize(
             summarizers, **graph, **ranks, before=states[layer], projected=projected,
-            after=states[layer + 1], summary=summaries[layer + 1], out=out, is_last=int(layer + 1 == a.layers),
+            after=states[layer + 1], summary=summaries[layer + 1], out=out,
+            is_last=int(layer + 1 == a.layers),
         )  # fmt: skip
 
 
@@ -294,8 +297,9 @@ def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Contai
         )  # fmt: skip
         torch.mm(own_grad_mixed, w1[layer], out=grad_summary)
         summarize(
-            summarizers, **graph, state=state_of[layer], grad_after=grad_of[layer + 1], grad_summary=grad_summary,
-            grad_before=grad_of[layer], layer=layer, first_part=layer * layer_parts + expand_parts,
+            summarizers, **graph, state=state_of[layer], grad_after=grad_of[layer + 1],
+            grad_summary=grad_summary, grad_before=grad_of[layer],
+            layer=layer, first_part=layer * layer_parts + expand_parts,
         )  # fmt: skip
 
     found: Gradients = {"x": grad_x, "factor": factor_parts.sum(0), "b1": b1_parts.sum(1)}

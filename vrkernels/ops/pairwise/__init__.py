@@ -1,6 +1,6 @@
 """Pairwise scores `w · act(a + b)`, the core of `additive_attention` and `soft_path`."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor
 

@@ -55,7 +55,9 @@ def _add_edges(
 
 
 @triton.jit
-def _tile_of_pairs(row_block: Block, key_block: Block, ROWS: constexpr, KEYS: constexpr) -> tuple[Block, Block]:
+def _tile_of_pairs(
+    row_block: Block, key_block: Block, ROWS: constexpr, KEYS: constexpr
+) -> tuple[Block, Block]:
     """The sources and targets of a 2-D tile, laid flat."""
     pair = tl.arange(0, ROWS * KEYS)
     return row_block * ROWS + pair // KEYS, key_block * KEYS + pair % KEYS
@@ -63,7 +65,13 @@ def _tile_of_pairs(row_block: Block, key_block: Block, ROWS: constexpr, KEYS: co
 
 @triton.jit
 def _sum_of_ends(
-    source: Pointer, target: Pointer, source_row: Block, target_row: Block, live: Block, column: Block, h: constexpr
+    source: Pointer,
+    target: Pointer,
+    source_row: Block,
+    target_row: Block,
+    live: Block,
+    column: Block,
+    h: constexpr,
 ) -> Block:
     inside = live[:, None] & (column < h)
     total = read(source + source_row[:, None] * h + column, inside)
@@ -97,10 +105,14 @@ def pair_scores(
         for first in range(0, h, COLUMNS):
             column = span(first, COLUMNS)
             hidden = _sum_of_ends(source, target, step * N + i, step * S + j, allowed, column, h)
-            hidden = _add_edges(hidden, edges, edge_weight, pair, allowed, t, column, h, E, FEATURES, PRECISION)
+            hidden = _add_edges(
+                hidden, edges, edge_weight, pair, allowed, t, column, h, E, FEATURES, PRECISION
+            )
             y, _ = _activate(hidden, slope, ACTIVATION, APPROXIMATE)
             total += y * read(weight + t * h + column, column < h)
-    tl.store(scores + (step * N + i) * S + j, tl.where(allowed, tl.sum(total, 1), -INFINITY), (i < N) & (j < S))
+    tl.store(
+        scores + (step * N + i) * S + j, tl.where(allowed, tl.sum(total, 1), -INFINITY), (i < N) & (j < S)
+    )
 
 
 @Kernel
@@ -118,7 +130,8 @@ def pair_scores_backward(
 
     Grid: (B T, groups, FEATURE_BLOCKS h / COLUMNS). Later blocks of edge features add only `edge_weight`'s.
     The first five pointers are `pair_scores`'s. grad_scores: [B, T, N, S]. grad_source: [B, T, N, h].
-    target_parts: [groups, B, T, S, h]. weight_parts: [groups, B, T, h]. edge_weight_parts: [groups, B, T, h, E].
+    target_parts: [groups, B, T, S, h]. weight_parts: [groups, B, T, h].
+    edge_weight_parts: [groups, B, T, h, E].
     """
     step, group, block = grid(groups, FEATURE_BLOCKS * tl.cdiv(h, COLUMNS))
     sample = step // T
@@ -128,11 +141,13 @@ def pair_scores_backward(
     feature = span(block % FEATURE_BLOCKS * FEATURES, FEATURES)
     writes = column < h if FEATURE_BLOCKS == 1 else only_if(column < h, block % FEATURE_BLOCKS == 0)
     w = read(weight + t * h + column, column < h)
-    to_weight = tl.zeros([COLUMNS], tl.float32)
+    to_weight = tl.zeros([ROWS, COLUMNS], tl.float32)
     to_edge_weight = tl.zeros([FEATURES, COLUMNS], tl.float32)
     for first in range(group * ROWS, N, groups * ROWS):
         i = span(first, ROWS)
         at = (step * N + i)[:, None] * h + column
+        if edges is None:  # with no more columns a thread, a warp lies along them and needs no shuffles
+            at = tl.max_contiguous(at, [1, 4])
         held = read(source + at, (i < N)[:, None] & (column < h))
         to_source = tl.zeros([ROWS, COLUMNS], tl.float32)
         own_grads = grad_scores + (step * N + i) * S
@@ -147,16 +162,20 @@ def pair_scores_backward(
                 if edges is not None:
                     pair = (sample * N + i) * S + j
                     listed = tl.reshape(live, [ROWS])
-                    hidden = _add_edges(hidden, edges, edge_weight, pair, listed, t, column, h, E, FEATURES, PRECISION)
+                    hidden = _add_edges(
+                        hidden, edges, edge_weight, pair, listed, t, column, h, E, FEATURES, PRECISION
+                    )
                 if MASKED:  # padding may hold NaN
                     hidden = tl.where(live, hidden, 0.0)
                 y, derivative = _activate(hidden, slope, ACTIVATION, APPROXIMATE)
                 sloped = grad * derivative
                 to_source += sloped
                 to_target += tl.sum(sloped, 0) * w
-                to_weight += tl.sum(grad * y, 0)
+                to_weight += grad * y
                 if edges is not None:
-                    features = tl.load(edges + pair * E + feature[:, None], (feature < E)[:, None] & listed, other=0.0)
+                    features = tl.load(
+                        edges + pair * E + feature[:, None], (feature < E)[:, None] & listed, other=0.0
+                    )
                     sloped = sloped.to(features.dtype)
                     to_edge_weight = tl.dot(features, sloped, to_edge_weight, input_precision=PRECISION)
             tl.debug_barrier()  # threads may hold copies of one running sum
@@ -165,7 +184,7 @@ def pair_scores_backward(
             running += h
         tl.store(grad_source + at, to_source * w, (i < N)[:, None] & writes)
         tl.debug_barrier()
-    tl.store(weight_parts + part * h + column, to_weight, writes)
+    tl.store(weight_parts + part * h + column, tl.sum(to_weight, 0), writes)
     if edges is not None:
         inside = (feature < E)[:, None] & (column < h)
         tl.store(edge_weight_parts + (part * h + column) * E + feature[:, None], to_edge_weight * w, inside)
@@ -210,16 +229,24 @@ def pair_edges_backward(
 
 @triton.jit
 def _add_parts(
-    parts: Pointer, out: Pointer, block: Block, count: Block, width: Block, ROWS: constexpr, COLUMNS: constexpr
+    parts: Pointer,
+    out: Pointer,
+    block: Block,
+    count: Block,
+    width: Block,
+    ROWS: constexpr,
+    COLUMNS: constexpr,
 ) -> Block:
-    """Sums one block of columns of `parts [count, width]`, if it is there. Returns how far past them it is."""
+    """Sums that block of columns of `parts [count, width]`. Returns its number among the later blocks."""
     if parts is not None:
         if (block >= 0) & (block * COLUMNS < width):
             column = span(block * COLUMNS, COLUMNS)
             total = tl.zeros([ROWS, COLUMNS], tl.float32)
             for first in range(0, count, ROWS):
                 row = span(first, ROWS)
-                total += read(parts + row[:, None] * width + column, (row < count)[:, None] & (column < width))
+                total += read(
+                    parts + row[:, None] * width + column, (row < count)[:, None] & (column < width)
+                )
             tl.store(out + column, tl.sum(total, 0), column < width)
         block -= tl.cdiv(width, COLUMNS)
     return block
@@ -240,7 +267,9 @@ def pair_totals(
     """
     block = _add_parts(target_parts, grad_target, program(), groups, target_width, 1, WIDE)
     block = _add_parts(weight_parts, grad_weight, block, groups * B, weight_width, ROWS, COLUMNS)
-    block = _add_parts(edge_weight_parts, grad_edge_weight, block, groups * B, weight_width * E, ROWS, COLUMNS)
+    block = _add_parts(
+        edge_weight_parts, grad_edge_weight, block, groups * B, weight_width * E, ROWS, COLUMNS
+    )
     _add_parts(other_parts, grad_other, block, other_count, other_width, ROWS, COLUMNS)
 
 
@@ -288,8 +317,16 @@ def score_backward(
     programs_a_group = B * T * max(1, feature_blocks) * run.blocks(h, "COLUMNS")
     groups = min(run.blocks(N, "ROWS"), _MOST_GROUPS, -(-_ENOUGH_PROGRAMS // max(1, programs_a_group)))
 
-    like = {"source": p.source, "target": p.target, "weight": p.weight, "edge_weight": p.edge_weight, "other": other}
-    found: Gradients = {name: None if value is None else torch.empty_like(value) for name, value in like.items()}
+    like = {
+        "source": p.source,
+        "target": p.target,
+        "weight": p.weight,
+        "edge_weight": p.edge_weight,
+        "other": other,
+    }
+    found: Gradients = {
+        name: None if value is None else torch.empty_like(value) for name, value in like.items()
+    }
     new = grad_scores.new_empty
     parts = {
         "target_parts": new(groups, B * T * S * h),
@@ -304,7 +341,9 @@ def score_backward(
 
     run = pair_totals.on(p.source)
     other_count, other_width = (0, 0) if other_parts is None else other_parts.shape
-    narrow = run.blocks(T * h, "COLUMNS") + run.blocks(T * h * E, "COLUMNS") + run.blocks(other_width, "COLUMNS")
+    narrow = (
+        run.blocks(T * h, "COLUMNS") + run.blocks(T * h * E, "COLUMNS") + run.blocks(other_width, "COLUMNS")
+    )
     run(
         run.blocks(B * T * S * h, "WIDE") + narrow, **parts, other_parts=other_parts,
         grad_target=found["target"], grad_weight=found["weight"], grad_edge_weight=found["edge_weight"],

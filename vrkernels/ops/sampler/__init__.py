@@ -16,7 +16,9 @@ MAX_OBJECTS = 2048
 MAX_DRAWS = 16384
 
 
-def _allocate(seed: Tensor, n: int, sizes: list[int], t: int, batch: int, backend: str, forced: bool) -> Tensor:
+def _allocate(
+    seed: Tensor, n: int, sizes: list[int], t: int, batch: int, backend: str, forced: bool
+) -> Tensor:
     return seed.new_empty(batch, len(sizes), t, max(sizes), dtype=torch.int32)
 
 
@@ -27,7 +29,9 @@ def _sample(seed: Tensor, n: int, sizes: list[int], t: int, batch: int, backend:
         backend_module(__name__, name).sample(seed, n, sizes, out)
 
     if batch:
-        attempt("sample_subsets", backend, seed.device, forced, lambda: fill(backend), lambda: fill("reference"))
+        attempt(
+            "sample_subsets", backend, seed.device, forced, lambda: fill(backend), lambda: fill("reference")
+        )
     return out
 
 
@@ -52,7 +56,11 @@ def check_draw(n: int, sizes: Iterable[int], t: int) -> tuple[int, list[int], in
 def subsets_from_seed(seed: Tensor, n: int, sizes: list[int], t: int, batch: int) -> Tensor:
     """The same on every backend and device."""
     backend = choose_backend("sample_subsets", seed.device, torch.int32, batch * len(sizes) * t, n)
-    call = torch.ops.vrkernels.sample_subsets.default if needs_dispatcher([seed]) or is_transformed() else _sample
+    call = (
+        torch.ops.vrkernels.sample_subsets.default
+        if needs_dispatcher([seed]) or is_transformed()
+        else _sample
+    )
     return call(seed, n, sizes, t, batch, backend, requested_backend() != "auto")
 
 

@@ -39,9 +39,11 @@ def _digit(seed: Block, row: Block, group: Block, count: Block) -> Block:
 @triton.jit
 def _count_subsets(n: Block, size: Block) -> Block:
     """C(n, size), or `_MAX_RANKED` if it is no smaller."""
-    count = tl.zeros_like(size) + 1
-    for taken in range(tl.minimum(size, n - size)):
-        count = tl.where(count < _MAX_RANKED, count * (n - taken) // (taken + 1), count)
+    taken = tl.zeros_like(size)
+    count = taken + 1
+    while (taken < tl.minimum(size, n - size)) & (count < _MAX_RANKED):
+        count = count * (n - taken) // (taken + 1)
+        taken += 1
     return tl.minimum(count, _MAX_RANKED)
 
 

@@ -31,8 +31,8 @@ def _check(x: Tensor, subsets: Tensor, *axes: str) -> tuple[Arguments, Tensor, T
     if x.dim() < 2:
         raise ValueError(f"x must be [B, n, ...], not {list(x.shape)}")
     subsets = check.indices("subsets", subsets, x.shape[1], "1 or B", *axes)
-    if len(subsets) != 1 and len(subsets) != len(x):
-        raise ValueError(f"subsets must have a batch of 1 or {len(x)}, not {len(subsets)}")
+    if subsets.shape[0] != 1 and subsets.shape[0] != x.shape[0]:
+        raise ValueError(f"subsets must have a batch of 1 or {x.shape[0]}, not {subsets.shape[0]}")
     return check, x, subsets
 
 

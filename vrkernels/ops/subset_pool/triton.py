@@ -60,7 +60,8 @@ def pool_backward(
     """A program sums some columns of one object's gradient over the subsets that hold it.
 
     Grid: (B, n, F / COLUMNS).
-    x, grad_x: [B, n, F]. subsets: [tables, rows, width]. grad_out, and under `max` top and ties: [B, rows, F].
+    x, grad_x: [B, n, F]. subsets: [tables, rows, width].
+    grad_out, and under `max` top and ties: [B, rows, F].
     """
     b, own, column_block = grid(n, tl.cdiv(F, COLUMNS))
     item = b * n + own

@@ -49,7 +49,7 @@ def installation(device: torch.device) -> list[str]:
         problem = backend_problem(name, torch.device("cpu") if name == "cpu" else device, torch.float32)
         status = f"unavailable: {problem}" if problem else "available"
         if name == "cpu" and _native.cpu:
-            threads = "threaded" if _native.cpu.threaded else "one thread, built without OpenMP"
+            threads = "threaded" if _native.cpu.threaded else "one thread, as PyTorch has no OpenMP"
             status += f" ({', '.join(_native.instruction_sets)}; {threads})"
         lines.append(f"  {name:15}{status}")
     return lines

@@ -40,11 +40,14 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def _torch_multiplies_faster(dtype: torch.dtype) -> bool:
-    """Our CPU products need AVX2. In 16 bits they are fast only on AMD; Intel's way is AMX, which we lack."""
+    """Our CPU products need AVX2, and are untimed on Arm.
+
+    In 16 bits they are fast only on AMD; Intel's way is AMX, which we lack.
+    """
     instruction_set = _native.instruction_set()
     name = dtype_name(dtype)
     ours_are_narrow = name == "bfloat16" and instruction_set == "avx512" and "amd" in _native.features
-    return instruction_set == "baseline" or (name in _native.features and not ours_are_narrow)
+    return instruction_set in ("baseline", "neon") or (name in _native.features and not ours_are_narrow)
 
 
 def _midpoints(sizes: list[int]) -> list[int | None]:

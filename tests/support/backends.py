@@ -67,7 +67,7 @@ def _params(*labels):
     return [pytest.param(x, marks=[pytest.mark.gpu] * x.endswith("-gpu")) for x in labels]
 
 
-_CPU = ("cpu-baseline", "cpu-avx2", "cpu-avx512")
+_CPU = ("cpu-baseline", "cpu-avx2", "cpu-avx512", "cpu-neon")
 _GPU = ("triton-gpu", "cuda-gpu") if HAS_GPU else ("triton-interpreted", "cuda-imitated")
 _REFERENCE = ("reference", "reference-gpu") if HAS_GPU else ("reference",)
 

@@ -29,6 +29,8 @@ _fused = register(__name__, Inputs)
 
 
 def _suits(x: Tensor, weight: Tensor) -> bool:
+    if torch.compiler.is_exporting():  # before any size is compared, which would bound a dynamic one
+        return False
     if not x.is_cpu or not x.dtype == weight.dtype == torch.float32 or torch.is_autocast_enabled("cpu"):
         return False
     outputs, inputs = weight.shape

@@ -11,7 +11,6 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import vrkernels
-from vrkernels.ops.sampler.reference import size_table
 
 DEVICE = torch.device("cuda", 0)
 aten = torch.ops.aten
@@ -132,7 +131,4 @@ def fake_cuda():
         mock.patch("torch.cuda.amp.common.amp_definitely_not_available", lambda: False),
         mock.patch("torch.cuda.is_bf16_supported", lambda *_, **__: True),
     ):
-        try:
-            yield
-        finally:
-            size_table.cache_clear()  # or a test on a real GPU would be handed a fake table
+        yield

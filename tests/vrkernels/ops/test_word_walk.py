@@ -163,7 +163,8 @@ def test_compilation_autocast_and_second_derivatives(native):
     assert_same_bits(results(traced, case), run(case))
     with torch.compiler.set_stance("fail_on_recompile"):
         traced(**walk(5, 6, 7, 9, masked=False).arguments)
-    torch.library.opcheck(torch.ops.vrkernels.word_walk.default, (*case.leaves.values(), None, None, "cpu"))
+    arguments = *case.leaves.values(), None, None, "cpu", True
+    torch.library.opcheck(torch.ops.vrkernels.word_walk.default, arguments)
     with torch.autocast("cpu", torch.bfloat16):
         assert vrkernels.word_walk(**case.arguments).dtype == torch.bfloat16
     loss = vrkernels.word_walk(**case.arguments).square().sum()

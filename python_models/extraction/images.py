@@ -88,6 +88,7 @@ class _Grid:
 
 class RegionExtractor:
     def __init__(self, recipe: ImageRecipe, device: torch.device) -> None:
+        self.device = device
         self.find_regions = _Grid(recipe, device) if recipe.grid else _Detector(recipe, device)
 
     def __call__(self, path: Path) -> Arrays:

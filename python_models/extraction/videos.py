@@ -54,6 +54,7 @@ def motion_picture(clip: np.ndarray) -> np.ndarray:
 class VideoExtractor:
     def __init__(self, recipe: VideoRecipe, device: torch.device) -> None:
         self.recipe = recipe
+        self.device = device
         self.motion: MotionBackbone | None = None
         if recipe.runs_code:
             try:

@@ -14,7 +14,8 @@ class LowRankGCN(nn.Module):
         self.layers = check_int("layers", layers, 1, MAX_LAYERS)
         self.dropout = check_probability("dropout", dropout)
         stack = () if tied else (layers,)
-        self.w1, self.b1 = xavier(*stack, dim, dim), zeros(*stack, dim)
+        self.w1 = xavier(*stack, dim, dim)
+        self.b1 = zeros(*stack, dim)
         self.w2 = xavier(*stack, dim, dim)
 
     def forward(self, x: Tensor, factor: Tensor, mask: Tensor | None = None) -> Tensor:

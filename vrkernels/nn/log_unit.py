@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils._pytree import _register_namedtuple
 
 from ..ops.arguments import Arguments, check_choice, check_int, check_probability
 from ..ops.dense import dense
@@ -21,6 +22,9 @@ class LOGOutput(NamedTuple):
     factor: Tensor  # [B, steps, N, rank]; a step's adjacency is factor @ factor.mT
     binding: Tensor | None  # [B, steps, N, S], gate included
     object_attention: Tensor  # [B, steps, N]
+
+
+_register_namedtuple(LOGOutput, serialized_type_name="vrkernels.nn.LOGOutput")  # for torch.export.save
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,8 @@ class _Control(nn.Module):
     def __init__(self, dim: int, steps: int, heads: int, scorers: int, released: bool) -> None:
         super().__init__()
         self.shared = linear(dim, dim) if released else None
-        self.step_weight, self.step_bias = xavier(steps, dim, dim), zeros(steps, dim)
+        self.step_weight = xavier(steps, dim, dim)
+        self.step_bias = zeros(steps, dim)
         self.head_mix = None if released else zeros(steps, heads)
         self.join = linear(2 * dim, dim)
         self.heads = nn.Parameter(xavier(scorers, heads, 1, dim).detach()[:, :, 0])
@@ -56,10 +61,13 @@ class _Control(nn.Module):
         from_past, from_query = self.join.weight.chunk(2, 1)
         joined = dense(queries, from_query, self.join.bias)
         start = question if self.head_mix is None else queries[:, 0]
-        controls, sums, attention = start[:, None].expand(-1, self.heads.shape[1], -1), [], []
+        controls = start[:, None].expand(-1, self.heads.shape[1], -1)
+        sums = []
+        attention = []
         for t, (query, base) in enumerate(zip(queries.unbind(1), joined.unbind(1), strict=True)):
             if self.head_mix is None:
-                share, (first, second) = query.sigmoid(), controls.unbind(1)
+                share = query.sigmoid()
+                first, second = controls.unbind(1)
                 past = share * first + (1 - share) * second
             else:
                 past = (self.head_mix[t].softmax(0)[:, None] * controls).sum(1)
@@ -76,7 +84,8 @@ class _Modulation(nn.Module):
 
     def __init__(self, dim: int, released: bool, with_memory: bool) -> None:
         super().__init__()
-        self.released, self.with_memory = released, with_memory
+        self.released = released
+        self.with_memory = with_memory
         self.objects = linear(dim, dim) if released else nn.Identity()
         self.memory = linear(dim, dim) if released and with_memory else nn.Identity()
         self.join = linear(dim * (1 + with_memory), dim)
@@ -98,7 +107,8 @@ class _Binding(nn.Module):
     def __init__(self, c: _Config) -> None:
         super().__init__()
         self.attention = AdditiveAttention(c.dim)
-        self.gate_hidden, self.gate = linear(c.dim, c.dim), linear(c.dim, 1)
+        self.gate_hidden = linear(c.dim, c.dim)
+        self.gate = linear(c.dim, 1)
         self.update = linear(2 * c.dim, c.dim)
 
     def prepare(self, words: Tensor) -> tuple[Tensor, ...]:
@@ -157,7 +167,8 @@ class _Cell(nn.Module):
     def forward(
         self, x: _Inputs, prepared: dict[str, tuple[Tensor, ...]], memory: Tensor, control: Tensor
     ) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
-        c, rows = self.config, None if x.object_mask is None else x.object_mask[..., None]
+        c = self.config
+        rows = None if x.object_mask is None else x.object_mask[..., None]
         nodes = self.graph(prepared["graph"], memory)
         described = nodes * control[:, None] if c.graph_language else nodes
         if c.released:
@@ -215,12 +226,14 @@ class LOGUnit(nn.Module):
         check_choice("form", form, ("thesis", "released"))
         for name, value in (("dim", dim), ("steps", steps), ("rank", rank), ("heads", heads)):
             check_int(name, value, 1)
-        released, dropout = form == "released", check_probability("dropout", dropout)
+        released = form == "released"
+        dropout = check_probability("dropout", dropout)
         if released and heads != 2:
             raise ValueError(f"heads must be 2 in the released form, not {heads}")
         parts = graph_memory, graph_language, binding, binding_memory
         config = _Config(dim, released, rank, layers, tied_layers, dropout, *parts)
-        self.dim, cells = dim, 1 if tied_steps else steps
+        self.dim = dim
+        cells = 1 if tied_steps else steps
         self.initial_memory = nn.Parameter(torch.randn(1, dim))
         self.control = _Control(dim, steps, heads, cells, released)
         self.control.requires_grad_(graph_language)  # it would stall distributed training unused
@@ -248,7 +261,8 @@ class LOGUnit(nn.Module):
         controls, word_attention = self.control(words, question, word_mask)
         cells: list[_Cell] = list(self.cells)  # type: ignore[arg-type]
         prepared = [cell.prepare(x) for cell in cells]
-        memory, traces = self.initial_memory.expand(words.shape[0], -1), []
+        memory = self.initial_memory.expand(words.shape[0], -1)
+        traces = []
         for t, control in enumerate(controls.unbind(1)):
             memory, *trace = cells[t % len(cells)](x, prepared[t % len(cells)], memory, control)
             traces.append(trace)

@@ -31,9 +31,11 @@ class SoftPath(nn.Module):
     ) -> None:
         super().__init__()
         check_choice("activation", activation, ACTIVATIONS)
-        hidden, edge_dim = check_int("hidden", hidden, 1), check_int("edge_dim", edge_dim, 0)
+        hidden = check_int("hidden", hidden, 1)
+        edge_dim = check_int("edge_dim", edge_dim, 0)
         self.steps = check_int("steps", steps, 0)
-        self.norm, self.activation = check_norm(norm, steps), activation
+        self.norm = check_norm(norm, steps)
+        self.activation = activation
         scorers = 1 if tied else steps
         self.weight = nn.Parameter(xavier(scorers, 1, hidden).detach()[:, 0])
         self.bias = zeros(scorers)

@@ -42,7 +42,8 @@ class ConditionalRelation(nn.Module):
     ) -> None:
         super().__init__()
         check_choice("form", form, (*FORMS, *_SEQUENTIAL_FORMS))
-        self.dim, self.form = check_int("dim", dim, 1), form
+        self.dim = check_int("dim", dim, 1)
+        self.form = form
         self.conditions = check_int("conditions", conditions, 0)
         n = check_int("num_objects", num_objects, 1)
         if sizes is None:
@@ -57,7 +58,8 @@ class ConditionalRelation(nn.Module):
                 Lstm(fan_in, dim // 2, batch_first=True, bidirectional=True) for _ in range(S)
             )
             return
-        self.weight, self.bias = xavier(S, dim, fan_in), zeros(S, dim)
+        self.weight = xavier(S, dim, fan_in)
+        self.bias = zeros(S, dim)
         self.gate_weight = xavier(S, dim, fan_in) if gated else None
         self.gate_bias = zeros(S, dim) if gated else None
 
@@ -81,7 +83,8 @@ class ConditionalRelation(nn.Module):
         return conditional_relation(x, cond, subsets, *layers, form=self.form)
 
     def _sequential(self, x: Tensor, cond: Tensor, subsets: Tensor) -> Tensor:
-        lead, K = x.shape[:-3], x.shape[-2]
+        lead = x.shape[:-3]
+        K = x.shape[-2]
         batch = math.prod(lead)
         conds = [c[..., None, None, :].expand_as(x) for c in cond.unbind(-2)]
         products = [x * c for c in conds] if self.form == "sequential" else []

@@ -2,9 +2,21 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
+from torch.utils._python_dispatch import _disable_current_modes
 
 from ..ops.philox import new_seed
 from ..ops.sampler import check_draw, subsets_from_seed
+
+
+def _fixed_subsets(n: int, sizes: list[int], t: int, device: torch.device) -> Tensor:
+    return subsets_from_seed(torch.zeros(1, dtype=torch.int64, device=device), n, sizes, t, 1)
+
+
+@torch.compiler.assume_constant_result
+def _fixed_subsets_as_lists(n: int, sizes: list[int], t: int) -> list[list[list[list[int]]]]:
+    """Drawn outside the trace, so that an exported program holds a constant in place of the sampler."""
+    with _disable_current_modes():
+        return _fixed_subsets(n, sizes, t, torch.device("cpu")).tolist()
 
 
 class SubsetSampler(nn.Module):
@@ -21,8 +33,10 @@ class SubsetSampler(nn.Module):
         """`[batch, S, t, max(sizes)]`; in evaluation `[1, ...]`, for every sample."""
         if self.training:
             return subsets_from_seed(new_seed(device), self.n, self.sizes, self.t, batch)
-        seed = torch.zeros(1, dtype=torch.int64, device=device)
-        return subsets_from_seed(seed, self.n, self.sizes, self.t, 1)
+        if torch.compiler.is_exporting():
+            rows = _fixed_subsets_as_lists(self.n, self.sizes, self.t)
+            return torch.tensor(rows, dtype=torch.int32, device=device)
+        return _fixed_subsets(self.n, self.sizes, self.t, device)
 
     def extra_repr(self) -> str:
         return f"n={self.n}, sizes={self.sizes}, t={self.t}"

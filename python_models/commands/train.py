@@ -47,8 +47,9 @@ def add_settings_arguments(parser: argparse.ArgumentParser) -> None:
 
 def read_settings(options: argparse.Namespace) -> dict[str, Any]:
     """The file's, and over them those of `--set`."""
+    text = read_text(options.config) if options.config else ""
     try:
-        found = msgspec.toml.decode(read_text(options.config)) if options.config else {}
+        found = msgspec.toml.decode(text)
     except (msgspec.DecodeError, RecursionError, ValueError) as error:
         raise InputError(f"{options.config} is not a TOML file of settings: {error}") from error
     for pair in options.set:

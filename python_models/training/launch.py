@@ -59,7 +59,7 @@ class Launch:
             raise InputError(f"{out} was not started from {init}; choose another --out")
         if self.run.weights.exists() and not self.run.checkpoint.exists():
             raise InputError(f"{out} has no checkpoint to continue from; start a new run with --init {out}")
-        started = config.details.get("config", {})
+        started = config.details["config"]
         self.dataset, planned, _ = self.family.plan(self.model, self.folder, started | overrides)
         if config.dataset != self.dataset:
             raise InputError(f"{out} was started on {config.dataset}, not {self.dataset}; check --data")
@@ -167,6 +167,10 @@ def _explained_failures() -> Iterator[None]:
     except TorchDynamoException as error:
         cause = str(error).strip().splitlines()[0]
         raise InputError(f"the model could not be compiled ({cause}); train without --compile") from error
+    except RuntimeError as error:
+        if "does not require grad" not in str(error):
+            raise
+        raise InputError("every part that the answer depends on is frozen; freeze fewer") from error
     except ValueError as error:
         if "more than 1 value per channel" not in str(error):
             raise

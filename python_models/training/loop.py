@@ -174,7 +174,10 @@ class Trainer:
         weights = self.model.state_dict()
         if name := first_not_finite(weights):
             raise _diverged(f"the weight {name}", self.step - 1)
-        scores = self.task.validate() if validate else {}
+        try:
+            scores = self.task.validate() if validate else {}
+        except InputError as error:
+            raise InputError(f"in the validation after step {self.step}: {error}") from error
         now = {"step": self.step, "seconds": round(self.seconds, 1)}
         row = {**now, "loss": float(np.mean(self.losses)), **scores}
         self.history.append(row)

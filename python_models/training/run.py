@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from ..data.io.files import read_json, write_atomically
+from ..digests import digest
 from ..errors import InputError
 from .settings import Settings
 
@@ -30,12 +31,13 @@ class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
     model: str
     dataset: str
     command: str  # that started the run
-    # Format 1 has none of the next five.
+    # Format 1 has none of the next six.
     init: str = ""  # the model whose weights it started from
     data: dict[str, Fingerprint] = {}  # of the training and validation splits, by name
     identity: str = ""  # which its checkpoints repeat
     finished: bool = True  # whether the weights are those of the latest checkpoint
     weights_sha256: str = ""
+    schema_checksum: str = ""  # of the vocabulary, without which the weights mean something else
     settings: Settings
     details: dict[str, Any]  # the model's configuration and vocabulary
 
@@ -91,11 +93,16 @@ class Run:
             yield
 
     def write_config(self, config: RunConfig) -> None:
+        config = msgspec.structs.replace(config, schema_checksum=digest(config.details.get("schema")))
         write_atomically(self.config, msgspec.json.format(msgspec.json.encode(config), indent=1) + b"\n")
 
     def read_config(self) -> RunConfig:
         _check_version(self.config, read_json(self.config, _Versioned).format_version)
-        return read_json(self.config, RunConfig)
+        config = read_json(self.config, RunConfig)
+        is_whole = all(isinstance(config.details.get(part), dict) for part in ("config", "schema"))
+        if not is_whole or config.schema_checksum not in ("", digest(config.details["schema"])):
+            raise InputError(f"{self.config} is damaged: its details are not those that training wrote")
+        return config
 
     def finish(self, config: RunConfig, model: nn.Module) -> None:
         """Saves the weights, and then the configuration that vouches for them."""
@@ -174,6 +181,9 @@ class Run:
         row = history[-1]
         scalars = {name: value for name, value in row.items() if name in ("loss", "accuracy", "mse")}
         scalars |= {f"groups/{name}": value for name, value in row.get("groups", {}).items()}
-        with SummaryWriter(self.folder / "tensorboard", purge_step=row["step"]) as writer:
+        with (
+            suppress(UnicodeError),  # TensorBoard alone cannot write to a path that is not UTF-8
+            SummaryWriter(self.folder / "tensorboard", purge_step=row["step"]) as writer,
+        ):
             for name, value in scalars.items():
                 writer.add_scalar(name, value, row["step"])

@@ -47,7 +47,7 @@ def edit_json(path, edit):
 
 def as_format_1(run):
     def strip(config):
-        for name in ("init", "data", "identity", "finished", "weights_sha256"):
+        for name in ("init", "data", "identity", "finished", "weights_sha256", "schema_checksum"):
             del config[name]
         config["format_version"] = 1
 
@@ -121,6 +121,12 @@ def test_any_flipped_bit_in_the_weights_is_refused(finished, tmp_path_factory, p
     content[int(place * len(content))] ^= 1 << bit
     zoo.write(run / "model.safetensors", bytes(content))
     with pytest.raises(InputError, match="damaged"):
+        python_models.load(run)
+
+
+def test_a_changed_vocabulary_is_refused(run):
+    edit_json(run / "config.json", lambda config: config["details"]["schema"]["answers"].reverse())
+    with pytest.raises(InputError, match=r"config\.json is damaged"):
         python_models.load(run)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
+from ..data.io.recipes import recipe_differences
 from ..data.text import PAD, UNKNOWN
 from ..errors import InputError, tell, warn
 from .task import Trained
@@ -71,9 +72,9 @@ def start_from(trained: Trained, earlier: Trained, name: str) -> None:
             tell(f"  {kind}: {len(own) - len(added):,} kept, {len(added):,} new{examples}")
     if fresh := [key for key, weight in weights.items() if weight.numel() and not copied.get(key)]:
         tell(f"  started afresh: {_listed(key.rpartition('.')[0] or key for key in fresh)}")
-    recipe, earlier_recipe = (getattr(model.saved, "recipe", None) for model in (trained, earlier))
-    if recipe != earlier_recipe and recipe and earlier_recipe:
-        warn(f"these features were made in another way ({recipe}) than those of {name} ({earlier_recipe})")
+    recipes = [getattr(model.saved, "recipe", None) for model in (earlier, trained)]
+    if all(recipes) and (differences := recipe_differences(*recipes)):
+        warn(f"the recipe of these features differs from that of {name}: {'; '.join(differences)}")
 
 
 def freeze(model: nn.Module, parts: Sequence[str]) -> None:

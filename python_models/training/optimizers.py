@@ -10,7 +10,8 @@ from .settings import Settings
 
 _LEAST_SIDE = 32  # thinner matrices score or classify, and have too few directions to equalise
 _MOMENTUM = 0.95
-_QUINTIC, _ITERATIONS = (3.4445, -4.775, 2.0315), 5  # Jordan et al., 2024
+_ITERATIONS = 5
+_QUINTIC = 3.4445, -4.775, 2.0315  # Jordan et al., 2024
 _ADAM_RMS = 0.2  # updates of this size suit AdamW's learning rates (Liu et al., 2025)
 
 
@@ -18,7 +19,8 @@ def orthogonalize(x: Tensor) -> Tensor:
     """Takes the singular values of each of `[count, rows, columns]` near to one, by Newton-Schulz steps."""
     if x.shape[1] > x.shape[2]:
         return orthogonalize(x.mT).mT
-    x, (a, b, c) = x / torch.linalg.matrix_norm(x, keepdim=True).clamp(min=1e-7), _QUINTIC
+    x = x / torch.linalg.matrix_norm(x, keepdim=True).clamp(min=1e-7)
+    a, b, c = _QUINTIC
     for _ in range(_ITERATIONS):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)

@@ -16,15 +16,19 @@ class BatchOrder:
     """
 
     def __init__(self, settings: Settings, lengths: np.ndarray, sizes: np.ndarray | None = None) -> None:
-        self.settings, self.lengths, self.sizes = settings, lengths, sizes
+        self.settings = settings
+        self.lengths = lengths
+        self.sizes = sizes
         self.batch_size = min(settings.batch_size, len(lengths))
         self.epoch_steps = len(lengths) // self.batch_size
         self.by_length = np.argsort(lengths, kind="stable")
         self.sorted_lengths = lengths[self.by_length]
-        self.epoch, self.batches = -1, np.empty((0, 0), int)
+        self.epoch = -1
+        self.batches = np.empty((0, 0), int)
 
     def __getitem__(self, step: int) -> np.ndarray:
-        seed, curriculum = self.settings.seed, self.settings.curriculum_steps
+        seed = self.settings.seed
+        curriculum = self.settings.curriculum_steps
         if step < curriculum:
             shortest, longest = (
                 self.sorted_lengths[int(q * len(self.lengths))] for q in _CURRICULUM_QUANTILES
@@ -36,7 +40,8 @@ class BatchOrder:
             ]
         epoch, place = divmod(step - curriculum, self.epoch_steps)
         if epoch != self.epoch:
-            self.epoch, self.batches = epoch, self._shuffle(np.random.default_rng([seed, 1, epoch]))
+            self.epoch = epoch
+            self.batches = self._shuffle(np.random.default_rng([seed, 1, epoch]))
         return self.batches[place]
 
     def _shuffle(self, rng: np.random.Generator) -> np.ndarray:

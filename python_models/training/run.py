@@ -162,7 +162,8 @@ class Run:
                 if archive.testzip():
                     raise zipfile.BadZipFile
             state = torch.load(self.checkpoint, map_location="cpu", weights_only=True)
-            version, weights = state["format_version"], state["model"]
+            version = state["format_version"]
+            weights = state["model"]
         except MemoryError:
             raise
         except Exception as error:  # a damaged archive can raise nearly anything

@@ -7,7 +7,8 @@ from .settings import Settings
 
 class Schedule:
     def __init__(self, settings: Settings, epoch_steps: int) -> None:
-        self.settings, self.epoch_steps = settings, epoch_steps
+        self.settings = settings
+        self.epoch_steps = epoch_steps
         self.steps = settings.steps or min(settings.epochs * epoch_steps, sys.maxsize)
         self.checkpoint_every = settings.checkpoint_every or epoch_steps
 
@@ -18,7 +19,8 @@ class Schedule:
         time. So a run that fits its time limit with room to spare repeats exactly, and one that
         does not still anneals. The last 2% are left for validation and saving.
         """
-        by_steps, minutes = step / self.steps, self.settings.minutes
+        by_steps = step / self.steps
+        minutes = self.settings.minutes
         if minutes is None or not step:
             return by_steps
         return max(by_steps, (seconds / (60 * minutes) - 0.2) / 0.78)

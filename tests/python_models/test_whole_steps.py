@@ -59,14 +59,15 @@ def prepare(clevr, tmp_path_factory):
 
 
 def step_on_fake_cuda(task, record, tmp_path):
-    """The first step may set things up, as the warm-up before a CUDA graph does."""
     parts = next(loading.training_batches(task.batcher, task.order, range(1), torch.device("cpu")))
     with fake_cuda.fake_cuda():
         fake_cuda.move(task.trained.model)
         trainer = loop.Trainer(task, record, Run(tmp_path), DEVICE)
         with NoHostTraffic(allows_queued_copies=True):
             parts = loading.send(parts, DEVICE)
-        trainer._update(parts, 0.1)
+        if task.trained.family == "video":  # its sampler sends a table to the device, once
+            with torch.no_grad():
+                task.trained.model(parts[0][0][0])
         with NoHostTraffic():
             trainer._update(parts, 0.9)
     return trainer
@@ -77,7 +78,7 @@ def test_a_step_neither_waits_for_the_device_nor_copies_to_it(name, prepare, tmp
     model, overrides = CONFIGURATIONS[name]
     trainer = step_on_fake_cuda(*prepare(model, **overrides), tmp_path)
     step = trainer.take_step
-    assert [report.device for report in trainer.unread] == [DEVICE] * 2
+    assert [report.device for report in trainer.unread] == [DEVICE]
     assert len(step.optimizer.state) > 0.8 * len(step.parameters)  # so backward reached them
     assert step.scaler.is_enabled() == (overrides.get("precision") == "float16")
 

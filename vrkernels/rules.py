@@ -76,11 +76,11 @@ def from_timings(timings: list[profiles.Timing]) -> tuple[Rule, ...]:
 
 def _tuned(operator: str, device: torch.device, dtype: torch.dtype) -> tuple[Rule, ...]:
     profile, _ = profiles.load(device)
-    if operator not in profile.timings:
+    timings = profile.timings.get(operator, {}).get(dtype_name(dtype)) if profile.timings else None
+    if not timings:
         return ()
     known = _measured.get((operator, device, dtype))
     if known is None or known[0] is not profile:
-        timings = profile.timings[operator].get(dtype_name(dtype), [])
         known = _measured[operator, device, dtype] = profile, from_timings(timings)
     return known[1]
 

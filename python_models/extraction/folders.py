@@ -3,14 +3,16 @@
 import functools
 import importlib
 import os
-from collections import Counter
+import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
 from ..data.io.cache import cache_folder, file_digests
+from ..data.io.feature_names import match_by_name
+from ..data.io.files import find_optional_file
 from ..data.io.hdf5 import Hdf5
 from ..data.io.media import IMAGE_ENDINGS, VIDEO_ENDINGS, find_media
 from ..data.io.question_tables import Row, refuse_rows
@@ -25,7 +27,7 @@ _ENDINGS = {"video": VIDEO_ENDINGS, "image": IMAGE_ENDINGS}
 
 class Extraction(NamedTuple):
     files: list[Path]
-    media: int  # how many of the folder's they now hold
+    media: int  # the count of those whose features they now hold
     problems: list[str]  # one for each that is left out
 
 
@@ -52,8 +54,12 @@ def _store(folder: Path, recipe: Recipe) -> FeatureStore:
     return FeatureStore(recipe.files(folder), msgspec.structs.asdict(recipe))
 
 
+def _first_file(folder: Path, kind: str) -> Path:
+    return next(iter(RECIPES[kind]().files(folder).values()))
+
+
 def _stored_recipe(folder: Path, kind: str) -> dict[str, Any] | None:
-    path = next(iter(RECIPES[kind]().files(folder).values()))
+    path = _first_file(folder, kind)
     return read_recipe(Hdf5(path)) if path.exists() else None
 
 
@@ -73,44 +79,33 @@ def extract_folder(media: Path, out: Path, settings: Mapping[str, dict[str, Any]
     return done
 
 
-def match_by_name(names: Sequence[str], offered: Mapping[str, Any]) -> dict[str, str]:
-    """For features that do not say what they were made from: each path's name among those `offered`."""
-    spellings = {
-        name: [name, str(PurePosixPath(name).with_suffix("")), PurePosixPath(name).stem] for name in names
-    }
-    uses = Counter(spelling for own in spellings.values() for spelling in set(own))
-    return {
-        name: fitting[0]
-        for name, own in spellings.items()
-        if (fitting := [spelling for spelling in own if spelling in offered and uses[spelling] == 1])
-    }
-
-
-def _stored_names(store: FeatureStore, digests: dict[str, str]) -> dict[str, str]:
+def _stored_names(folder: Path, store: FeatureStore, digests: dict[str, str]) -> dict[str, str]:
     """Media are known by their bytes, so a renamed one is found and an edited one is not."""
     stored = store.stored()
     by_digest = {origin.digest: name for name, origin in stored.items()}
-    undigested = {name: origin for name, origin in stored.items() if not origin.digest}
     found = {name: by_digest[own] for name, own in digests.items() if own in by_digest}
-    return match_by_name(list(digests), undigested) | found
+    if undigested := {name for name, origin in stored.items() if not origin.digest}:
+        return match_by_name(folder, digests, undigested) | found
+    return found
 
 
 def _choose_store(
     folder: Path, kind: str, wanted: dict[str, Any] | None, digests: dict[str, str]
 ) -> tuple[FeatureStore, Recipe]:
     """The data folder's own files; or the cache's, where those were made otherwise or cannot be written."""
-    earlier = _stored_recipe(folder, kind)
-    recipe = to_recipe(
-        kind, wanted or earlier or {"revision": REVISION}, f"the recipe of {folder}'s features"
+    present = find_optional_file(
+        folder, re.escape(_first_file(folder, kind).name), f"file of {kind} features"
     )
-    store = _store(folder, recipe)
-    is_free = not any(path.exists() for path in store.paths)
-    fits = is_free or not recipe_differences(store.recipe, earlier)
-    if fits and (os.access(folder, os.W_OK) or len(_stored_names(store, digests)) == len(digests)):
+    home = present.parent if present else folder
+    earlier = _stored_recipe(home, kind)
+    fields = wanted or earlier or {"revision": REVISION}
+    recipe = to_recipe(kind, fields, f"the recipe of {folder}'s features")
+    store = _store(home, recipe)
+    fits = present is None or not recipe_differences(store.recipe, earlier)
+    if fits and (os.access(home, os.W_OK) or len(_stored_names(folder, store, digests)) == len(digests)):
         return store, recipe
-    return _store(
-        cache_folder() / f"features-{digest(os.fsencode(folder.resolve()), recipe)}", recipe
-    ), recipe
+    key = digest(os.fsencode(folder.resolve()), recipe)
+    return _store(cache_folder() / f"features-{key}", recipe), recipe
 
 
 def table_features(folder: Path, rows: Sequence[Row], recipe: dict[str, Any] | None) -> TableFeatures:
@@ -118,25 +113,20 @@ def table_features(folder: Path, rows: Sequence[Row], recipe: dict[str, Any] | N
     first_rows = {row.name: row for row in reversed(rows)}
     media = {name: folder / name for name in sorted(first_rows)}
     by_path = file_digests(folder, media.values())
-    refuse_rows(
-        [
-            f"{first_rows[n].where}: {path} cannot be opened"
-            for n, path in media.items()
-            if path not in by_path
-        ]
-    )
+    unopened = [first_rows[name] for name, path in media.items() if path not in by_path]
+    refuse_rows([f"{row.where}: {row.path} cannot be opened" for row in unopened])
     digests = {name: by_path[path] for name, path in media.items()}
     store, chosen = _choose_store(folder, str(rows[0].kind), recipe, digests)
     extract = _lazy_extractor(chosen)
     extracted: set[str] = set()
 
     # Replacing an edited medium's row can take away what a copy of it relied on, hence the loop.
-    while len(stored_names := _stored_names(store, digests)) < len(media):
+    while len(stored_names := _stored_names(folder, store, digests)) < len(media):
         missing = {name: path for name, path in media.items() if name not in stored_names}
         if isinstance(chosen, VideoRecipe) and chosen.runs_code:  # a file must not choose what code runs
             raise InputError(
                 f"{len(missing):,} videos have no features yet, and their motion comes from code; "
-                f"run `vrzoo extract {folder} --out {folder} --motion {chosen.motion}`"
+                f"run `vrzoo extract --motion {chosen.motion}` on them, with the other options as before"
             )
         if again := extracted.intersection(missing):
             raise InputError(f"{media[min(again)]} changed while its features were made; start again")

@@ -133,6 +133,14 @@ def test_regions_that_the_user_brings_are_joined_by_name(pictures):
         images.load(pictures, "train")
 
 
+def test_one_name_does_not_serve_the_images_of_two_splits(pictures):
+    zoo.write_hdf5(pictures / "my_feat.h5", names=[b"cat"], features=zoo.noise(1, 2, 5))
+    for split, name in (("train", "a/cat.png"), ("val", "b/cat.png")):
+        zoo.write(pictures / f"{split}.csv", f"image,question,answer\n{name},What?,x")
+    with pytest.raises(InputError, match=r"no features of b/cat\.png"):
+        images.load(pictures, "val")
+
+
 def test_a_held_out_val_takes_its_parses_from_trains_file(pictures):
     (pictures / "val.csv").unlink()
     zoo.write(
@@ -181,7 +189,7 @@ def test_training_follows_the_recipe_that_extract_began(
     options = [
         f"--{key}={value}" for key, value in (image_recipe | video_recipe).items() if key != "revision"
     ]
-    vrzoo("extract", tmp_path / "one", "--out", folder, *options)
+    vrzoo("extract", tmp_path / "one", "--out", folder / "features", *options)
     run = vrzoo.train(model, folder, tmp_path / "run")
     assert vrzoo.json("evaluate", run, "--data", folder)["count"] == {"images": 4, "videos": 2}[name]
     assert first.name not in extracted

@@ -96,15 +96,13 @@ def _clevr_regions(folder: Path, split: str) -> RegionSource:
     """CLEVR numbers each split's images from 0, so features must say which split they are of."""
     regions = open_region_files(folder, split, ids_restart=True)
     if regions is None:
-        return cached(
-            folder, f"scenes {split}", partial(SceneObjects.of_clevr, folder, split), (SceneObjects, Regions)
-        )
-    is_marked = any(splits_of_file(path, folder) for path in regions.paths) or any(
-        split.lower() in splits_named(name) for name in regions.places
-    )
+        from_scenes = partial(SceneObjects.of_clevr, folder, split)
+        return cached(folder, f"scenes {split}", from_scenes, (SceneObjects, Regions))
+    files_name_it = any(splits_of_file(path, folder) for path in regions.paths)
+    images_name_it = any(split.lower() in splits_named(name) for name in regions.places)
     question_files = find_files(folder, r".*clevr.*(questions\.(json|pt)|Humans-\w+\.json)")
     is_alone = len({name for path in question_files for name in splits_named(path.name)}) <= 1
-    if not (is_marked or is_alone or split == "train"):
+    if not (files_name_it or images_name_it or is_alone or split == "train"):
         raise InputError(
             f"{regions.name} does not say which split's features it holds, and CLEVR's splits share their "
             f"image ids; name each split's own, as in {split}_features.h5"
@@ -186,7 +184,8 @@ def load(
         data.regions = _no_regions()
         return data
     if folder and dataset == folders.TABLE:
-        data.regions, data.image_digests = table.regions(folder, split, recipe)
+        images = {question.image for question in data.questions}
+        data.regions, data.image_digests = table.regions(folder, split, images, recipe)
     elif folder:
         data.regions = _benchmark_regions(folder, dataset, _images_of(split))
     _require_regions(data)

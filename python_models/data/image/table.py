@@ -1,11 +1,13 @@
 """The user's own table of questions about images."""
 
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
-from ...extraction.folders import match_by_name, table_features
+from ...extraction.folders import table_features
+from ..io.feature_names import require_match
 from ..io.hdf5 import Hdf5
-from ..io.question_tables import options_as_words, read_split, refuse_rows, rows_to_extract
+from ..io.question_tables import options_as_words, read_split, rows_to_extract
 from ..text import treebank_words
 from .questions import ImageQuestion
 from .region_files import ExtractedFile, open_foreign_files
@@ -26,7 +28,9 @@ def read(folder: Path, split: str) -> list[ImageQuestion]:
     ]
 
 
-def regions(folder: Path, split: str, recipe: dict[str, Any] | None) -> tuple[RegionSource, dict[str, str]]:
+def regions(
+    folder: Path, split: str, images: Container[str], recipe: dict[str, Any] | None
+) -> tuple[RegionSource, dict[str, str]]:
     """The regions by each image's path, and the images' checksums unless the user brought the regions."""
     rows = rows_to_extract(folder, split, "image")
     source = None if recipe else open_foreign_files(folder, split, {Path(row.name).stem for row in rows})
@@ -35,8 +39,7 @@ def regions(folder: Path, split: str, recipe: dict[str, Any] | None) -> tuple[Re
         files, stored_names, digests = table_features(folder, rows, recipe)
         source = ExtractedFile(Hdf5(files["features"]), "")
     else:
-        stored_names = match_by_name([row.name for row in rows], source.places)
-        lacking = [row for row in rows if row.name not in stored_names]
-        refuse_rows([f"{row.where}: {source.name} has no features of {row.name}" for row in lacking])
+        asked_about = [row for row in rows if row.name in images]
+        stored_names = require_match(folder, asked_about, source.places, source.name)
     source.places = {name: source.places[stored] for name, stored in stored_names.items()}
     return source, digests

@@ -5,9 +5,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ...errors import InputError
-from ...extraction.folders import match_by_name, table_features
+from ...extraction.folders import table_features
+from ..io.feature_names import require_match
 from ..io.hdf5 import Hdf5
-from ..io.question_tables import options_as_words, read_split, refuse_rows, rows_to_extract
+from ..io.question_tables import options_as_words, read_split, rows_to_extract
 from ..io.recipes import read_recipe
 from ..text import treebank_words
 from .features import DATASETS, ClipFile, Features, find_features
@@ -30,15 +31,6 @@ def read(folder: Path, split: str) -> Questions:
     return Questions(asked)
 
 
-def _open(
-    file: Hdf5, kind: str, questions: Sequence[VideoQuestion], stored_names: dict[str, str]
-) -> ClipFile:
-    rows = file.rows_by("names" if "names" in file else "ids", DATASETS[kind])
-    return ClipFile(
-        file, kind, {question.video: rows[stored_names[question.video]] for question in questions}
-    )
-
-
 def features(
     folder: Path,
     split: str,
@@ -57,14 +49,13 @@ def features(
     if lacking := [kind for kind in kinds if kind not in present]:
         raise InputError(f"{folder} has features, but none of {lacking[0]}; for motion, add --set motion_at=")
 
+    videos = {question.video for question in questions}
     found: dict[str, Features] = {}
     for kind, file in present.items():
+        file_rows = file.rows_by("names" if "names" in file else "ids", DATASETS[kind])
         if are_brought:
-            offered = dict.fromkeys(file.texts("names" if "names" in file else "ids"))
-            stored_names = match_by_name([row.name for row in rows], offered)
-            videos = {question.video for question in questions} - stored_names.keys()
-            refuse_rows(
-                [f"{r.where}: {file.path} has no features of {r.name}" for r in rows if r.name in videos]
+            stored_names = require_match(
+                folder, [row for row in rows if row.name in videos], file_rows, file.path
             )
-        found[kind] = _open(file, kind, questions, stored_names)
+        found[kind] = ClipFile(file, kind, {video: file_rows[stored_names[video]] for video in videos})
     return found, digests

@@ -21,7 +21,6 @@ class Case:
     arguments: dict[str, Any]
     flops: float = 0  # of the matrix products in forward plus backward
     hidden_units: float = 0  # pairwise activations in one pass
-    nodes: int = 0  # of a graph, where that bears on the choice of a backend
 
     @property
     def tensors(self) -> dict[str, Tensor]:
@@ -125,7 +124,7 @@ def gcn_case(
         "dropout_p": dropout_p,
         "mask": mask,
     }
-    return Case("lowrank_gcn", arguments, 6 * layers * (count_kept(mask, B, N) + B * r) * d * d, nodes=N)
+    return Case("lowrank_gcn", arguments, 6 * layers * (count_kept(mask, B, N) + B * r) * d * d)
 
 
 def attention_case(

@@ -17,7 +17,7 @@ from .cases import CASES, Case, build_case
 from .forms import FORMS
 from .report import Report, write_report
 from .roofline import Roofline
-from .runner import backend_taken, run_case
+from .runner import choice_for, run_case
 
 
 def _pairs(settings: Mapping[str, Any]) -> str:
@@ -135,8 +135,9 @@ def run(options: argparse.Namespace) -> int:
         print(table.line(name, row), flush=True)
         if settings is not None:
             with use_backend("auto"):
-                row |= {"settings": settings, "auto_backend": backend_taken(case)}
-            print(f"\nAt {_pairs(settings)},\n`auto` takes the {row['auto_backend']} backend.")
+                choice = choice_for(case)
+            row |= {"settings": settings, "auto_backend": choice.backend}
+            print(f"\nAt {_pairs(settings)},\n`auto` takes the {choice.backend} backend: {choice.reason}.")
         if options.json:  # after each case, so that a run cut short keeps what it has
             write_report(options.json, report)
     return int(not all(row["correct"] for row in report["cases"].values()))

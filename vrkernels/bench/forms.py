@@ -49,11 +49,11 @@ def _pair_scores(
 ) -> Tensor:
     is_tanh = activation == "tanh"
     scale = 2 if is_tanh else 1  # tanh(x) = 2 sigmoid(2x) - 1
-    activate: Operator = {
+    activations: dict[str, Operator] = {
         "tanh": torch.sigmoid_,
         "relu": torch.relu_,
         "leaky_relu": partial(F.leaky_relu, negative_slope=negative_slope, inplace=negative_slope > 0),
-    }[activation]
+    }
     chunk = max(1, 2**20 // (a.shape[1] * b[0].numel()))
     parts = []
     edge_chunks = () if edges is None else edges.split(chunk)
@@ -61,7 +61,7 @@ def _pair_scores(
         hidden = u[:, :, None] + v[:, None]
         if edge_weight is not None:
             hidden += F.linear(edge_chunks[i], scale * edge_weight)
-        parts.append(activate(hidden) @ (scale * w))
+        parts.append(activations[activation](hidden) @ (scale * w))
     return torch.cat(parts) - w.sum() * is_tanh
 
 

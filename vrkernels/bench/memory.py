@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from ..backends import use_backend
+from ..ops.fallback import is_out_of_memory
 from . import accuracy, forms
 from .cases import Case
 
@@ -103,7 +104,6 @@ def exhaustion_explained(name: str) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        # PyTorch's CPU allocator raises a plain RuntimeError.
-        if isinstance(error, (MemoryError, torch.OutOfMemoryError)) or "allocate memory" in str(error):
+        if is_out_of_memory(error):
             raise ValueError(f"{name} ran out of memory; try a smaller batch with --operator") from error
         raise

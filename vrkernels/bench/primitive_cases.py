@@ -40,7 +40,7 @@ def propagate_case(
         "mask": ragged(B, N) if masked else None,
         "edge_mask": random_edges(B, N, N, density),
     }
-    return Case("propagate", arguments | options, nodes=N)
+    return Case("propagate", arguments | options)
 
 
 def sparse_case(nodes: int, edges: int, T: int, *, shuffled: bool = False, **options: Any) -> Case:
@@ -64,4 +64,4 @@ def word_walk_case(B: int, S: int, N: int, R: int, *, masked: bool = False) -> C
         "mask": ragged(B, N) if masked else None,
         "step_mask": ragged(B, S) if masked else None,
     }
-    return Case("word_walk", arguments, nodes=N)
+    return Case("word_walk", arguments)

@@ -54,16 +54,12 @@ def choice_for(case: Case) -> Choice:
     return choice
 
 
-def backend_taken(case: Case) -> str:
-    return choice_for(case).backend
-
-
 def run_case(case: Case, forms: Mapping[str, Form], rounds: int, roofline: Roofline) -> dict[str, Any]:
     device = case.device
     worst, share = check(case)
     row: dict[str, Any] = {
         "operator": case.operator,
-        "backend": backend_taken(case),
+        "backend": choice_for(case).backend,
         "correct": share <= 1,
         "worst_result": worst,
         "error_share": min(share, 1e9),

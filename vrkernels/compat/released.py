@@ -195,7 +195,7 @@ class ReleasedPart(nn.Module):
         return True
 
 
-class ReleasedLinear(ReleasedPart, nn.Linear):  # type: ignore[misc]
+class ReleasedLinear(ReleasedPart, nn.Linear):
     """So that code which initialises every `nn.Linear` of a part finds this one."""
 
     def __init__(self, owner: ReleasedModule, path: str) -> None:

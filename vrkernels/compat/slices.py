@@ -55,7 +55,7 @@ class Slice(nn.Parameter):
     def _stack(self) -> Tensor:
         return self.layout_of_owner[self.path].holder(self.owner)
 
-    @property  # type: ignore[override]
+    @property
     def requires_grad(self) -> bool:
         return self._stack.requires_grad
 
@@ -63,11 +63,11 @@ class Slice(nn.Parameter):
     def requires_grad(self, trainable: bool) -> None:
         set_trainable(self.owner, self.layout_of_owner, self.path, trainable)
 
-    def requires_grad_(self, requires_grad: bool = True) -> "Slice":  # type: ignore[override]
+    def requires_grad_(self, requires_grad: bool = True) -> "Slice":
         self.requires_grad = requires_grad
         return self
 
-    @property  # type: ignore[override]
+    @property
     def data(self) -> Tensor:
         return super().data
 
@@ -82,7 +82,7 @@ class Slice(nn.Parameter):
         self.detach().copy_(source.detach())
         return self
 
-    @property  # type: ignore[override]
+    @property
     def grad(self) -> Tensor | None:
         whole = self._stack.grad
         return None if whole is None else self.layout_of_owner[self.path].view(whole)

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from ..ops.arguments import check_choice, check_int
-from ..ops.propagate import check_norm
+from ..ops.propagate import check_norm, for_each_step, norm_names
 from ..ops.soft_path import ACTIVATIONS, soft_path
 from .init import xavier, zeros
 
@@ -34,7 +34,7 @@ class SoftPath(nn.Module):
         hidden = check_int("hidden", hidden, 1)
         edge_dim = check_int("edge_dim", edge_dim, 0)
         self.steps = check_int("steps", steps, 0)
-        self.norm = check_norm(norm, steps)
+        self.norm = norm_names(for_each_step(check_norm(norm, steps), steps))
         self.activation = activation
         scorers = 1 if tied else steps
         self.weight = nn.Parameter(xavier(scorers, 1, hidden).detach()[:, 0])

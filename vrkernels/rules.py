@@ -31,6 +31,10 @@ _GPU_BY_OPERATOR = {
         Rule(("triton",), "a graph of up to 256 nodes suits one program", most_width=256),
         Rule((), "a larger graph needs more than the one program that it would get"),
     ),
+    "word_walk": (
+        Rule(("triton",), "a graph of up to 128 nodes suits one program", most_width=128),
+        Rule((), "a larger graph needs more than the one program that it would get"),
+    ),
 }
 _measured: dict[tuple[str, torch.device, torch.dtype], tuple[profiles.Profile, tuple[Rule, ...]]] = {}
 

@@ -63,6 +63,7 @@ CALLS = {name: lambda name=name: [build_case(name)] for name in CASES} | {
     "sampler": lambda: [_sampler(16, 2)],
     "edges": lambda: [cases.path(2, 20, 128, cases.NORMS, E=9, masked=True, sparse=True)],
     "sparse": lambda: [cases.sparse_walk(64, 256, cases.NORMS)],
+    "word-walk": lambda: [operator_case("word_walk", {"B": 2, "N": n, "masked": True}) for n in (10, 100)],
     "gat": lambda: [operator_case("additive_attention", GAT)],
     "two-graphs": lambda: [cases.gcn_case(2, 14, 512, 1, 8, dropout_p=0.15)],
 }

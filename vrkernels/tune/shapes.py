@@ -22,6 +22,7 @@ GRIDS = {
     "soft_path": Grid("B", [32, 1], "h", [128, 16], {"masked": True}),
     "propagate": Grid("B", [64, 1], "N", [30, 10, 100, 400], {}),
     "propagate_sparse": Grid("edges", [10**5, 10**3], "T", [4], {"nodes": 10**3}),
+    "word_walk": Grid("B", [128, 1], "N", [10, 100], {"masked": True}),
     "subset_pool": Grid("B", [32, 1], "d", [512, 16], {}),
     "sample_subsets": Grid("batch", [8], "n", [16], {}),
 }

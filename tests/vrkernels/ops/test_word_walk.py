@@ -12,12 +12,6 @@ from vrkernels.bench.cases import Case
 from vrkernels.ops.word_walk import OPERATIONS
 
 
-@pytest.fixture(autouse=True)
-def _no_triton_yet(request):
-    if "triton" in request.node.name or "cuda" in request.node.name:
-        pytest.skip("word_walk has no Triton kernel yet")
-
-
 def definition(operations, relations, filters, edges, mask=None, step_mask=None):
     """The docstring's table, one graph and one operation at a time."""
     B, S, N = filters.shape

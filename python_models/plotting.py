@@ -23,7 +23,7 @@ def new_figure(width: float, height: float) -> Iterator[Figure]:
 
 def save_figure(figure: Figure, out: Path) -> None:
     """The file's ending chooses its format."""
-    if out.suffix.lower().lstrip(".") not in figure.canvas.get_supported_filetypes():
+    if out.suffix.lower().lstrip(".") not in figure.canvas.get_supported_filetypes().keys() - {"pgf"}:
         raise InputError(f"{out} should end in .png, .svg or .pdf")
     out.parent.mkdir(parents=True, exist_ok=True)
     with matplotlib.rc_context(_PLAIN_TEXT):

@@ -103,8 +103,8 @@ USUAL_FORM = {"clevr": "steps", "table": "hops"}
 
 _STEPS: Preset = (
     {
-        "word_dim": 24,
-        "guide_dim": 32,
+        "word_dim": 16,
+        "guide_dim": 24,
         "paths": 2,
         "slot_penalty": 0.02,
         "gate_penalty": 0.1,
@@ -113,7 +113,7 @@ _STEPS: Preset = (
     {"steps": 3000, "warmup_steps": 50, "decay_share": 0.3, "weight_decay": 0},
 )
 _HOPS: Preset = (
-    {"guide_dim": 32, "slot_penalty": 0.02, "gate_penalty": 0.05},
+    {"guide_dim": 32, "slot_penalty": 0.05, "gate_penalty": 0.05},
     {"steps": 3000, "warmup_steps": 50, "weight_decay": 0, "checkpoint_every": 500, "keep": "best"},
 )
 _PAPER: Preset = (

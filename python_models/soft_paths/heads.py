@@ -15,7 +15,7 @@ from . import clauses, sets
 from .answers import AnswerWords, Prediction, node_points
 from .config import SoftPathConfig
 from .inputs import GraphBatch, Labels
-from .journey import Travel
+from .journey import Endings, Travel
 from .readout import Choice, Readout
 
 _HIDDEN = 64
@@ -45,6 +45,9 @@ class Heads(nn.Module):
         super().__init__()
         _check(config)
         self.heads = config.heads
+        # A mean exists however faint its set is, so a trace of "hold" would answer queries. The words
+        # would then never learn the full step that a count needs.
+        self.needs_a_member = config.form == "steps"
         self.words = AnswerWords(config, schema)
         self.values = len(schema.values)
         membership = torch.zeros(len(schema.exclusive), self.values)
@@ -123,7 +126,7 @@ class Heads(nn.Module):
             return Prediction(self.choice(batch, travel.question, ends) * gates["head"], places, points)
 
         share = dict(zip(self.gates["head"], gates["head"].unbind(1), strict=True))
-        found, weights = self._found(ends, gates)
+        found, weights = self._found(ends, gates, travel.endings)
         words, truths = self._from_counts(found, weights, share)
         labels = None
         if batch.labels is not None and "attribute" in gates:
@@ -171,8 +174,10 @@ class Heads(nn.Module):
             return Prediction(words, places, points)
         return Prediction(words, places, points, labels, batch.labels.answers.flatten(1))
 
-    def _found(self, ends: Tensor, gates: Gates) -> tuple[Tensor, Tensor]:
+    def _found(self, ends: Tensor, gates: Gates, endings: Endings | None) -> tuple[Tensor, Tensor]:
         """Sets `[B, K, N]`, whose first and last are compared, and their weights `[B, 1, K]` otherwise."""
+        if endings is not None:
+            return endings.sets.clamp(0, 1), endings.weights[:, None]
         if "set" in gates:
             return sets.combine(ends[:, 0], ends[:, 1]), F.pad(gates["set"], (0, 1))[:, None]
         weights = torch.ones_like(ends[:, :1, :1])
@@ -200,6 +205,8 @@ class Heads(nn.Module):
     ) -> tuple[Tensor, Gates]:
         """Each value's chance as a query's answer, and the truth of `same`."""
         values = sets.mean_values(found, batch.nodes[..., : self.values])
+        if self.needs_a_member:
+            values = values * (1 - sets.chance_of_none(found))[..., None]
         asked = (share["query"][:, None] if "query" in share else 0) * attribute @ self.attribute_values
         chances = (weights @ values)[:, 0] * asked
         if "same" not in share:

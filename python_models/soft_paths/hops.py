@@ -2,6 +2,9 @@
 
 Each word chooses the node of the path that it describes, and each hop chooses the word that names its
 relation. Their context says which way the edge is followed. Nothing is assumed of word order.
+
+The path may end after any hop, and the heads answer for each of these endings apart. Mixing the
+endings' sets instead would let a short path, which is learned first, hide what a longer one could do.
 """
 
 import torch
@@ -15,25 +18,29 @@ from .config import SoftPathConfig
 from .graph import Graph, GraphBuilder, reversed_name
 from .guide import new_encoder
 from .inputs import GraphBatch
-from .journey import Journey, Travel
+from .journey import Endings, Journey, Travel
 from .word_tables import GAIN, Filters, WordReader, mismatch, relation_hints, zero_table
 
 STAY = "<stay>"
 _ANY = "<any>"
 _WAYS = 3  # against an edge, along it, or either
 _HINT = 3.0  # the logit for a word that looks like a relation's name
-_SURE = 1e-6  # how near to 0 and 1 a transition may be
+_SURE = 1e-6  # how near to 0 and 1 a chance may be
 
 
 class Hops(nn.Module):
-    """Attributes: `move_names` say what each of a journey's kinds of move stands for."""
+    """A path has `length` slots for filters: its start, the nodes between hops, and its end.
+
+    Attributes:
+        kind_names: the relations that a word may name.
+        move_names: what each of a journey's kinds of move stands for.
+    """
 
     hints: Tensor
 
     def __init__(self, config: SoftPathConfig, schema: Schema, builder: GraphBuilder) -> None:
         super().__init__()
-        self.paths = config.paths
-        self.length = config.length
+        self.hops = config.length - 1
         words = len(schema.words)
         width = 2 * config.guide_dim
         # The builder lists the relations one way, then the other, then the edges without a direction.
@@ -46,16 +53,18 @@ class Hops(nn.Module):
         self.encoder = new_encoder(config)
         self.from_word = nn.Linear(width, width)
         self.from_question = nn.Linear(width, width, bias=False)
-        self.to_slots = nn.Linear(width, config.paths * config.length + 1)
-        self.to_hops = nn.Linear(width, config.paths * (config.length - 1))
-        self.to_stay = nn.Linear(width, config.paths * (config.length - 1))
+        self.to_slots = nn.Linear(width, config.length + 1)  # the last is "unused"
+        self.to_hops = nn.Linear(width, self.hops)
         self.to_ways = nn.Linear(width, _WAYS)
         self.to_kinds = nn.Linear(width, len(self.kind_names), bias=False)
         self.to_attributes = nn.Linear(width, len(schema.labels))
-        self.to_leaving = nn.Linear(width, config.paths)
-        nn.init.zeros_(self.to_kinds.weight)
-        nn.init.constant_(self.to_attributes.bias, 3.0)
-        nn.init.constant_(self.to_leaving.bias, -2.0)
+        self.to_endings = nn.Linear(width, config.length)
+        self.to_leaving = nn.Linear(width, 1)
+        with torch.no_grad():
+            self.to_slots.bias[0] = 1  # most descriptions are of the start
+            self.to_kinds.weight.zero_()
+            self.to_attributes.bias.fill_(3)
+            self.to_leaving.bias.fill_(-2)
         self.relations = zero_table(words, len(self.kind_names))
         self.filters = Filters(schema, builder.node_dim)
         hints = F.pad(relation_hints(schema.words, schema.relations), (0, 1 + len(undirected)))
@@ -71,59 +80,73 @@ class Hops(nn.Module):
         context = (self.from_word(states) + self.from_question(question)[:, None]).relu()
 
         log_slots = self.to_slots(context).float().log_softmax(-1)
-        slots = log_slots.exp()[..., :-1] * real[..., None]  # the last slot is "unused"
-        logits = self.filters(words, graph.nodes, mismatch(batch, self.to_attributes(context).sigmoid()))
-        moves, steering, move_penalty = self._choose_moves(words, context, question)
+        slots = log_slots.exp()[..., :-1] * real[..., None]
+        passing = self.filters(words, graph.nodes, mismatch(batch, self.to_attributes(context).sigmoid()))
+        failing = slots.mT[..., None] * (-passing.float()).sigmoid()[:, None]  # [B, T, S, N]
+        filters = torch.log1p(-(1 - _SURE) * failing).sum(2).exp() * graph.mask[:, None]
+        steering = self._find_relation_words(words, context)
+        by_word, log_ways = self._moves_of_words(words, context)
+        log_endings = self.to_endings(question).float().log_softmax(-1)
         leaving = self.to_leaving(question).float().sigmoid()
         with torch.autocast(words.device.type, enabled=False):  # probabilities need float32
-            failing = slots.mT[..., None] * (-logits.float()).sigmoid()[:, None]
-            filters = torch.log1p(-(1 - _SURE) * failing).sum(2).exp()
-            paths = self._walk(graph, filters.unflatten(1, (self.paths, self.length)), moves, leaving)
+            moves = steering @ by_word
+            arrivals, ends = self._walk(graph, filters, moves, leaving)
+        endings = Endings(ends, log_endings.exp())
 
-        slot_penalty = -((log_slots.mean(-1) * real).sum(1) / real.sum(1)).mean()
-        # A word serves a step if it turns nodes away there, or names the hop that leads there.
-        served = failing.detach().amax(-1).unflatten(1, (self.paths, self.length))
-        served = (served + F.pad(steering.detach(), (0, 0, 1, 0))).movedim(-1, 1)
-        served = torch.cat([served, 1 - served.sum(-1, keepdim=True)], -1)
-        return Travel(Journey(paths, served, {}, moves), question, slot_penalty + move_penalty)
+        penalty = ((log_slots.mean(-1) * real).sum(1) / real.sum(1)).mean() + log_endings.mean()
+        penalty = penalty + (steering.detach() * log_ways.mean(-1)[:, None]).sum(2).mean()
+        return Travel(
+            _journey(arrivals, endings, moves, steering, failing), question, -penalty, endings=endings
+        )
 
-    def _choose_moves(self, words: Tensor, context: Tensor, question: Tensor) -> tuple[Tensor, ...]:
-        """`[B, paths, T - 1, move_names]`, each word's part in them, and the penalty for committing."""
-        hints = self.hints[words]
-        kinds = (GAIN * self.relations(words) + self.to_kinds(context) + hints).float().softmax(-1)
+    def _find_relation_words(self, words: Tensor, context: Tensor) -> Tensor:
+        """`[B, hops, S]`: each hop's attention. A word that an earlier hop has taken is passed over."""
+        logits = (self.to_hops(context) + self.hints[words].amax(-1, keepdim=True)).float()
+        free = torch.zeros_like(logits[..., 0]).masked_fill(words == 0, -torch.inf)
+        found = []
+        for hop in range(self.hops):
+            found.append((logits[..., hop] + free).softmax(-1))
+            free = free + torch.log1p(-0.99 * found[-1])
+        return torch.stack(found, 1)
+
+    def _moves_of_words(self, words: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
+        """`[B, S, kinds of edge]`: the move that each word names. Also the logarithms of its ways."""
+        kinds = (
+            (GAIN * self.relations(words) + self.to_kinds(context) + self.hints[words]).float().softmax(-1)
+        )
         log_ways = self.to_ways(context).float().log_softmax(-1)
         against, along, either = log_ways.exp().split(1, -1)
         directed, any_kind, undirected = kinds.tensor_split((self.directed, self.directed + 1), -1)
         ways = against + either, along + either
-        by_word = torch.cat(
-            [*(directed * way for way in ways), undirected, *(any_kind * way for way in ways)], -1
-        )
+        moves = [*(directed * way for way in ways), undirected, *(any_kind * way for way in ways)]
+        return torch.cat(moves, -1), log_ways
 
-        attention = (self.to_hops(context) + hints.amax(-1, keepdim=True)).float().mT
-        attention = attention.masked_fill((words == 0)[:, None], -torch.inf).softmax(-1)
-        stay_logits = self.to_stay(question).float()[..., None]
-        stay = stay_logits.sigmoid()
-        with torch.autocast(words.device.type, enabled=False):
-            moves = torch.cat([(1 - stay) * (attention @ by_word), stay], -1)
-        hops = max(1, stay.shape[1])
-        penalty = -(F.logsigmoid(stay_logits) + F.logsigmoid(-stay_logits)).sum(1).mean() / (2 * hops)
-        penalty = penalty - (attention.detach() * log_ways.mean(-1)[:, None]).sum((1, 2)).mean() / hops
-        shape = self.paths, self.length - 1
-        return moves.unflatten(1, shape), ((1 - stay) * attention).unflatten(1, shape), penalty
+    def _walk(self, graph: Graph, filters: Tensor, moves: Tensor, leaving: Tensor) -> tuple[Tensor, Tensor]:
+        """`[B, T, N]` twice: the set after each hop, and the ending there. Sets lead to sets, by noisy-or.
 
-    def _walk(self, graph: Graph, filters: Tensor, moves: Tensor, leaving: Tensor) -> Tensor:
-        """Sets lead to sets, by noisy-or. `leaving` drops the start from the end, as "other" does."""
-        B, N = graph.mask.shape
+        `leaving` drops the start from the end of two hops or more, as the word "other" does.
+        """
         edges = graph.edges.float()
         any_edge = edges[..., : 2 * self.directed].unflatten(-1, (2, self.directed)).sum(-1).clamp(max=1)
-        itself = torch.eye(N, device=edges.device).expand(B, N, N)[..., None]
-        transitions = torch.einsum("bptk,bijk->bptij", moves, torch.cat([edges, any_edge, itself], -1))
-        logits = transitions.logit(_SURE).flatten(0, 1)
-        filters = (filters * graph.mask[:, None, None]).flatten(0, 1)
-        path = [filters[:, 0]]
-        for hop in range(self.length - 1):
-            arrived = vrkernels.propagate(path[-1], logits[:, hop : hop + 1], norm="noisy_or")[:, 1]
-            path.append(arrived * filters[:, hop + 1])
-        if self.length > 2:
-            path[-1] = path[-1] * (1 - leaving.reshape(-1, 1) * path[0])
-        return torch.stack(path, 1).unflatten(0, (B, self.paths))
+        logits = torch.einsum("btk,bijk->btij", moves, torch.cat([edges, any_edge], -1)).logit(_SURE)
+        start = filters[:, 0]
+        arrivals = [start]
+        for hop in range(self.hops):
+            departing = arrivals[-1] * filters[:, hop] if hop else start
+            arrivals.append(vrkernels.propagate(departing, logits[:, hop : hop + 1], norm="noisy_or")[:, 1])
+        ends = [mass if hops < 2 else mass * (1 - leaving * start) for hops, mass in enumerate(arrivals)]
+        return torch.stack(arrivals, 1), torch.stack(ends, 1) * filters[:, -1:]
+
+
+def _journey(arrivals: Tensor, endings: Endings, moves: Tensor, steering: Tensor, failing: Tensor) -> Journey:
+    """For display. A path that has ended stays where it is, and the last step applies the end's filter."""
+    ending = endings.weights[..., None]
+    going_on = 1 - ending.cumsum(1)[:, :-1]  # the chance of making each hop
+    ended = (ending * arrivals).cumsum(1)
+    last = (ending * endings.sets).sum(1, keepdim=True)
+    path = torch.cat([ended[:, :-1] + going_on * arrivals[:, :-1], last], 1)
+    moves = torch.cat([going_on * moves, 1 - going_on], -1)
+    # A word serves a step if it turns nodes away there, or names the hop that leads there.
+    served = (failing.amax(-1) + F.pad(going_on * steering, (0, 0, 1, 0))).mT
+    served = torch.cat([served, 1 - served.sum(-1, keepdim=True)], -1)
+    return Journey(path[:, None], served[:, :, None], {}, moves[:, None])

@@ -16,6 +16,13 @@ class Journey(NamedTuple):
     order: Tensor | None = None  # [B, S]: the word that each such step reads
 
 
+class Endings(NamedTuple):
+    """Where a path may end, if its length is uncertain."""
+
+    sets: Tensor  # [B, K, N]
+    weights: Tensor  # [B, K]
+
+
 class Travel(NamedTuple):
     journey: Journey  # without its gates, which the heads add
     question: Tensor  # [B, 2 * guide_dim]
@@ -23,3 +30,4 @@ class Travel(NamedTuple):
     directions: Tensor | None = None  # [B, paths, T, direction_dim]
     gate_logits: dict[str, Tensor] | None = None  # where the guide sets the heads' gates itself
     expected_moves: Tensor | None = None
+    endings: Endings | None = None

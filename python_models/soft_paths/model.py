@@ -28,6 +28,8 @@ class Output(NamedTuple):
 def _check(config: SoftPathConfig, schema: Schema) -> None:
     if config.form == "hops" and not schema.labels:
         raise InputError("form=hops is for one's own graphs; the other forms are steps, slots and paper")
+    if config.form == "hops" and (config.paths > 1 or config.length < 2):
+        raise InputError("form=hops has paths=1, and a length of 2 or more; form=steps has two paths")
     if config.form == "steps" and config.paths != 2:
         raise InputError("form=steps has two paths, the current set and the held one")
     if config.form in ("steps", "hops") and {"verify", "point"} & set(config.heads):

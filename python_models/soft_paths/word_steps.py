@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import vrkernels
+from vrkernels.nn.init import Linear
 from vrkernels.ops.word_walk import OPERATIONS
 
 from ..data.graph.schema import Schema
@@ -22,7 +23,7 @@ from .journey import Journey, Travel
 from .word_tables import GAIN, Filters, WordReader, mismatch, zero_table
 
 SENTENCE_END = ";"
-_SKIP, _MOVE, _RECALL = (OPERATIONS.index(name) for name in ("skip", "move", "recall"))
+_SKIP, _MOVE, _MERGE, _RECALL = (OPERATIONS.index(name) for name in ("skip", "move", "merge", "recall"))
 _OF_A_WORD = len(OPERATIONS) - len(sets.COMBINATIONS)  # the others keep a sentence's result
 _LEFT, _RIGHT = 3, 2  # the neighbours that a word sees
 _OPENING = 2  # and the words that open its sentence
@@ -51,20 +52,19 @@ def find_sentences(words: Tensor, mark: int) -> Sentences:
     return Sentences(is_mark, is_word, number, first, last)
 
 
-def _around(vectors: Tensor, sentences: Sentences, left: int, right: int) -> list[Tensor]:
-    """`vectors [B, S, D]` shifted by each offset, with zeros for what lies outside the sentence."""
-    S = vectors.shape[1]
-    places = torch.arange(S, device=vectors.device)
-    padded = F.pad(vectors, (0, 0, left, right))
-    shifted = []
-    for offset in range(-left, right + 1):
-        inside = (places + offset >= sentences.first) & (places + offset <= sentences.last)
-        shifted.append(padded[:, left + offset : left + offset + S] * inside[..., None])
-    return shifted
+def _take(values: Tensor, places: Tensor) -> Tensor:
+    """`values [B, S, D]` at `places [B, S, K]` give `[B, S, K, D]`, with zeros for a place of -1."""
+    B, S, D = values.shape
+    rows = places + 1 + (S + 1) * torch.arange(B, device=places.device)[:, None, None]
+    return F.pad(values, (0, 0, 1, 0)).flatten(0, 1).index_select(0, rows.flatten()).view(*places.shape, D)
 
 
-def _in_order(values: Tensor, order: Tensor) -> Tensor:
-    return values.gather(1, order[..., None].expand(-1, -1, values.shape[2]))
+def _surroundings(order: Tensor, sentences: Sentences) -> Tensor:
+    """For each step, the places of its word among its neighbours, then of its sentence's opening."""
+    first, last = sentences.first[..., None], sentences.last[..., None]
+    near = order[..., None] + torch.arange(-_LEFT, _RIGHT + 1, device=order.device)
+    places = torch.cat([near, first + torch.arange(_OPENING, device=order.device)], -1)
+    return places.masked_fill((places < first) | (places > last), -1)
 
 
 class WordSteps(nn.Module):
@@ -77,8 +77,7 @@ class WordSteps(nn.Module):
         self.mark = schema.words.index(SENTENCE_END) if SENTENCE_END in schema.words else -1
         self.reader = WordReader(schema, config.word_dim)
         # One half of the context chooses operations, and the other sets the gates.
-        self.context = nn.Linear((_LEFT + 1 + _RIGHT) * config.word_dim, 2 * width)
-        self.opening = nn.Linear(_OPENING * config.word_dim, 2 * width, bias=False)
+        self.context = Linear((_LEFT + 1 + _RIGHT + _OPENING) * config.word_dim, 2 * width)
         self.to_operations = nn.Linear(width, _OF_A_WORD)
         with torch.no_grad():
             self.to_operations.weight.mul_(0.1)
@@ -95,22 +94,25 @@ class WordSteps(nn.Module):
     def forward(self, batch: GraphBatch, graph: Graph) -> Travel:
         words = self.reader.words(batch)
         sentences = find_sentences(words, self.mark)
-        for_operations, for_gates = self._read(self.reader(batch), sentences).chunk(2, -1)
-        question, gate_logits, keeping = self._set_gates(for_gates, sentences)
-
-        logits = (self.to_operations(for_operations) + GAIN * self.operations(words)).float()
-        penalty = -logits[..., :_RECALL].log_softmax(-1).mean(-1)
-        is_recall = torch.arange(_OF_A_WORD, device=words.device) == _RECALL
-        logits = logits.masked_fill((sentences.number == 0)[..., None] & is_recall, -torch.inf)
-        is_word = sentences.is_word[..., None]
-        operations = torch.cat([logits.softmax(-1) * is_word, keeping * sentences.is_mark[..., None]], -1)
-        # "as" alone could not say which attribute is the same, so a move asks its two neighbours too.
-        relations = (GAIN * sum(_around(self.relations(words), sentences, 1, 1))).float().softmax(-1)
-        filters = self.filters(words, graph.nodes, mismatch(batch)).float().sigmoid().masked_fill(~is_word, 1)
-
+        # Reversing each sentence moves no word out of it, so `sentences` also describes the steps.
         places = torch.arange(words.shape[1], device=words.device)
         order = torch.where(sentences.is_word, sentences.first + sentences.last - places, places)
-        operations, relations, filters = (_in_order(part, order) for part in (operations, relations, filters))
+        around = _surroundings(order, sentences)
+        context = self.context(_take(self.reader(batch), around).flatten(2)).relu()
+        for_operations, for_gates = context.chunk(2, -1)
+        question, gate_logits, keeping = self._set_gates(for_gates, sentences)
+
+        read = words.gather(1, order)
+        operations, penalty = self._choose_operations(read, for_operations, sentences)
+        operations = torch.cat([operations, keeping * sentences.is_mark[..., None]], -1)
+        # "as" alone could not say which attribute is the same, so a move asks its two neighbours too.
+        named = _take(self.relations(words), around[..., _LEFT - 1 : _LEFT + 2]).sum(2)
+        relations = (GAIN * named).float().softmax(-1)
+        lacking = mismatch(batch)
+        lacking = None if lacking is None else _take(lacking, order[..., None])[:, :, 0]
+        filters = self.filters(read, graph.nodes, lacking).float().sigmoid()
+        filters = filters.masked_fill(sentences.is_mark[..., None], 1)
+
         with torch.autocast(words.device.type, enabled=False):  # probabilities need float32
             states = vrkernels.word_walk(
                 operations, relations, filters, graph.edges.float(), mask=graph.mask, step_mask=words > 0
@@ -119,18 +121,20 @@ class WordSteps(nn.Module):
         return Travel(
             Journey(current_and_held, None, {}, relations[:, None], operations, order),
             question,
-            ((penalty * sentences.is_word).sum(1) / sentences.is_word.sum(1)).mean(),
+            penalty,
             gate_logits=gate_logits,
-            expected_moves=operations[..., _MOVE].sum(1).mean(),
+            expected_moves=(operations[..., _MOVE] + operations[..., _MERGE]).sum(1).mean(),
         )
 
-    def _read(self, vectors: Tensor, sentences: Sentences) -> Tensor:
-        """Each word among its neighbours, and under the opening of its sentence."""
-        shifted = _around(vectors, sentences, _LEFT, _RIGHT)
-        opening = _in_order(
-            torch.cat(shifted[_LEFT : _LEFT + _OPENING], -1), sentences.first.clamp(max=vectors.shape[1] - 1)
-        )
-        return (self.context(torch.cat(shifted, -1)) + self.opening(opening)).relu()
+    def _choose_operations(self, words: Tensor, context: Tensor, sentences: Sentences) -> tuple[Tensor, Tensor]:
+        """Each word's mixture `[B, S, 5]`, and the mixtures' cross-entropy to uniform."""
+        # With the words on the last axis, the softmax over a handful of operations is vectorised.
+        logits = (self.to_operations(context) + GAIN * self.operations(words)).float().mT.contiguous()
+        surprise = -logits[:, :_RECALL].log_softmax(1).mean(1)
+        penalty = ((surprise * sentences.is_word).sum(1) / sentences.is_word.sum(1)).mean()
+        is_recall = torch.arange(_OF_A_WORD, device=words.device)[:, None] == _RECALL
+        logits = logits.masked_fill((sentences.number == 0)[:, None] & is_recall, -torch.inf)
+        return (logits.softmax(1) * sentences.is_word[:, None]).mT, penalty
 
     def _set_gates(self, states: Tensor, sentences: Sentences) -> tuple[Tensor, dict[str, Tensor], Tensor]:
         """The question's vector, the last sentence's gates, and at each mark its own sentence's set gate."""

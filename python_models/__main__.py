@@ -21,9 +21,7 @@ _COMMANDS = {
     "inspect": "say what a data file holds",
     "study": "run one of the soft-path paper's studies",
 }
-# PyTorch has a class for a GPU that is out of memory, and only these words for the rest.
-_OUT_OF_MEMORY = ["out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "ALLOC_FAILED"]
-_OUT_OF_MEMORY += ["is killed by signal: Killed", "Storage size calculation overflowed"]
+_KILLED_WORKER = "is killed by signal: Killed"  # as the system does to a loader's worker that takes too much
 _SAVING_MEMORY = {
     "train": "lower batch_size or the model's sizes, or split each batch with --set accumulate=4",
     "extract": "choose a smaller model, or fewer --clips, --frames or --regions",
@@ -48,7 +46,9 @@ def _warnings_on_one_line() -> Iterator[None]:
 
 def _message_for(error: Exception, command: str) -> str | None:
     """None for a fault of ours, which deserves its traceback."""
-    from vrkernels.backends import BackendError  # not at the top, where it would slow `--help`
+    # Not at the top, where they would slow `--help`.
+    from vrkernels.backends import BackendError
+    from vrkernels.ops.fallback import is_out_of_memory
 
     if isinstance(error, InputError | OSError):
         return str(error)
@@ -56,8 +56,7 @@ def _message_for(error: Exception, command: str) -> str | None:
         return f"{error}; unset VRKERNELS_BACKEND"
     if isinstance(error, ModuleNotFoundError):
         return f"{error.name} is missing; install the extra: pip install '.[zoo]'"
-    is_memory = type(error).__name__ == "OutOfMemoryError" or isinstance(error, MemoryError)
-    if is_memory or any(words in str(error) for words in _OUT_OF_MEMORY):
+    if is_out_of_memory(error) or _KILLED_WORKER in str(error):
         detail = "".join(f" ({line[:200]})" for line in str(error).strip().splitlines()[:1])
         return f"out of memory{detail}; {_SAVING_MEMORY.get(command, 'free some, or give a smaller input')}"
     return None

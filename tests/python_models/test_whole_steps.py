@@ -58,25 +58,26 @@ def prepare(clevr, tmp_path_factory):
     return prepare
 
 
-def step_on_fake_cuda(task, record, tmp_path):
+def step_on_fake_cuda(task, record, tmp_path, backend="reference"):
     parts = next(loading.training_batches(task.batcher, task.order, range(1), torch.device("cpu")))
-    with fake_cuda.fake_cuda():
+    with fake_cuda.fake_cuda(backend):
         fake_cuda.move(task.trained.model)
         trainer = loop.Trainer(task, record, Run(tmp_path), DEVICE)
         with NoHostTraffic(allows_queued_copies=True):
             parts = loading.send(parts, DEVICE)
-        if task.trained.family == "video":  # its sampler sends a table to the device, once
-            with torch.no_grad():
-                task.trained.model(parts[0][0][0])
         with NoHostTraffic():
             trainer._update(parts, 0.9)
     return trainer
 
 
-@pytest.mark.parametrize("name", CONFIGURATIONS)
-def test_a_step_neither_waits_for_the_device_nor_copies_to_it(name, prepare, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [(name, "triton") for name in CONFIGURATIONS]
+    + [(name, "reference") for name in ("soft-paths-slots", "lognet", "cliprn-mac")],
+)
+def test_a_step_neither_waits_for_the_device_nor_copies_to_it(name, backend, prepare, tmp_path):
     model, overrides = CONFIGURATIONS[name]
-    trainer = step_on_fake_cuda(*prepare(model, **overrides), tmp_path)
+    trainer = step_on_fake_cuda(*prepare(model, **overrides), tmp_path, backend)
     step = trainer.take_step
     assert [report.device for report in trainer.unread] == [DEVICE]
     assert len(step.optimizer.state) > 0.8 * len(step.parameters)  # so backward reached them

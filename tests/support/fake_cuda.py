@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from contextlib import contextmanager
 from unittest import mock
 
+import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils import _pytree as pytree
@@ -120,11 +121,14 @@ def move(model):
 
 
 @contextmanager
-def fake_cuda():
-    """Operators run their references. The kernels' own launches are checked on the stub driver."""
+def fake_cuda(backend="reference"):
+    """Under `triton`, fused operators give only shapes. Their launches are checked on the stub driver."""
+    if backend == "triton":
+        pytest.importorskip("triton")
     with (
         FakeTensorMode(allow_non_fake_inputs=True),
-        vrkernels.use_backend("reference"),
+        vrkernels.use_backend(backend),
+        mock.patch("vrkernels.backends.backend_problem", lambda *_: None),
         torch.backends.cudnn.flags(enabled=False),
         mock.patch.object(FakeTensor, "backward", _backward),
         # Or autocast and the gradient scaler would turn themselves off:

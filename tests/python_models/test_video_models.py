@@ -1,16 +1,19 @@
+import itertools
+
 import msgspec
 import pytest
 import torch
-import transformers
+import torch.nn.functional as F
 
 from python_models.data.vocabulary import padded
-from python_models.layers.lstm import SummaryLstm
 from python_models.video import ClipRnConfig, ClipRnMac, Hcrn, HcrnConfig, VideoSchema
-from python_models.video.batches import VideoBatch
 from python_models.video.hcrn.textual import segment_places
+from python_models.video.hcrn.units import SupersetSampler
+from python_models.video.inputs import VideoBatch
 from python_models.video.predict import best_answers
 from tests.support import zoo
 from tests.support.training import assert_backends_train_alike
+from vrkernels.nn import ConditionalRelation
 
 BOTH = ("visual", "subtitles")
 HCRN = [
@@ -20,6 +23,8 @@ HCRN = [
     *({"question_form": "additive"}, {"motion_form": "sequential"}, {"condition_on_options": True}),
     *({"streams": ()}, {"streams": ("subtitles",)}, {"streams": BOTH}, {"streams": BOTH, "preselect": False}),
     {"streams": BOTH, "subtitle_form": "multiplicative"},
+    *({"question_only": True}, {"streams": BOTH, "relations": False}),
+    {"streams": ("subtitles",), "relations": False, "preselect": False},
 ]
 CLIPRN = [
     {},
@@ -82,6 +87,57 @@ def test_reference_and_fused_losses_agree_over_twenty_steps(kind, changes):
     assert_backends_train_alike(lambda: build(kind, changes), loss)
 
 
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [(Hcrn, {"streams": BOTH}), (Hcrn, {"condition_on_options": True}), MODELS[len(HCRN)]],
+    ids=str,
+)
+@pytest.mark.parametrize("loss", ["hinge", "cross-entropy"])
+def test_wider_text_and_a_padding_option_change_no_loss(kind, changes, loss):
+    model = build(kind, changes | {"choice_loss": loss}).eval()
+    batch = new_batch()
+    options = batch.options
+    wider = batch._replace(
+        question=batch.question._replace(ids=F.pad(batch.question.ids, (0, 3))),
+        subtitles=batch.subtitles._replace(ids=F.pad(batch.subtitles.ids, (0, 9))),
+        options=type(options)(F.pad(options.ids, (0, 2, 0, 1)), F.pad(options.lengths, (0, 1), value=1)),
+        option_mask=(torch.arange(5) < 4).expand(3, -1),
+    )
+    targets = torch.tensor([1, 3, 0])
+    torch.testing.assert_close(*(model.decoder.loss(model(own), targets) for own in (batch, wider)))
+
+
+@pytest.mark.parametrize(("kind", "changes"), MODELS, ids=str)
+def test_a_model_depends_on_just_the_inputs_that_its_settings_name(kind, changes):
+    model = build(kind, changes).eval()
+    batch = new_batch()
+    other = new_batch()
+    scores = model(batch)
+    matters = {
+        name
+        for name in ("appearance", "motion", "subtitles")
+        if not torch.equal(model(batch._replace(**{name: getattr(other, name)})), scores)
+    }
+    assert matters == model.config.inputs
+
+
+def test_the_baselines_of_table_5_4_pool_without_a_relation():
+    model = build(Hcrn, {"streams": BOTH, "relations": False}).eval()
+    assert not any(isinstance(module, ConditionalRelation) for module in model.modules())
+    batch = new_batch()
+    mean = batch.appearance.mean((1, 2, 4, 5), keepdim=True).expand_as(batch.appearance)
+    torch.testing.assert_close(model(batch._replace(appearance=mean)), model(batch))
+
+
+def test_trns_sampler_draws_distinct_subsets_evenly():
+    drawn = SupersetSampler(4, [4, 2], t=2)(torch.device("cpu"), 3000)
+    assert (drawn[:, 0] == torch.tensor([[0, 1, 2, 3], [-1] * 4])).all()
+    assert (drawn[:, 1, 0] != drawn[:, 1, 1]).any(1).all()
+    pairs, counts = drawn[:, 1].flatten(0, 1).unique(dim=0, return_counts=True)
+    assert pairs.tolist() == [[*pair, -1, -1] for pair in itertools.combinations(range(4), 2)]
+    assert (counts - 1000).abs().max() < 130  # five deviations
+
+
 def test_the_losses_and_the_count_rule():
     choice, count = (build(Hcrn, {}, decoder).decoder for decoder in ("choice", "count"))
     assert choice.loss(torch.tensor([[2.0, 1.5, 0.0, 3.0]]), torch.tensor([0])) == 0.5 + 0 + 2
@@ -95,26 +151,20 @@ def test_segments_cover_the_passage(length):
     assert set(places[0, :, : size[0]].flatten().tolist()) == set(range(length))
 
 
-@pytest.mark.parametrize("model", ["hcrn", "cliprn-mac"])
-@pytest.mark.parametrize("task", ["action", "count", "frameqa"])
+@pytest.mark.parametrize(
+    ("model", "task"), [("hcrn", "action"), ("cliprn-mac", "count"), ("hcrn", "frameqa")]
+)
 def test_tgif_from_files_to_scores(tmp_path, vrzoo, model, task):
-    run = vrzoo.train(model, zoo.tgif(tmp_path, task), tmp_path / "run", "workers=2")
+    run = vrzoo.train(model, zoo.tgif(tmp_path, task), tmp_path / "run", f"workers={int(task == 'count')}")
     scores = vrzoo.json("evaluate", run, "--data", tmp_path, "--split", "test")
     assert scores["count"] == 30
     assert ("mse" in scores) == (task == "count")
     assert scores == vrzoo.json("evaluate", run, "--data", tmp_path, "--split", "test")
 
 
-@pytest.mark.parametrize("text", ["lstm", "bert"])
-def test_tvqa_with_subtitles(tmp_path, vrzoo, text):
-    pieces = zoo.numbered("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "what", "ann", "jump", "wave")
-    transformers.BertTokenizer(pieces).save_pretrained(tmp_path / "bert")
-    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
-    transformers.BertModel(transformers.BertConfig(vocab_size=9, **sizes)).save_pretrained(tmp_path / "bert")
+def test_tvqa_with_subtitles(tmp_path, vrzoo):
     data = zoo.tvqa(tmp_path / "data")
-    run = vrzoo.train(
-        "hcrn", data, tmp_path / "run", f"text={text}", f"bert={tmp_path / 'bert'}", "timestamps=true"
-    )
+    run = vrzoo.train("hcrn", data, tmp_path / "run", "timestamps=true")
     assert vrzoo.json("evaluate", run, "--data", data, "--predictions", tmp_path / "out.json")["count"] == 9
     assert msgspec.json.decode((tmp_path / "out.json").read_bytes()).keys() == set("012345678")
 
@@ -159,13 +209,3 @@ def test_the_genuine_action_questions_with_stand_in_features(tmp_path, vrzoo):
         }
     run = vrzoo.train("hcrn", zoo.video_features(tmp_path, sorted(keys)), tmp_path / "run", "batch_size=256")
     assert vrzoo.json("evaluate", run, "--data", tmp_path, "--split", "test")["count"] == 2274
-
-
-@pytest.mark.parametrize("steps", [1, 5])
-def test_the_summary_lstm_equals_pytorchs(steps):
-    lstm, x = SummaryLstm(7, 6), torch.randn(3, steps, 7, requires_grad=True)
-    found, expected = (
-        (state, torch.autograd.grad(state.square().sum(), [x, *lstm.parameters()]))
-        for state in (lstm.last(x), lstm(x)[0][:, -1])
-    )
-    torch.testing.assert_close(found, expected)

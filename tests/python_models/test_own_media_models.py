@@ -1,0 +1,126 @@
+"""Every video and image model learns from the user's own table, and answers about a raw file."""
+
+import csv
+import shutil
+
+import numpy as np
+import pytest
+
+import python_models
+from python_models import InputError, InputWarning
+from python_models.__main__ import main
+from tests.support import media
+
+COLOURS = {"red": (250, 10, 10), "green": (10, 250, 10), "blue": (10, 10, 250)}
+QUESTION = "What colour is it?"
+KINDS = {"lognet": "image", "mac": "image", "updn": "image", "hcrn": "video", "cliprn-mac": "video"}
+ENDINGS = {"image": "png", "video": "mov"}
+DEPTHS = {"lognet": {"hops": 1, "layers": 1}, "mac": {"hops": 1}, "cliprn-mac": {"mac_steps": 1}}
+QUICK = {"dim": 16, "word_dim": 8, "dropout": 0, "learning_rate": 0.02, "warmup_steps": 0}
+
+
+def write_tables(folder, kind, choice):
+    """With `choice`, a row has two or three options, in every order."""
+    rows = []
+    for colour in COLOURS:
+        first, second = (other for other in COLOURS if other != colour)
+        offers = [(colour, first), (second, colour), (first, colour, second), (second, first, colour)]
+        rows += [[QUESTION, colour, f"{colour}.{ENDINGS[kind]}", *offer * choice] for offer in offers]
+    header = ["question", "answer", kind, *["option_0", "option_1", "option_2"] * choice]
+    for split in ("train", "val"):
+        with (folder / f"{split}.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([header, *(row + [""] * (len(header) - len(row)) for row in rows)])
+    return folder
+
+
+@pytest.fixture(scope="module")
+def extracted(tmp_path_factory):
+    """An image and a video of each colour, with feature maps from inside a tiny backbone."""
+    folder = tmp_path_factory.mktemp("colours")
+    backbone = media.backbone(tmp_path_factory.mktemp("backbone"))
+    for name, colour in COLOURS.items():
+        pixels = np.full((32, 32, 3), colour, np.uint8)
+        media.picture(folder / f"{name}.png", pixels)
+        media.film(folder / f"{name}.mov", [pixels] * 3)
+    sizes = "--stage", 1, "--grid", 2, "--maps", 2, "--clips", 3, "--frames", 1
+    assert main([*map(str, ("extract", folder, "--out", folder, "--backbone", backbone, *sizes))]) == 0
+    return folder
+
+
+@pytest.fixture
+def train(extracted, tmp_path):
+    def train(model, choice=False, steps=40, **settings):
+        data = write_tables(shutil.copytree(extracted, tmp_path / "data"), KINDS[model], choice)
+        settings = QUICK | DEPTHS.get(model, {}) | settings
+        return python_models.train(model, out=tmp_path / "run", data=data, steps=steps, **settings)
+
+    return train
+
+
+def files(folder, kind):
+    return {kind: [folder / f"{colour}.{ENDINGS[kind]}" for colour in COLOURS]}
+
+
+@pytest.mark.parametrize("choice", [False, True], ids=["open", "choice"])
+@pytest.mark.parametrize("model", KINDS)
+def test_each_model_learns_what_the_files_show(train, extracted, model, choice):
+    predictor = train(model, choice)
+    assert predictor.metrics["accuracy"] == 1
+    assert predictor.metrics["majority"]["accuracy"] <= 0.5
+    options = [["Red", "blue"], ["blue", "red", "Green"], ["green", "Blue"]] if choice else None
+    answers = predictor.predict([QUESTION] * 3, options=options, **files(extracted, KINDS[model]))
+    assert [found.answer for found in answers] == [name.title() if choice else name for name in COLOURS]
+
+
+def test_mac_on_a_grid_shades_its_cells(train, extracted):
+    predictor = train("mac", grid=True)
+    assert predictor.metrics["accuracy"] == 1
+    assert predictor.module.objects.layers[1].weight.shape == (16, 8, 3, 3)
+    figure = predictor.explain(QUESTION, image=extracted / "red.png")
+    assert [patch.get_width() for patch in figure.axes[0].patches] == [16] * 4
+    assert any("cell" in text.get_text() for text in figure.legends[0].get_texts())
+
+
+def test_a_raw_video_is_explained_with_its_frames(train, extracted):
+    figure = train("cliprn-mac", steps=1).explain(QUESTION, video=extracted / "blue.mov")
+    frames = [image.get_array() for image in figure.axes[0].images]
+    np.testing.assert_allclose(np.mean(frames, (1, 2)), [COLOURS["blue"]] * 3, atol=2)
+
+
+@pytest.mark.parametrize("model", ["lognet", "hcrn", "cliprn-mac"])
+def test_the_question_alone_needs_no_features_and_sees_nothing(extracted, tmp_path, model):
+    data = shutil.copytree(extracted, tmp_path / "data", ignore=shutil.ignore_patterns("*.h5"))
+    write_tables(data, KINDS[model], choice=False)
+    predictor = python_models.train(
+        model, out=tmp_path / "run", data=data, steps=5, question_only=True, **QUICK
+    )
+    assert predictor.metrics["accuracy"] == pytest.approx(1 / 3)
+    assert not list(data.glob("*.h5"))
+    assert predictor.predict(QUESTION).answer in COLOURS
+    with pytest.raises(InputError, match="question alone"):
+        predictor.explain(QUESTION)
+
+
+@pytest.mark.parametrize("model", ["updn", "hcrn"])
+def test_what_does_not_suit_the_model_is_refused_or_doubted(train, extracted, tmp_path, model):
+    predictor = train(model, steps=1)
+    kind = KINDS[model]
+    about = {kind: files(extracted, kind)[kind][0]}
+    with pytest.raises(InputError, match="takes no --options"):
+        predictor.predict(QUESTION, options=["red", "blue"], **about)
+    with pytest.raises(InputError, match="'color'.*it knows 'colour'"):
+        predictor.predict("What color is it?", **about)
+    with pytest.warns(InputWarning, match="'color'"):
+        predictor.predict("What color is it?", allow_unknown=True, **about)
+    with pytest.raises(InputError, match="has options, but the model takes none"):
+        python_models.evaluate(
+            tmp_path / "run", data=write_tables(tmp_path / "data", kind, True), split="val"
+        )
+
+
+@pytest.mark.parametrize("model", ["updn", "hcrn"])
+def test_stored_features_give_the_raw_files_answer(train, extracted, tmp_path, model):
+    kind = KINDS[model]
+    raw = train(model, steps=1).predict(QUESTION, **{kind: files(extracted, kind)[kind][1]})
+    stored = python_models.load(tmp_path / "run", data=extracted).predict(QUESTION, **{kind: "green"})
+    assert stored.probability == pytest.approx(raw.probability, abs=1e-4)

@@ -108,7 +108,7 @@ def test_what_does_not_suit_the_model_is_refused_or_doubted(train, extracted, tm
     about = {kind: files(extracted, kind)[kind][0]}
     with pytest.raises(InputError, match="takes no --options"):
         predictor.predict(QUESTION, options=["red", "blue"], **about)
-    with pytest.raises(InputError, match="'color'.*it knows 'colour'"):
+    with pytest.raises(InputError, match=r"'color'.*it knows 'colour'"):
         predictor.predict("What color is it?", **about)
     with pytest.warns(InputWarning, match="'color'"):
         predictor.predict("What color is it?", allow_unknown=True, **about)

@@ -40,7 +40,7 @@ class ImageSource:
     def __init__(self, saved: Any, dataset: str) -> None:
         self.saved = saved
         self.dataset = dataset
-        self.extractor: Any = None
+        self.extractors: dict[torch.device, Any] = {}
 
     def find(self, query: Query, device: torch.device) -> View:
         if self.saved.config.question_only:
@@ -72,12 +72,11 @@ class ImageSource:
                 "the model's features did not come from `vrzoo extract`, so it cannot read a raw image; "
                 "give the folder of its feature files as --data, and the image's id there as --image"
             )
-        if self.extractor is None or self.extractor.device != device:
+        if device not in self.extractors:
             images = importlib.import_module("python_models.extraction.images")  # slow to import
-            self.extractor = images.RegionExtractor(
-                to_recipe("image", self.saved.recipe, "the model's recipe"), device
-            )
-        found = self.extractor(image)
+            recipe = to_recipe("image", self.saved.recipe, "the model's recipe")
+            self.extractors[device] = images.RegionExtractor(recipe, device)
+        found = self.extractors[device](image)
         return Regions(found["features"], found["boxes"], len(found["boxes"]))
 
     def _scene(self, query: Query) -> View:

@@ -44,7 +44,7 @@ class VideoSource:
         self.saved = saved
         self.dataset = dataset
         self.kinds = [kind for kind in DATASETS if kind in saved.config.inputs]
-        self.extractor: Any = None
+        self.extractors: dict[torch.device, Any] = {}
 
     def find(self, query: Query, device: torch.device) -> Video:
         if not self.saved.config.inputs:
@@ -115,6 +115,6 @@ class VideoSource:
             raise InputError(
                 f"the model's motion features came from code; to run it, add --motion {recipe.motion}"
             )
-        if self.extractor is None or self.extractor.device != device:
-            self.extractor = _videos().VideoExtractor(recipe, device)
-        return self.extractor
+        if device not in self.extractors:
+            self.extractors[device] = _videos().VideoExtractor(recipe, device)
+        return self.extractors[device]

@@ -162,9 +162,9 @@ def test_a_batch_gives_each_question_its_own_answer(runs, clevr, backbone):
         runs[backbone].predict(q, scene=scene, index=i) for q, i in zip(questions, (0, 0, 3), strict=True)
     ]
     assert [found.probability for found in together] == pytest.approx(
-        [a.probability for a in alone], abs=1e-5
+        [a.probability for a in alone], abs=1e-6
     )
-    assert len({round(found.probability, 4) for found in alone}) == 3
+    assert len({round(found.probability, 6) for found in alone}) == 3
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)

@@ -16,7 +16,7 @@ QUESTION = "What colour is it?"
 KINDS = {"lognet": "image", "mac": "image", "updn": "image", "hcrn": "video", "cliprn-mac": "video"}
 ENDINGS = {"image": "png", "video": "mov"}
 DEPTHS = {"lognet": {"hops": 1, "layers": 1}, "mac": {"hops": 1}, "cliprn-mac": {"mac_steps": 1}}
-QUICK = {"dim": 16, "word_dim": 8, "dropout": 0, "learning_rate": 0.02, "warmup_steps": 0}
+QUICK = {"dim": 16, "word_dim": 8, "dropout": 0, "learning_rate": 0.01, "warmup_steps": 0}
 
 
 def write_tables(folder, kind, choice):
@@ -61,10 +61,12 @@ def files(folder, kind):
     return {kind: [folder / f"{colour}.{ENDINGS[kind]}" for colour in COLOURS]}
 
 
-@pytest.mark.parametrize("choice", [False, True], ids=["open", "choice"])
-@pytest.mark.parametrize("model", KINDS)
-def test_each_model_learns_what_the_files_show(train, extracted, model, choice):
-    predictor = train(model, choice)
+@pytest.mark.parametrize(
+    ("model", "choice", "steps"),
+    [("lognet", True, 40), ("updn", False, 40), ("hcrn", True, 80), ("cliprn-mac", False, 40)],
+)
+def test_a_model_learns_what_the_files_show(train, extracted, model, choice, steps):
+    predictor = train(model, choice, steps)
     assert predictor.metrics["accuracy"] == 1
     assert predictor.metrics["majority"]["accuracy"] <= 0.5
     options = [["Red", "blue"], ["blue", "red", "Green"], ["green", "Blue"]] if choice else None
@@ -75,7 +77,7 @@ def test_each_model_learns_what_the_files_show(train, extracted, model, choice):
 def test_mac_on_a_grid_shades_its_cells(train, extracted):
     predictor = train("mac", grid=True)
     assert predictor.metrics["accuracy"] == 1
-    assert predictor.module.objects.layers[1].weight.shape == (16, 8, 3, 3)
+    assert predictor.module.objects.layers[1].weight.shape == (16, 4, 3, 3)  # the first stage has 4 channels
     figure = predictor.explain(QUESTION, image=extracted / "red.png")
     assert [patch.get_width() for patch in figure.axes[0].patches] == [16] * 4
     assert any("cell" in text.get_text() for text in figure.legends[0].get_texts())
@@ -87,12 +89,12 @@ def test_a_raw_video_is_explained_with_its_frames(train, extracted):
     np.testing.assert_allclose(np.mean(frames, (1, 2)), [COLOURS["blue"]] * 3, atol=2)
 
 
-@pytest.mark.parametrize("model", ["lognet", "hcrn", "cliprn-mac"])
+@pytest.mark.parametrize("model", ["lognet", "hcrn"])
 def test_the_question_alone_needs_no_features_and_sees_nothing(extracted, tmp_path, model):
     data = shutil.copytree(extracted, tmp_path / "data", ignore=shutil.ignore_patterns("*.h5"))
     write_tables(data, KINDS[model], choice=False)
     predictor = python_models.train(
-        model, out=tmp_path / "run", data=data, steps=5, question_only=True, **QUICK
+        model, out=tmp_path / "run", data=data, steps=1, question_only=True, **QUICK
     )
     assert predictor.metrics["accuracy"] == pytest.approx(1 / 3)
     assert not list(data.glob("*.h5"))

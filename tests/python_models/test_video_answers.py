@@ -66,6 +66,6 @@ def test_the_evidence_finds_what_was_planted():
     assert found.clips == pytest.approx([0, 0, 9 - 2, 0], abs=1e-5)
     assert len(found.subsets) == 6
     assert [effect for _, effect in found.subsets] == pytest.approx(
-        [0 in clips for clips, _ in found.subsets]
+        [int(0 in clips) for clips, _ in found.subsets]
     )
     assert video.features["appearance"][2, 0] == 9

@@ -2,8 +2,8 @@
 
 import math
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -14,6 +14,7 @@ from matplotlib.patches import Patch, Rectangle
 
 from ..data.graph import clevr
 from ..data.graph.graphs import Scene
+from ..data.image.regions import WHOLE_IMAGE
 from ..plotting import new_figure
 from ..scene_drawing import draw_scene, scene_legend
 from .batches import grid_side
@@ -26,7 +27,13 @@ _MOST_EDGES = 6
 _MOST_BINDINGS = 5
 _MOST_BOXES = 6
 _COLUMNS = 4
-_DARKEST_CELL = 0.7
+_DARKEST_CELL = 0.8
+_WHOLE_IMAGE_MARK: Any = {"marker": "+", "color": "#444444", "linestyle": "", "markersize": 10}
+
+
+def _has_whole_image(answer: Answer) -> bool:
+    """Scenes and GQA's features have a region that is all of the image, and lines to it end at the centre."""
+    return bool((answer.regions.boxes == WHOLE_IMAGE).all(1).any())
 
 
 class Backdrop(NamedTuple):
@@ -43,14 +50,16 @@ class Backdrop(NamedTuple):
             draw_scene(axes, self.scene._replace(relations=()), 0, None)
         width, height = clevr.IMAGE_SIZE if self.image is None else self.image.shape[1::-1]
         axes.set(xlim=(0, width), ylim=(height, 0), aspect="equal", xticks=[], yticks=[])
+        if _has_whole_image(answer):
+            axes.plot(width / 2, height / 2, **_WHOLE_IMAGE_MARK)
         return answer.regions.boxes[: answer.output.object_attention.shape[1]] * ([width, height] * 2)
 
 
 def _draw_attention(axes: Axes, boxes: np.ndarray, attention: np.ndarray, as_cells: bool) -> None:
-    """Shades a grid's cells, or frames the regions that get the most attention."""
+    """Veils a grid's neglected cells, or frames the regions that get the most attention."""
     if as_cells:
         for box, share in zip(boxes, attention / attention.max(), strict=True):
-            shade = {"facecolor": _ATTENTION, "alpha": _DARKEST_CELL * share}
+            shade = {"facecolor": "black", "alpha": _DARKEST_CELL * (1 - share)}
             axes.add_patch(Rectangle(box[:2], *(box[2:] - box[:2]), **shade))
         return
     for region in np.argsort(-attention)[: min(_MOST_BOXES, len(boxes))]:
@@ -60,16 +69,9 @@ def _draw_attention(axes: Axes, boxes: np.ndarray, attention: np.ndarray, as_cel
             style = {"fill": False, "color": _ATTENTION, "linewidth": 0.5 + 4 * share}
             axes.add_patch(Rectangle(box[:2], *(box[2:] - box[:2]), **style))
             label = {"facecolor": _ATTENTION, "edgecolor": "none", "pad": 1}
-            axes.annotate(
-                f"{share:.0%}",
-                box[:2],
-                (1, -1),
-                textcoords="offset points",
-                va="top",
-                color="white",
-                size=7,
-                bbox=label,
-            )
+            has_room_above = box[1] > 0.08 * axes.get_ylim()[0]
+            place = "bottom" if has_room_above else "top"
+            axes.text(*box[:2], f"{share:.0%}", va=place, color="white", size=7, bbox=label)
 
 
 def _draw_edges(axes: Axes, centres: np.ndarray, factor: np.ndarray) -> None:
@@ -105,14 +107,16 @@ def _strongest(names: Sequence[str], weights: np.ndarray) -> str:
     return textwrap.shorten(", ".join(shown), 46, placeholder="…")
 
 
-def _attention_keys(backdrop: Backdrop, answers: Iterable[Answer]) -> list[Artist]:
+def _attention_keys(backdrop: Backdrop, answers: Collection[Answer]) -> list[Artist]:
     """The legend's entries for what every panel has."""
     as_cells = {bool(grid_side(answer.regions)) for answer in answers}
     keys: list[Artist] = [Line2D([], [], linestyle="", label="word N%: attention on that word")]
     if False in as_cells:
         keys.append(Patch(fill=False, edgecolor=_ATTENTION, linewidth=2, label="attention on a region"))
     if True in as_cells:
-        keys.append(Patch(color=_ATTENTION, alpha=_DARKEST_CELL, label="attention on a cell: more is darker"))
+        keys.append(Patch(color="black", alpha=_DARKEST_CELL, label="a cell with little attention"))
+    if any(map(_has_whole_image, answers)):
+        keys.append(Line2D([], [], label="the whole image, as a region", **_WHOLE_IMAGE_MARK))
     if backdrop.image is None and backdrop.scene is not None:
         keys += scene_legend(backdrop.scene._replace(relations=()))
     return keys

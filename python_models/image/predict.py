@@ -124,7 +124,7 @@ def explain(trained: Trained, query: Query, against: Trained | None = None) -> E
         figure = drawing.draw_steps(backdrop, query.question, answer)
     else:
         other = _attend(against, query, against.source.find(query, _device(against)).regions)
-        answers = {f"--against ({against.title})": other, f"this run ({trained.title})": answer}
+        answers = {f"the other run ({against.title})": other, f"this run ({trained.title})": answer}
         figure = drawing.draw_comparison(backdrop, query.question, answers)
     on_objects = answer.output.object_attention[0].tolist()
     details = {

@@ -19,6 +19,7 @@ _FOR = "#0072b2"
 _AGAINST = "#d55e00"
 _MEMBER = "#333333"
 _MOST_ROWS = 8
+_LEAST_SCALE = 0.1  # of an axis of effects, so that rounding errors do not fill it
 
 
 def _colours(effects: Sequence[float]) -> list[str]:
@@ -27,6 +28,14 @@ def _colours(effects: Sequence[float]) -> list[str]:
 
 def _strongest(effects: Sequence[float]) -> list[int]:
     return np.argsort(-np.abs(effects), kind="stable")[:_MOST_ROWS].tolist()
+
+
+def _scale(effects: Sequence[float]) -> tuple[float, float]:
+    return 1.1 * min(-_LEAST_SCALE, *effects), 1.1 * max(_LEAST_SCALE, *effects)
+
+
+def _title(name: str, count: int) -> str:
+    return f"{name}: the {_MOST_ROWS} of {count} that matter most" if count > _MOST_ROWS else name
 
 
 def _draw_frames(axes: Axes, frames: np.ndarray) -> None:
@@ -46,15 +55,14 @@ def _name_clips(axes: Axes, video: Video, count: int) -> None:
 def _draw_clips(axes: Axes, effects: list[float], measure: str) -> None:
     axes.bar(range(len(effects)), effects, color=_colours(effects))
     axes.axhline(0, color=_MEMBER, linewidth=0.6)
-    axes.set_ylabel(textwrap.fill(measure, 20))
+    axes.set(ylim=_scale(effects), ylabel=measure)
     axes.set_title("Clips", fontsize=10)
 
 
 def _draw_rows(axes: Axes, effects: list[float], measure: str) -> None:
     axes.barh(range(len(effects)), effects, color=_colours(effects))
     axes.axvline(0, color=_MEMBER, linewidth=0.6)
-    axes.set(yticks=[], ylim=(len(effects) - 0.5, -0.5))
-    axes.set_xlabel(textwrap.fill(measure, 28))
+    axes.set(yticks=[], ylim=(len(effects) - 0.5, -0.5), xlim=_scale(effects), xlabel=measure)
     axes.locator_params("x", nbins=3)
 
 
@@ -64,7 +72,7 @@ def _draw_subsets(members: Axes, bars: Axes, subsets: list[Subset], measure: str
         members.axhline(row, color="#dddddd", linewidth=0.8, zorder=0)
         members.plot(subset.clips, [row] * len(subset.clips), "o", color=_MEMBER)
     members.set(yticks=[], ylim=(len(shown) - 0.5, -0.5))
-    members.set_title(f"Subsets of clips: the {len(shown)} of {len(subsets)} that matter most", fontsize=10)
+    members.set_title(_title("Subsets of clips", len(subsets)), fontsize=10)
     _draw_rows(bars, [subset.effect for subset in shown], measure)
 
 
@@ -75,7 +83,7 @@ def _draw_cues(lines: Axes, bars: Axes, video: Video, effects: list[float], meas
         text = textwrap.shorten(" ".join(cues[line].words), 70, placeholder="…")
         lines.text(0.01, row, f"{cues[line].start:.1f} s   {text}", va="center", fontsize=9)
     lines.set(xticks=[], yticks=[], ylim=(len(shown) - 0.5, -0.5))
-    lines.set_title(f"Subtitles: the {len(shown)} of {len(cues)} lines that matter most", fontsize=10)
+    lines.set_title(_title("Lines of the subtitles", len(cues)), fontsize=10)
     _draw_rows(bars, [effects[line] for line in shown], measure)
 
 
@@ -94,7 +102,7 @@ def draw(
 ) -> Figure:
     """`frames` has a picture for each clip, where the video's file is at hand."""
     counts = answer.probability is None
-    measure = f"fall in the {'count' if counts else 'log-odds'} without it"
+    measure = f"fall in the {'count' if counts else 'log-odds'}\nwithout it"
     clips = len(evidence.clips)
     width = min(max(6.5, 0.9 * clips), 14)  # in inches, as are the heights
     panels = {

@@ -189,6 +189,26 @@ def test_a_comparison_frames_the_region_that_gets_most_attention(runs, clevr):
     assert "attention on a region" in legend(figure)
 
 
+def test_the_scores_are_those_of_the_single_answers(runs, clevr):
+    """With the attention on the regions that have a prior, and the usual answer of each kind."""
+    trained = runs["mac"]._trained
+    split = trained.read(clevr, "val")
+    batcher = ImageBatcher(split, trained.saved.config, trained.saved.schema)
+    with torch.no_grad():
+        out = trained.model.eval()(batcher(np.arange(96))[0])
+    given = [trained.saved.schema.answers[number] for number in out.logits.argmax(1)]
+    rows = zip(out.object_attention.numpy(), split.priors, strict=True)
+    shares = [attention[prior.objects.nonzero()].sum() for attention, prior in rows if prior.objects.any()]
+    scores = trained.evaluate(split)
+    assert scores["accuracy"] == np.mean([a == q.answer for a, q in zip(given, split.questions, strict=True)])
+    assert scores["attention"] == pytest.approx(np.mean(shares), abs=1e-5)
+    usual = trained.saved.majority
+    assert scores["majority"]["accuracy"] == np.mean([usual[q.kind] == q.answer for q in split.questions])
+    split.questions = [question._replace(kind="new") for question in split.questions]
+    overall = np.mean([usual[""] == question.answer for question in split.questions])
+    assert trained.evaluate(split)["majority"]["accuracy"] == overall
+
+
 def test_a_model_of_scenes_is_not_scored_on_features_of_the_same_width(tmp_path, vrzoo):
     data = zoo.clevr(tmp_path / "data", scenes=2)
     run = vrzoo.train("updn", data, tmp_path / "run", steps=1)

@@ -78,6 +78,8 @@ def test_hcrn_trains_only_the_last_two_layers(tmp_path, vrzoo, encoders):
     before = transformers.AutoModel.from_pretrained(encoders["Bert"]).state_dict()
     after = families.load(run).model.text.bert.state_dict()
     changed = {name for name, weight in after.items() if not torch.equal(weight, before[name])}
+    # Each of Adam's two steps moves a weight by about its rate, which for BERT is a fifth of 1e-4.
+    assert max((after[name] - before[name]).abs().max() for name in changed) == pytest.approx(4e-5, rel=0.1)
     assert {".".join(name.split(".")[:3]) for name in changed} == {"encoder.layer.1", "encoder.layer.2"}
 
 

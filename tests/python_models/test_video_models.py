@@ -1,10 +1,12 @@
 import itertools
 
+import h5py
 import msgspec
 import pytest
 import torch
 import torch.nn.functional as F
 
+from python_models.data.io.recipes import write_recipe
 from python_models.data.vocabulary import padded
 from python_models.video import ClipRnConfig, ClipRnMac, Hcrn, HcrnConfig, VideoSchema
 from python_models.video.hcrn.textual import segment_places
@@ -184,6 +186,21 @@ def test_hcrn_learns_to_count_gestures(tmp_path, vrzoo):
     )
     scores = vrzoo.json("evaluate", tmp_path, "--split", "test")
     assert scores["mse"] < scores["majority"]["mse"] / 3
+
+
+def test_features_of_another_backbone_are_refused_unless_only_unread_motion_differs(tmp_path, vrzoo):
+    def mark(**recipe):
+        with h5py.File(tmp_path / "x_appearance_feat.h5", "r+") as file:
+            write_recipe(file, recipe)
+
+    zoo.tgif(tmp_path)
+    mark(backbone="resnet", motion="difference")
+    run = vrzoo.train("cliprn-mac", tmp_path, tmp_path / "run", "mac_steps=1", steps=1)
+    command = "evaluate", run, "--data", tmp_path, "--split", "test"
+    mark(backbone="resnet", motion="none")
+    assert vrzoo.json(*command)["count"] == 30
+    mark(backbone="vit", motion="difference")
+    assert "backbone is 'vit', not 'resnet'" in vrzoo.refusal(*command)
 
 
 def test_bad_features_are_named_before_training(tmp_path, vrzoo):

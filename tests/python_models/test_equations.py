@@ -20,6 +20,13 @@ from python_models.video.hcrn.visual import VisualStream
 DIM = 6
 
 
+@pytest.fixture(autouse=True)
+def _in_float64():
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
 def shaken(module):
     """Biases start at zero, where leaving one out would change nothing."""
     for weight in module.parameters():
@@ -74,6 +81,7 @@ def modulate(layer: Modulated, rows, *queries):
 def test_the_textual_stream_and_its_baseline_follow_eqs_5_17_and_5_18():
     stream = shaken(TextualStream(HcrnConfig(dim=DIM, segments=4, subtitle_form="additive"), queries=2))
     words = torch.randn(7, DIM)
+    words[5:] = torch.tensor([[100], [-100]])  # padding, which would win any maximum
     segments = torch.randn(4, 3, DIM)
     queries = torch.randn(2, DIM)
     condition = modulate(stream.select_passage, words[:5], *queries).amax(0)

@@ -10,6 +10,8 @@ import zlib
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch import nn
 from torch.testing import assert_close
 
@@ -195,6 +197,16 @@ def test_a_state_converts_for_ones_own_model_around_a_drop_in():
         **{"2.weight": [8], "2.bias": [9]},
     }
     assert converted["param_groups"] == [{"lr": 0.5, "params": list(range(len(names)))}]
+
+
+@given(st.integers(2, 7), st.integers(1, 8), st.booleans())
+def test_each_moment_of_any_crn_lands_on_its_own_weight(objects, largest, gating):
+    model = CRN(2, objects, largest, gating)
+    for index, key in enumerate(model.state_dict()):
+        nn.init.constant_(at(model, key), index)
+    converted = convert_optimizer_state(model, adam_state(v.shape for v in model.state_dict().values()))
+    trained = {index: p.detach() for index, p in enumerate(model.parameters()) if p.requires_grad}
+    assert_close({index: state["exp_avg"] for index, state in converted["state"].items()}, trained)
 
 
 def test_a_state_that_does_not_fit_is_named():

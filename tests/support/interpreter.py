@@ -29,6 +29,19 @@ def _patch_once_a_launch():
     interpreter._patch_lang, interpreter.GridExecutor.__call__ = patch_once, launch_afresh
 
 
+def _allow_run_time_loop_bounds():
+    """Triton 3.6 converts an array of one element with `int`, which NumPy refuses from 2.4 on."""
+    from triton.runtime import interpreter
+
+    patch = interpreter._patch_lang_tensor
+
+    def patch_index_too(tensor, scope):
+        patch(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    interpreter._patch_lang_tensor = patch_index_too
+
+
 def enable():
     if importlib.util.find_spec("triton") is None:
         return
@@ -37,6 +50,7 @@ def enable():
     from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
     _patch_once_a_launch()
+    _allow_run_time_loop_bounds()
 
     def widened(handle):
         if handle.dtype.scalar != tl.bfloat16:

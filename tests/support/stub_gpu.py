@@ -65,6 +65,7 @@ CALLS = {name: lambda name=name: [build_case(name)] for name in CASES} | {
     "sparse": lambda: [cases.sparse_walk(64, 256, cases.NORMS)],
     "word-walk": lambda: [operator_case("word_walk", {"B": 2, "N": n, "masked": True}) for n in (10, 100)],
     "gat": lambda: [operator_case("additive_attention", GAT)],
+    "large-graph": lambda: [cases.gcn_case(1, 5000, 512, 1, 1, dropout_p=0.15)],
     "two-graphs": lambda: [cases.gcn_case(2, 14, 512, 1, 8, dropout_p=0.15)],
 }
 EXTRA_CALLS = {

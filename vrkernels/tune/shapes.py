@@ -19,7 +19,7 @@ GRIDS = {
     "conditional_relation": Grid("B", [128, 2], "d", [512, 16], {}),
     "lowrank_gcn": Grid("B", [32, 1], "d", [512, 16], {"dropout_p": 0.15}),
     "additive_attention": Grid("B", [32, 1], "h", [512, 16], {"masked": True}),
-    "soft_path": Grid("B", [32, 1], "h", [128, 16], {"masked": True}),
+    "soft_path": Grid("B", [256, 1], "h", [128, 16], {"N": 10, "E": 9, "masked": True}),
     "propagate": Grid("B", [64, 1], "N", [30, 10, 100, 400], {}),
     "propagate_sparse": Grid("edges", [10**5, 10**3], "T", [4], {"nodes": 10**3}),
     "word_walk": Grid("B", [128, 1], "N", [10, 100], {"masked": True}),

@@ -83,6 +83,7 @@ def test_launch_counts_and_grids(hopper):
     calls = hopper["calls"]
     assert {name: (len(calls[name]["grids"]), calls[name]["cublas_calls"]) for name in LAUNCHES} == LAUNCHES
     assert [name for name in LAUNCHES if name.startswith(("crn", "gcn")) and shortfalls(calls[name])] == []
+    assert shortfalls(calls["large-graph"]) == []
 
 
 def test_a_narrow_grid_or_a_product_outside_cublas_would_be_noticed(hopper):

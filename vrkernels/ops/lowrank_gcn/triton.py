@@ -19,6 +19,7 @@ zeros at padding, so that the products need no mask.
 """
 
 from collections.abc import Container
+from functools import partial
 from typing import Any
 
 import torch
@@ -27,11 +28,13 @@ import triton.language as tl
 from torch import Tensor
 
 from ..gpu.functions import dropout_factors, elu, elu_slope, grid, kept, only_if, read, span
-from ..gpu.launch import Block, Kernel, Length, Pointer, constexpr
+from ..gpu.launch import Block, Kernel, Launch, Length, Pointer, constexpr
 from ..registry import Gradients
 from . import Inputs
 
 _MOST_RANKS = 4  # of `Uᵀ X` in one program
+_NODES_A_CHUNK = 256
+_ENOUGH_PROGRAMS = 1024
 
 
 @triton.jit
@@ -68,20 +71,22 @@ def _store_factor_gradient(
 @Kernel
 def gcn_summarize(
     before: Pointer, projected: Pointer, factor: Pointer, mask: Pointer,
-    after: Pointer, summary: Pointer, out: Pointer, N: Length, is_last: Length,
+    after: Pointer, summary: Pointer, out: Pointer,
+    B: Length, N: Length, chunks: Length, is_last: Length,
     r: constexpr, d: constexpr, RANKS: constexpr, RANK_BLOCKS: constexpr, ROWS: constexpr, COLUMNS: constexpr,
 ) -> None:  # fmt: skip
     """A program ends a layer for some columns of one sample, and sums them into the next summary.
 
-    Grid: (B, RANK_BLOCKS, d / COLUMNS).
+    Grid: (chunks B, RANK_BLOCKS, d / COLUMNS). A chunk is every `chunks`-th tile of nodes.
     before, projected, after, out: [B, N, d]. Without `projected`, it only zeroes the padding.
-    factor: [B, N, r]. mask: [B, N]. summary: [B, r, d]. The last layer writes `out` in its place.
+    factor: [B, N, r]. mask: [B, N]. summary: [chunks, B, r, d]. Only the last layer writes `out`.
     """
-    sample, rank_block, column_block = grid(RANK_BLOCKS, tl.cdiv(d, COLUMNS))
+    chunk, rank_block, column_block = grid(RANK_BLOCKS, tl.cdiv(d, COLUMNS))
+    sample = chunk % B
     column = span(column_block * COLUMNS, COLUMNS)
     rank = span(rank_block * RANKS, RANKS)
     total = tl.zeros([RANKS, COLUMNS], tl.float32)
-    for first in range(0, N, ROWS):
+    for first in range(chunk // B * ROWS, N, chunks * ROWS):
         node = span(first, ROWS)
         row = sample * N + node
         real = kept(mask, sample, node, N)
@@ -94,8 +99,8 @@ def gcn_summarize(
         tl.store(after + at, tile, writes)
         tl.store(out + at, tile, only_if(writes, is_last != 0))
         total += _summary_of(tile, factor, row, real, rank, r)
-    inside = only_if((rank < r)[:, None] & (column < d), is_last == 0)
-    tl.store(summary + (sample * r + rank)[:, None] * d + column, total, inside)
+    inside = (rank < r)[:, None] & (column < d)
+    tl.store(summary + (chunk * r + rank)[:, None] * d + column, total, inside)
 
 
 @Kernel
@@ -125,23 +130,25 @@ def gcn_expand(
 def gcn_expand_backward(
     factor: Pointer, mixed: Pointer, b1: Pointer, mask: Pointer, seed: Pointer, grad_hidden: Pointer,
     hidden: Pointer, grad_mixed: Pointer, b1_parts: Pointer, factor_parts: Pointer,
-    B: Length, N: Length, layer: Length, first_part: Length, threshold: Length, scale: tl.float32,
+    B: Length, N: Length, chunks: Length, layer: Length, first_part: Length,
+    threshold: Length, scale: tl.float32,
     r: constexpr, d: constexpr, RANKS: constexpr, RANK_BLOCKS: constexpr, ROWS: constexpr, COLUMNS: constexpr,
 ) -> None:  # fmt: skip
     """A program rebuilds `hidden` for some columns of one sample, and takes its gradient back to `mixed`.
 
-    Grid: (B, RANK_BLOCKS, d / COLUMNS).
-    The first five pointers are `gcn_expand`'s. grad_hidden, hidden: [B, N, d]. grad_mixed: [B, r, d].
-    b1_parts: [layers, B, d]. factor_parts: [parts, B, N, r], a part for each block of columns.
+    Grid: that of `gcn_summarize`.
+    The first five pointers are `gcn_expand`'s. grad_hidden, hidden: [B, N, d]. grad_mixed: [chunks, B, r, d].
+    b1_parts: [layers, chunks, B, d]. factor_parts: [parts, B, N, r], a part for each block of columns.
     """
-    sample, rank_block, column_block = grid(RANK_BLOCKS, tl.cdiv(d, COLUMNS))
+    chunk, rank_block, column_block = grid(RANK_BLOCKS, tl.cdiv(d, COLUMNS))
+    sample = chunk % B
     column = span(column_block * COLUMNS, COLUMNS)
     rank = span(rank_block * RANKS, RANKS)
     own_part = factor_parts + (first_part + column_block) * B * N * r
     bias = read(b1 + column, column < d)
     to_mixed = tl.zeros([RANKS, COLUMNS], tl.float32)
     to_bias = tl.zeros([ROWS, COLUMNS], tl.float32)
-    for first in range(0, N, ROWS):
+    for first in range(chunk // B * ROWS, N, chunks * ROWS):
         node = span(first, ROWS)
         row = sample * N + node
         real = kept(mask, sample, node, N)
@@ -161,9 +168,9 @@ def gcn_expand_backward(
         to_mixed += _summary_of(grad, factor, row, real, rank, r)
         to_bias += grad
     tl.store(
-        grad_mixed + (sample * r + rank)[:, None] * d + column, to_mixed, (rank < r)[:, None] & (column < d)
+        grad_mixed + (chunk * r + rank)[:, None] * d + column, to_mixed, (rank < r)[:, None] & (column < d)
     )
-    own_bias = b1_parts + (tl.cast(layer, tl.int64) * B + sample) * d
+    own_bias = b1_parts + (tl.cast(layer, tl.int64) * chunks * B + chunk) * d
     tl.store(own_bias + column, tl.sum(to_bias, 0), only_if(column < d, rank_block == 0))
 
 
@@ -203,19 +210,44 @@ def allocate(a: Inputs) -> list[Tensor]:
     r = a.factor.shape[2]
     slots = a.layers if a.for_backward else 1
     new = a.x.new_empty
-    return [new(B, N, d), new(slots + 1, B * N, d), new(slots, B * r, d), new(slots, B * r, d)]
+    return [new(B, N, d), new(slots + 1, B * N, d), new(slots + 1, B * r, d), new(slots, B * r, d)]
 
 
-def _shared(a: Inputs) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-    """The arguments of every kernel, of those that sum over nodes, and of those that drop."""
+def _shared(a: Inputs) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arguments of every kernel, and of those that drop."""
     _, N, r = a.factor.shape
-    ranks = min(1 << max(r - 1, 0).bit_length(), _MOST_RANKS)
     seed = None if a.dropout_scale == 1 else a.seed
     return (
         {"factor": a.factor, "mask": a.mask, "N": N, "r": r, "d": a.x.shape[2]},
-        {"RANKS": ranks, "RANK_BLOCKS": max(1, -(-r // ranks))},
         {"seed": seed, "threshold": a.dropout_threshold, "scale": a.dropout_scale},
     )
+
+
+class _NodeSum:
+    """Launches a kernel that sums over nodes.
+
+    A few large graphs would leave the GPU idle, so their nodes are dealt into chunks, which PyTorch adds up.
+    """
+
+    def __init__(self, run: Launch, a: Inputs, result: str) -> None:
+        B, N, r = a.factor.shape
+        d = a.x.shape[2]
+        ranks = min(1 << max(r - 1, 0).bit_length(), _MOST_RANKS)
+        rank_blocks = max(1, -(-r // ranks))
+        programs_a_chunk = B * rank_blocks * run.blocks(d, "COLUMNS")
+        self.chunks = max(1, min(N // _NODES_A_CHUNK, _ENOUGH_PROGRAMS // max(1, programs_a_chunk)))
+        self.parts = a.x.new_empty(self.chunks, B * r, d) if self.chunks > 1 else None
+        self.result = result
+        self.launch = partial(
+            run, self.chunks * programs_a_chunk, B=B, chunks=self.chunks, RANKS=ranks, RANK_BLOCKS=rank_blocks
+        )
+
+    def __call__(self, **arguments: Any) -> None:
+        if self.parts is None:
+            self.launch(**arguments)
+        else:
+            self.launch(**arguments | {self.result: self.parts})
+            torch.sum(self.parts, 0, out=arguments[self.result])
 
 
 def _by_layer(stack: Tensor, count: int) -> tuple[Tensor, ...]:
@@ -225,26 +257,22 @@ def _by_layer(stack: Tensor, count: int) -> tuple[Tensor, ...]:
 
 def forward(a: Inputs, out: Tensor, *saved: Tensor) -> None:
     B, N, d = a.x.shape
-    graph, ranks, dropout = _shared(a)
+    graph, dropout = _shared(a)
     states, summaries, mixed = (_by_layer(stack, a.layers + 1) for stack in saved)
     w1, b1, w2 = (_by_layer(stack, a.layers) for stack in (a.w1.mT, a.b1, a.w2.mT))
     hidden = a.x.new_empty(B * N, d)
     projected = torch.empty_like(hidden)
-    summarize = gcn_summarize.on(a.x)
+    summarize = _NodeSum(gcn_summarize.on(a.x), a, "summary")
     expand = gcn_expand.on(a.x)
-    summarizers = B * ranks["RANK_BLOCKS"] * summarize.blocks(d, "COLUMNS")
     expanders = B * expand.blocks(N, "ROWS") * expand.blocks(d, "COLUMNS")
 
-    summarize(
-        summarizers, **graph, **ranks, before=a.x, projected=None,
-        after=states[0], summary=summaries[0], out=out, is_last=0,
-    )  # fmt: skip
+    summarize(**graph, before=a.x, projected=None, after=states[0], summary=summaries[0], out=out, is_last=0)
     for layer in range(a.layers):
         torch.mm(summaries[layer], w1[layer], out=mixed[layer])
         expand(expanders, **graph, **dropout, mixed=mixed[layer], b1=b1[layer], hidden=hidden, layer=layer)
         torch.mm(hidden, w2[layer], out=projected)
         summarize(
-            summarizers, **graph, **ranks, before=states[layer], projected=projected,
+            **graph, before=states[layer], projected=projected,
             after=states[layer + 1], summary=summaries[layer + 1], out=out,
             is_last=int(layer + 1 == a.layers),
         )  # fmt: skip
@@ -259,14 +287,14 @@ def _weight_gradient(weight: Tensor, grads: Tensor, operands: Tensor) -> Tensor:
 
 def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
     B, N, d = a.x.shape
-    graph, ranks, dropout = _shared(a)
+    graph, dropout = _shared(a)
     states, summaries, mixed = saved
     w1, b1, w2 = (_by_layer(stack, a.layers) for stack in (a.w1, a.b1, a.w2))
-    expand = gcn_expand_backward.on(a.x)
+    expand_launch = gcn_expand_backward.on(a.x)
+    expand = _NodeSum(expand_launch, a, "grad_mixed")
     summarize = gcn_summarize_backward.on(a.x)
-    expand_parts = expand.blocks(d, "COLUMNS")
+    expand_parts = expand_launch.blocks(d, "COLUMNS")
     layer_parts = expand_parts + summarize.blocks(d, "COLUMNS")
-    expanders = B * ranks["RANK_BLOCKS"] * expand_parts
     summarizers = B * summarize.blocks(N, "ROWS") * summarize.blocks(d, "COLUMNS")
 
     new = a.x.new_empty
@@ -276,7 +304,7 @@ def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Contai
     grad_mixed = torch.empty_like(mixed)
     grad_hidden = new(B * N, d)
     grad_summary = new(mixed.shape[1:])
-    b1_parts = new(len(a.b1), a.layers // len(a.b1) * B, d, dtype=torch.float32)
+    b1_parts = new(len(a.b1), a.layers // len(a.b1) * expand.chunks * B, d, dtype=torch.float32)
     factor_parts = new(a.layers * layer_parts, *a.factor.shape, dtype=torch.float32)
     graph |= {"B": B, "factor_parts": factor_parts}
     state_of = states.unbind()
@@ -291,7 +319,7 @@ def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Contai
         own_mixed, own_hidden, own_grad_mixed = by_layer[layer]
         torch.mm(grad_of[layer + 1], w2[layer], out=grad_hidden)
         expand(
-            expanders, **graph, **ranks, **dropout, mixed=own_mixed, b1=b1[layer], grad_hidden=grad_hidden,
+            **graph, **dropout, mixed=own_mixed, b1=b1[layer], grad_hidden=grad_hidden,
             hidden=own_hidden, grad_mixed=own_grad_mixed, b1_parts=b1_parts,
             layer=layer, first_part=layer * layer_parts,
         )  # fmt: skip
@@ -304,7 +332,7 @@ def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Contai
 
     found: Gradients = {"x": grad_x, "factor": factor_parts.sum(0), "b1": b1_parts.sum(1)}
     if "w1" in needed:
-        found["w1"] = _weight_gradient(a.w1, grad_mixed, summaries)
+        found["w1"] = _weight_gradient(a.w1, grad_mixed, summaries[:-1])
     if "w2" in needed:
         found["w2"] = _weight_gradient(a.w2, grad_sums, hidden)
     return found

@@ -11,11 +11,13 @@ from hypothesis import strategies as st
 from python_models.data import glove
 from python_models.data.graph import clevr as clevr_files
 from python_models.data.image import datasets as images
+from python_models.data.image import vqa
 from python_models.data.image.region_files import open_region_files
 from python_models.data.inspection import inspect
 from python_models.data.io.pickles import read_pickle
 from python_models.data.video import datasets as videos
 from python_models.data.video import subtitles, tgif
+from python_models.data.video.features import open_features
 from python_models.errors import InputError
 from tests.support import zoo
 
@@ -112,7 +114,7 @@ def test_tgif_holds_out_whole_videos_for_validation(tmp_path):
     train, val = (
         {q.video for q in videos.load(zoo.tgif(tmp_path), "", s, ()).questions} for s in ("train", "val")
     )
-    assert val and not train & val and len(train | val) == 30
+    assert 0 < len(val) < 8 and not train & val and len(train | val) == 30
 
 
 def test_msvd_and_svqa(tmp_path):
@@ -134,6 +136,49 @@ def test_msvd_and_svqa(tmp_path):
     zoo.write(tmp_path / "b" / "val_svqa_ids.txt", "4\n")
     assert [(q.video, q.answer, q.group) for q in videos.load(tmp_path / "b", "", "val", ()).questions] == [
         ("4", "3", "count")
+    ]
+
+
+def test_the_authors_pickle_gives_each_question_its_own_options_count_and_vectors(tmp_path):
+    videos_named = {"video_ids": [1, 2], "video_names": ["a", "b"]}
+    options = {
+        "ans_candidates": np.array([[[5], [6]], [[6], [4]]]),
+        "ans_candidates_len": np.ones((2, 2), int),
+    }
+    name = "tgif-qa_{}_train_questions.pt"
+    zoo.authors_questions(tmp_path, name.format("action"), answers=[1, 0], **options, **videos_named)
+    zoo.authors_questions(tmp_path, name.format("count"), answers=[0, 10], glove=np.eye(7), **videos_named)
+    asked = videos.load(tmp_path, "action", "train", ()).questions
+    assert [(q.options, q.answer) for q in asked] == [((("cat",), ("dog",)), 1), ((("dog",), ("it",)), 0)]
+    counted = videos.load(tmp_path, "count", "train", ())
+    assert [question.answer for question in counted.questions] == [1, 10]
+    assert counted.word_vectors["cat"].argmax() == 5
+
+
+def test_features_of_each_task_and_of_the_wrong_shape(tmp_path):
+    for task in ("action", "count"):
+        zoo.write(tmp_path / f"Test_{task}_question.csv", zoo.tgif_table(task, 2))
+    zoo.write_hdf5(
+        tmp_path / "tgif-qa_action_motion_feat.h5", ids=[0, 1], resnext_features=np.ones((2, 3, 4))
+    )
+    zoo.write_hdf5(tmp_path / "tgif-qa_count_motion_feat.h5", ids=[0, 1], resnext_features=np.ones((2, 4)))
+    assert videos.load(tmp_path, "action", "test", ["motion"]).features["motion"].shape == (3, 4)
+    with pytest.raises(InputError, match=r"\[2, 4\], not \[videos, clips, channels\]"):
+        videos.load(tmp_path, "count", "test", ["motion"])
+    with pytest.raises(InputError, match="more than one file of motion features"):
+        open_features(tmp_path, "frameqa", "motion", [])
+
+
+def test_the_groups_of_gqa_and_of_rephrasings(tmp_path):
+    assert images.load(zoo.gqa(tmp_path / "a"), "val").questions[0].groups == ("query", "about attr", "open")
+    asked = images.load(zoo.vqa(tmp_path / "b", "valrep2014_humans_og", rephrased=True), "valrep").questions
+    assert [question.groups[1] for question in asked[:2]] == ["original", "rephrased"]
+
+
+def test_a_long_question_has_more_than_seven_words(tmp_path):
+    asked = [{"question_id": length, "image_id": 1, "question": "word " * length} for length in (7, 8)]
+    assert [q.id for q in vqa.read_file(zoo.write(tmp_path / "a", {"questions": asked}), long_only=True)] == [
+        "8"
     ]
 
 

@@ -1,7 +1,8 @@
 // The second half of additive attention. For one query, with `share` the softmax of its scores,
 //   weight[j] = share[j] * dropout[j] * gate[j],   out = the sum over j of weight[j] * value[j].
-// A row holds only the pairs that are not masked. Where most are, the products with the values
-// follow the lists; otherwise the rows are spread out for a blocked product.
+// Rows of scores and of their gradients are packed: they begin with the pairs that are not masked,
+// and the rest is neither read nor written. Where most pairs are masked, the products with the
+// values follow the lists; otherwise the rows are spread out for a blocked product.
 #include <utility>
 
 #include "dropout.h"
@@ -75,28 +76,24 @@ struct Head {
   // Where a query's row begins in a tensor of all pairs.
   Index row_start(Index query) const { return (index * a.N + query) * a.S; }
 
-  // Takes a query's pairs from a row over all keys, and pads them to whole vectors.
+  // Takes a query's pairs from a row over all keys, and pads them to whole vectors with zeros.
   template <class Columns>
-  VRK_INLINE void gather(const float* in, Columns columns, float padding, float* out) const {
-    if (columns.count % kLanes) store(out + columns.count / kLanes * kLanes, splat(padding));
-    if (columns.count == a.S)
-      for (Index j = 0; j < columns.count; ++j) out[j] = in[j];
-    else
-      for (Index j = 0; j < columns.count; ++j) out[j] = in[pairs.targets[columns[j]]];
+  VRK_INLINE void gather(const float* in, Columns columns, float* out) const {
+    if (columns.count % kLanes) store(out + columns.count / kLanes * kLanes, Vec{});
+    for (Index j = 0; j < columns.count; ++j)
+      out[j] = in[columns.count == a.S ? j : pairs.targets[columns[j]]];
   }
 
   template <class Columns>
   VRK_INLINE void scatter(const float* in, Columns columns, float* out) const {
-    if (columns.count == a.S)
-      for (Index j = 0; j < columns.count; ++j) out[j] = in[j];
-    else
-      for (Index j = 0; j < columns.count; ++j) out[pairs.targets[columns[j]]] = in[j];
+    for (Index j = 0; j < columns.count; ++j)
+      out[columns.count == a.S ? j : pairs.targets[columns[j]]] = in[j];
   }
 
   template <class Columns>
   const float* gates_of(Columns columns) const {
     if (!Columns::kListed || !a.gate) return gate;
-    gather(a.gate + sample * a.S, columns, 1, row_gate);
+    gather(a.gate + sample * a.S, columns, row_gate);
     return row_gate;
   }
 
@@ -106,9 +103,12 @@ struct Head {
   void weigh(Index top, Index rows, ColumnsOf columns_of) const {
     for (Index i = 0; i < rows; ++i) {
       const auto columns = columns_of(top + i);
-      gather(a.scores + row_start(top + i), columns, -kInfinity, share + i * a.padded);
+      const float* scores = a.scores + row_start(top + i);
+      for_lanes(columns.count, [&](Index j, auto lanes) VRK_LAMBDA {
+        store(share + i * a.padded + j, lanes.load_or(scores + j, -kInfinity));
+      });
       if (a.drops)
-        gather(dropout.factors(0, index * a.N + top + i), columns, 0, survival + i * a.padded);
+        gather(dropout.factors(0, index * a.N + top + i), columns, survival + i * a.padded);
     }
     for (Index i = 0; i < rows; ++i) {
       const auto columns = columns_of(top + i);
@@ -170,11 +170,12 @@ struct HeadGradient {
     if (grad_out.narrow) grad_out.copy_to(head.wide, at, rows * a.d);
     const Matrix grad{grad_out.floats(at, head.wide), a.d};
     if (head.sparse) {
-      for (Index i = 0; i < rows; ++i) {
-        const auto columns = columns_of(top + i);
-        dot_rows(grad.data + i * a.d, columns, head.value, a.d, incoming + i * a.padded);
-        add_to_rows(grad.data + i * a.d, head.weight + i * a.padded, columns, to_value, a.d);
-      }
+      for (Index i = 0; i < rows; ++i)
+        dot_rows(grad.data + i * a.d, columns_of(top + i), head.value, a.d,
+                 incoming + i * a.padded);
+      for (Index i = 0; i < rows; ++i)
+        add_to_rows(grad.data + i * a.d, head.weight + i * a.padded, columns_of(top + i), to_value,
+                    a.d);
     } else {
       multiply({rows, s, a.d, grad, Matrix{head.value, a.d}.transposed(), incoming, a.padded});
       const Matrix weights = head.spread_weights(top, rows, columns_of);
@@ -184,7 +185,6 @@ struct HeadGradient {
   }
 
   // With g the gradient of `share`, that of the scores is share * (g - the sum of share * g).
-  // Masked pairs are left unwritten, as nothing reads them.
   template <class Columns>
   void derive_row(Index query, Index at, Columns columns) const {
     const Index count = columns.count, row = head.row_start(query);
@@ -205,8 +205,9 @@ struct HeadGradient {
       expected += to_share * load(share + j);
     });
     const float mean = sum(expected);
-    for (Index j = 0; j < count; j += kLanes) store(g + j, load(share + j) * (load(g + j) - mean));
-    head.scatter(g, columns, grad_scores + row);
+    for_lanes(count, [&](Index j, auto lanes) VRK_LAMBDA {
+      lanes.store(grad_scores + row + j, load(share + j) * (load(g + j) - mean));
+    });
   }
 };
 

@@ -36,8 +36,9 @@ class PairList {
         targets(masks.S),
         masks_(masks),
         first_(masks.N + 1),
-        columns_(masks.pairs ? masks.N * masks.S + 1 : 0),
-        position_(masks.pairs ? masks.S : 0) {
+        columns_(masks.pairs ? masks.N * masks.S : 0),
+        position_(masks.pairs ? masks.S : 0),
+        used_(masks.pairs ? ceil_div(masks.S, kRun) : 0) {
     if (masks.S > std::numeric_limits<std::int32_t>::max()) reject("target", "has too many rows");
   }
 
@@ -49,7 +50,10 @@ class PairList {
   void select(Index sample, Index top, Index end) {
     const std::uint8_t* source_mask = advance(masks_.sources, sample * masks_.N);
     const std::uint8_t* target_mask = advance(masks_.targets, sample * masks_.S);
-    if (!masks_.pairs) s = list_kept(target_mask, 0, masks_.S, targets);
+    if (masks_.pairs)
+      std::fill_n(+used_, ceil_div(masks_.S, kRun), 0);
+    else
+      s = list_kept(target_mask, 0, masks_.S, targets);
     n = count = 0;
     for (Index row = top; row < end; ++row) {
       first_[row] = count;
@@ -79,38 +83,48 @@ class PairList {
   }
 
  private:
+  static constexpr Index kRun = 64;  // targets whose mask fits one word
+
   const PairMasks masks_;
   const Scratch<Index> first_;
   const Scratch<std::int32_t> columns_, position_;
+  const Scratch<std::uint64_t> used_;  // a bit for each target that is in some pair
 
-  // Writes one past the list, which saves an unpredictable branch for each pair.
+  // Bit j says whether byte j is set, for up to 64 bytes.
+  static VRK_INLINE std::uint64_t to_bits(const std::uint8_t* bytes, Index count) {
+    constexpr std::uint64_t kLow = 0x7F7F7F7F7F7F7F7F, kGatherTopBits = 0x0002040810204081;
+    std::uint64_t bits = 0;
+    Index j = 0;
+    for (std::uint64_t eight; j + 8 <= count; j += 8) {
+      std::memcpy(&eight, bytes + j, 8);
+      const std::uint64_t top_bits = (((eight & kLow) + kLow) | eight) & ~kLow;
+      bits |= top_bits * kGatherTopBits >> 56 << j;
+    }
+    for (; j < count; ++j) bits |= std::uint64_t{bytes[j] != 0} << j;
+    return bits;
+  }
+
   Index list_row(Index row, const std::uint8_t* target_mask, std::int32_t* out) const {
-    constexpr std::uint8_t kEmptyRun[32] = {};
-    constexpr Index kRun = sizeof kEmptyRun;
     const Index S = masks_.S;
-    const std::uint8_t* allowed = masks_.pairs + row * S;
-    const std::uint8_t* real = target_mask ? target_mask : allowed;
     Index found = 0;
     for (Index run = 0; run < S; run += kRun) {
-      if (run + kRun <= S && !std::memcmp(allowed + run, kEmptyRun, kRun)) continue;
-      for (Index j = run, end = std::min(run + kRun, S); j < end; ++j) {
-        out[found] = static_cast<std::int32_t>(j);
-        found += (allowed[j] != 0) & (real[j] != 0);
-      }
+      const Index length = std::min(kRun, S - run);
+      std::uint64_t kept = to_bits(masks_.pairs + row * S + run, length);
+      if (target_mask) kept &= to_bits(target_mask + run, length);
+      used_[run / kRun] |= kept;
+      for (; kept; kept &= kept - 1)
+        out[found++] = static_cast<std::int32_t>(run + __builtin_ctzll(kept));
     }
     return found;
   }
 
   void squeeze_targets() {
-    std::fill_n(+position_, masks_.S, 0);
-    for (Index pair = 0; pair < count; ++pair) position_[columns_[pair]] = 1;
     s = 0;
     for (Index j = 0; j < masks_.S; ++j) {
-      if (!position_[j]) continue;
       position_[j] = static_cast<std::int32_t>(s);
-      targets[s++] = j;
+      if (used_[j / kRun] >> j % kRun & 1) targets[s++] = j;
     }
-    if (s == masks_.S) return;
+    if (s == 0 || targets[s - 1] == s - 1) return;
     for (Index pair = 0; pair < count; ++pair) columns_[pair] = position_[columns_[pair]];
   }
 };

@@ -2,7 +2,8 @@
 //   scores[b, t, i, j] = weight[t] . act(source[b, t, i] + target[b, t, j] + extra[i, j]),
 //   extra[i, j] = edge_weight[t] edges[b, i, j].
 // Hidden units live only in registers, or with edge features in one L1-sized block. Masked pairs
-// are skipped: their scores are left unwritten, and those scores' gradients unread.
+// are skipped: their scores are left unwritten, and those scores' gradients unread. With `packed`,
+// a row holds its unmasked pairs first, and not at their targets' places.
 #include "gemm.h"
 #include "pair_list.h"
 #include "pair_tiles.h"
@@ -21,6 +22,7 @@ struct Pairs {
   const Index S = call.dim("target", 2), h = call.dim("source", 3);
   const Index E = call.has("edges") ? call.dim("edges", 3) : 0;
   const bool relu = call.integer("relu");
+  const bool packed = call.integer("packed");
   const float negative_slope = static_cast<float>(call.real("negative_slope"));
   const Stored source{call, "source", {B, T, N, h}}, target{call, "target", {B, T, S, h}};
   const Stored weight{call, "weight", {T, h}};
@@ -171,10 +173,14 @@ struct TileGradient {
   void read(const float* grad_scores) {
     const PairList& list = tile.list;
     float* out = scores;
-    if (list.count == p.N * p.S)
+    if (list.count == p.N * p.S) {
       std::copy_n(grad_scores, list.count, out);
-    else
+    } else if (p.packed) {
+      for (Index row = 0; row < p.N; ++row)
+        out = std::copy_n(grad_scores + row * p.S, list.first(row + 1) - list.first(row), out);
+    } else {
       tile.for_pairs(0, list.n, [&](Index pair) VRK_LAMBDA { *out++ = grad_scores[pair]; });
+    }
     if (p.relu || p.E) return;  // only the factored form needs the total
     double total = 0;
     for (Index i = 0; i < list.n; ++i) {
@@ -280,7 +286,7 @@ void pair_scores_forward(const Call& call) {
             const auto add = [&](Index target, float total) VRK_LAMBDA {
               out[target] = (slice ? out[target] : 0) + (offset + scale * total);
             };
-            if (columns.count == p.S)
+            if (p.packed || columns.count == p.S)
               for (Index j = 0; j < columns.count; ++j) add(j, row[j]);
             else
               for (Index j = 0; j < columns.count; ++j) add(t.list.targets[columns[j]], row[j]);

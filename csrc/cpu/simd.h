@@ -64,6 +64,7 @@ VRK_INLINE void store(float* p, T v) {
 struct AllLanes {
   static constexpr int count = kLanes;
   VRK_INLINE Vec load(const float* p) const { return VRK_ISA::load(p); }
+  VRK_INLINE Vec load_or(const float* p, float) const { return load(p); }
   VRK_INLINE void store(float* p, Vec v) const { VRK_ISA::store(p, v); }
   VRK_INLINE void add(float* p, Vec v) const { store(p, load(p) + v); }
 };
@@ -91,6 +92,12 @@ struct FirstLanes {
       if (i < count) p[i] = v[i];
   }
 #endif
+  // With `padding` in the other lanes.
+  VRK_INLINE Vec load_or(const float* p, float padding) const {
+    Vec lane{};
+    for (int i = 0; i < kLanes; ++i) lane[i] = i;
+    return lane < static_cast<float>(count) ? load(p) : splat(padding);
+  }
   VRK_INLINE void add(float* p, Vec v) const { store(p, load(p) + v); }
 };
 

@@ -2,32 +2,36 @@
 // rows. For each pair they cost two to three times what a blocked product does.
 #pragma once
 
+#include <type_traits>
+
 #include "simd.h"
 
 namespace vrk::VRK_ISA {
 
-template <int Vectors, class Columns, class Lanes>
-VRK_INLINE void sum_strip(const float* weights, Columns columns, const float* matrix, Index d,
-                          float* out, Lanes lanes) {
-  Vec total[Vectors] = {};
-  for (Index j = 0; j < columns.count; ++j) {
-    const float* row = matrix + columns[j] * d;
-    VRK_UNROLL for (int v = 0; v < Vectors; ++v) total[v] +=
-        weights[j] * lanes.load(row + v * kLanes);
-  }
-  VRK_UNROLL for (int v = 0; v < Vectors; ++v) lanes.store(out + v * kLanes, total[v]);
+// Calls body(vectors, offset, lanes) over [0, d), in strips as wide as the registers allow.
+template <class Body>
+VRK_INLINE void for_strips(Index d, Body body) {
+  Index at = 0;
+  for (; at + 8 * kLanes <= d; at += 8 * kLanes)
+    body(std::integral_constant<int, 8>{}, at, AllLanes{});
+  for (; at + 4 * kLanes <= d; at += 4 * kLanes)
+    body(std::integral_constant<int, 4>{}, at, AllLanes{});
+  for_lanes(d - at, [&](Index rest, auto lanes)
+                        VRK_LAMBDA { body(std::integral_constant<int, 1>{}, at + rest, lanes); });
 }
 
 // out = the sum over j of weights[j] * matrix[columns[j]]
 template <class Columns>
 void sum_rows(const float* weights, Columns columns, const float* matrix, Index d, float* out) {
-  Index at = 0;
-  for (; at + 8 * kLanes <= d; at += 8 * kLanes)
-    sum_strip<8>(weights, columns, matrix + at, d, out + at, AllLanes{});
-  for (; at + 4 * kLanes <= d; at += 4 * kLanes)
-    sum_strip<4>(weights, columns, matrix + at, d, out + at, AllLanes{});
-  for_lanes(d - at, [&](Index rest, auto lanes) VRK_LAMBDA {
-    sum_strip<1>(weights, columns, matrix + at + rest, d, out + at + rest, lanes);
+  for_strips(d, [=](auto vectors, Index at, auto lanes) VRK_LAMBDA {
+    constexpr int kVectors = decltype(vectors)::value;
+    Vec total[kVectors] = {};
+    for (Index j = 0; j < columns.count; ++j) {
+      const float* row = matrix + at + columns[j] * d;
+      VRK_UNROLL for (int v = 0; v < kVectors; ++v) total[v] +=
+          weights[j] * lanes.load(row + v * kLanes);
+    }
+    VRK_UNROLL for (int v = 0; v < kVectors; ++v) lanes.store(out + at + v * kLanes, total[v]);
   });
 }
 
@@ -50,18 +54,16 @@ void dot_rows(const float* x, Columns columns, const float* matrix, Index d, flo
 // matrix[columns[j]] += weights[j] * x
 template <class Columns>
 void add_to_rows(const float* x, const float* weights, Columns columns, float* matrix, Index d) {
-  Index at = 0;
-  for (; at + 4 * kLanes <= d; at += 4 * kLanes) {
-    Vec part[4];
-    VRK_UNROLL for (int v = 0; v < 4; ++v) part[v] = load(x + at + v * kLanes);
+  for_strips(d, [=](auto vectors, Index at, auto lanes) VRK_LAMBDA {
+    constexpr int kVectors = decltype(vectors)::value;
+    Vec part[kVectors];
+    VRK_UNROLL for (int v = 0; v < kVectors; ++v) part[v] = lanes.load(x + at + v * kLanes);
     for (Index j = 0; j < columns.count; ++j) {
       const float weight = weights[j];
-      float* row = matrix + columns[j] * d + at;
-      VRK_UNROLL for (int v = 0; v < 4; ++v) AllLanes{}.add(row + v * kLanes, weight * part[v]);
+      float* row = matrix + at + columns[j] * d;
+      VRK_UNROLL for (int v = 0; v < kVectors; ++v) lanes.add(row + v * kLanes, weight * part[v]);
     }
-  }
-  for (Index j = 0; j < columns.count && at < d; ++j)
-    add_scaled(matrix + columns[j] * d + at, x + at, weights[j], d - at);
+  });
 }
 
 }  // namespace vrk::VRK_ISA

@@ -38,7 +38,7 @@ def _attend(kernel: str, a: Inputs, **buffers: Tensor | None) -> None:
 
 
 def forward(a: Inputs, out: Tensor, weights: Tensor, scores: Tensor) -> None:
-    score(a.pairs(), scores)
+    score(a.pairs(), scores, packed=True)
     _attend("attend_forward", a, scores=scores, out=out, weights=weights if a.return_weights else None)
 
 
@@ -62,7 +62,7 @@ def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor | None], needed:
     )
     if grad_gate is not None and grad_gate.dim() == 3:
         grad_gate = grad_gate.sum(1)
-    found = score_backward(a.pairs(), grad_scores)
+    found = score_backward(a.pairs(), grad_scores, packed=True)
     return {
         "query": found["source"],
         "key": found["target"],

@@ -17,13 +17,16 @@ def _arguments(p: Pairs) -> dict[str, Any]:
     return p._asdict() | {"edge_weight": transposed, "negative_slope": p.negative_slope}
 
 
-def score(p: Pairs, scores: Tensor) -> None:
+def score(p: Pairs, scores: Tensor, packed: bool = False) -> None:
+    """With `packed`, each row begins with its unmasked pairs, which saves scattering and gathering them."""
     if p.source_mask is not None or p.target_mask is not None or p.edge_mask is not None:
         scores.zero_()  # the kernel skips masked pairs
-    run_cpu("pair_scores_forward", **_arguments(p), scores=scores)
+    run_cpu("pair_scores_forward", **_arguments(p), scores=scores, packed=packed)
 
 
-def score_backward(p: Pairs, grad_scores: Tensor, with_edges: bool = False) -> Gradients:
+def score_backward(
+    p: Pairs, grad_scores: Tensor, with_edges: bool = False, packed: bool = False
+) -> Gradients:
     (B, T, _, h), zeros = p.source.shape, p.weight.new_zeros
     chunks = min(B, _CHUNKS)
     found: Gradients = {"source": torch.empty_like(p.source), "target": torch.empty_like(p.target)}
@@ -35,7 +38,7 @@ def score_backward(p: Pairs, grad_scores: Tensor, with_edges: bool = False) -> G
             runs = 2 if B < 4 and T > 1 else 1
             partial["edges"] = zeros(runs, *p.edges.shape)
     buffers = {f"grad_{name}": grad for name, grad in {**found, **partial}.items()}
-    run_cpu("pair_scores_backward", **_arguments(p), **buffers, grad_scores=grad_scores)
+    run_cpu("pair_scores_backward", **_arguments(p), **buffers, grad_scores=grad_scores, packed=packed)
     found["weight"] = partial["weight"].sum(0)
     if "edge_weight" in partial:
         found["edge_weight"] = partial["edge_weight"].sum(0).mT

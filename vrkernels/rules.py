@@ -23,6 +23,8 @@ class Rule(NamedTuple):
 
 _CPU = (Rule(("cpu",), "the default on a CPU"),)
 _CPU_PRODUCTS = (Rule((), "PyTorch's products are the faster ones for this CPU and dtype"),)
+# For the kernels that vectorise along a row: from how many narrow rows on PyTorch's products win.
+_MOST_NARROW_ROWS = {"conditional_relation": 2048, "lowrank_gcn": 1024}
 _GPU = (Rule(("triton",), "the default on a GPU"),)
 _GPU_BY_OPERATOR = {
     "sample_subsets": (Rule(("cuda", "triton"), "the default on a GPU"),),
@@ -52,6 +54,20 @@ def _torch_multiplies_faster(dtype: torch.dtype) -> bool:
     name = dtype_name(dtype)
     ours_are_narrow = name == "bfloat16" and instruction_set == "avx512" and "amd" in _native.features
     return instruction_set in ("baseline", "neon") or (name in _native.features and not ours_are_narrow)
+
+
+def _on_cpu(operator: str, dtype: torch.dtype) -> tuple[Rule, ...]:
+    if operator in _BOUND_BY_PRODUCTS and _torch_multiplies_faster(dtype):
+        return _CPU_PRODUCTS
+    if operator not in _MOST_NARROW_ROWS:
+        return _CPU
+    # In a 16-bit dtype that the chip does not multiply, PyTorch's products are slow too.
+    narrow = 16 if dtype == torch.float32 or dtype_name(dtype) in _native.features else 2
+    return (
+        _CPU[0]._replace(most_width=narrow, most_items=_MOST_NARROW_ROWS[operator]),
+        Rule((), "many rows that hardly fill a vector suit PyTorch's products", most_width=narrow),
+        *_CPU,
+    )
 
 
 def _midpoints(sizes: list[int]) -> list[int | None]:
@@ -91,7 +107,6 @@ def _tuned(operator: str, device: torch.device, dtype: torch.dtype) -> tuple[Rul
 
 def rules_for(operator: str, device: torch.device, dtype: torch.dtype) -> tuple[Rule, ...]:
     if device.type == "cpu":
-        slow = operator in _BOUND_BY_PRODUCTS and _torch_multiplies_faster(dtype)
-        return _tuned(operator, device, dtype) or (_CPU_PRODUCTS if slow else _CPU)
+        return _tuned(operator, device, dtype) or _on_cpu(operator, dtype)
     is_real = device.type == "cuda" and torch.cuda.is_available()  # fake tensors name absent GPUs
     return (_tuned(operator, device, dtype) if is_real else ()) or _GPU_BY_OPERATOR.get(operator, _GPU)

@@ -14,6 +14,7 @@ from . import reference
 
 MAX_LAYERS = 4096
 MOST_GPU_RANK = 16
+MOST_CPU_RANK = 16  # of many nodes that are under four times as wide as the rank
 
 
 class Inputs(NamedTuple):
@@ -92,9 +93,12 @@ def lowrank_gcn(
         seed = check.integers("seed", seed, 1).long()
 
     batch, nodes, width = x.shape
+    rank = factor.shape[2]
     unsuited = None
-    if x.is_cuda and factor.shape[2] > MOST_GPU_RANK:
+    if x.is_cuda and rank > MOST_GPU_RANK:
         unsuited = f"on a GPU, the products with a factor of rank over {MOST_GPU_RANK} belong to cuBLAS"
+    elif x.dtype == torch.float32 and rank > MOST_CPU_RANK and width < 4 * rank and batch * nodes > 512:
+        unsuited = "the products with the factor dominate, and the CPU kernel takes them a row at a time"
     backend = choose_backend(
         "lowrank_gcn", check.device, check.dtype, batch * nodes, width, unsuited=unsuited
     )

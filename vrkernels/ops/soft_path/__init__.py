@@ -15,6 +15,7 @@ from . import reference
 
 ACTIVATIONS = ("tanh", "relu")
 MOST_GPU_EDGE_FEATURES = 64
+NARROW_ON_CPU = 4  # hidden units
 
 
 class Inputs(NamedTuple):
@@ -98,10 +99,12 @@ def soft_path(
 
     tensors = start, source, target, weight, bias
     batch, steps, nodes, hidden = source.shape
+    pairs = batch * steps * nodes * nodes
     unsuited = None
     if edges is not None and edges.is_cuda and edges.shape[3] > MOST_GPU_EDGE_FEATURES:
         unsuited = f"on a GPU, backward repeats its work for every {MOST_GPU_EDGE_FEATURES} edge features"
-    pairs = batch * steps * nodes * nodes
+    elif edges is not None and edges.is_cpu and hidden <= NARROW_ON_CPU and pairs > 8192:
+        unsuited = "the CPU kernel would project each edge onto vectors that are mostly padding"
     backend = choose_backend("soft_path", check.device, check.dtype, pairs, hidden, unsuited=unsuited)
     if backend == "reference":
         with check.without_autocast():

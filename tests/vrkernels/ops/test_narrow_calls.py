@@ -1,0 +1,29 @@
+"""On a CPU, `auto` leaves to the reference the shapes on which the kernels were measured to lose."""
+
+import pytest
+
+import vrkernels
+from vrkernels import _native
+from vrkernels.bench.cases import gcn_case, path_case, relation_case
+from vrkernels.bench.runner import choice_for
+
+
+@pytest.mark.parametrize(
+    ("build", "expected"),
+    [
+        (lambda: relation_case(1, 1, 64, 49, 16, 1), "reference"),
+        (lambda: relation_case(1, 1, 64, 49, 32, 1), "cpu"),
+        (lambda: relation_case(1, 1, 8, 2, 16, 1), "cpu"),
+        (lambda: gcn_case(64, 36, 4, 1, 1), "reference"),
+        (lambda: gcn_case(2, 36, 4, 1, 1), "cpu"),
+        (lambda: gcn_case(8, 100, 32, 40, 1), "reference"),
+        (lambda: gcn_case(8, 100, 32, 4, 1), "cpu"),
+        (lambda: path_case(32, 24, 2, 1, E=4), "reference"),
+        (lambda: path_case(32, 24, 2, 1), "cpu"),
+    ],
+)
+def test_auto(build, expected):
+    if _native.instruction_set() not in ("avx2", "avx512"):
+        pytest.skip("the limits were measured on x86's wide vectors")
+    with vrkernels.use_backend("auto"):
+        assert choice_for(build()).backend == expected

@@ -76,6 +76,7 @@ def _run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Exits with status 2 and one message for whatever the user can mend, and 130 on Ctrl-C."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console's encoding may lack an answer's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:] if arguments is None else list(arguments)

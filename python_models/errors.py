@@ -37,6 +37,7 @@ def is_first_process() -> bool:
 
 
 def warn(text: str) -> None:
+    """Gives a reason to doubt a result, as an `InputWarning`."""
     warnings.warn(text, InputWarning, stacklevel=2)
 
 

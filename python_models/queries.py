@@ -49,6 +49,8 @@ class Answer:
 
 
 class Explanation(NamedTuple):
+    """An answer, with a drawing of what it rests on."""
+
     answer: Answer
     figure: "Figure"
     details: dict[str, Any]  # the numbers behind the figure, as plain values

@@ -26,6 +26,8 @@ _STEPS_AHEAD = 2
 
 
 class _Steps(Dataset[Parts | InputError]):
+    """This process's share of each step's batch."""
+
     def __init__(self, batcher: Batcher, order: BatchOrder) -> None:
         self.batcher = batcher
         self.order = order
@@ -87,6 +89,7 @@ def training_batches(
 
 
 def send(parts: Parts, device: torch.device) -> Parts:
+    """Queues the copies to a GPU, without waiting for them."""
     return pytree.tree_map_only(Tensor, lambda t: t.to(device, non_blocking=device.type == "cuda"), parts)
 
 

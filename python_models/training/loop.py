@@ -65,6 +65,7 @@ class Trainer:
         self.replayed = ReplayedSteps(self.take_step, CudaRecorder()) if self.settings.cuda_graphs else None
 
         self.step = 0
+        self.began = time.monotonic()
         self.earlier_seconds = 0.0
         self.history: list[Row] = []
         self.unread: list[Tensor] = []  # the latest steps' loss and gradient norm, still on the device
@@ -74,6 +75,7 @@ class Trainer:
             torch.manual_seed(self.settings.seed + processes.rank())
 
     def restore(self) -> None:
+        """Takes up the run's checkpoint, if it has one."""
         if not (state := self.run.load_checkpoint(self.config)):
             return
         try:

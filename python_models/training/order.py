@@ -30,21 +30,24 @@ class BatchOrder:
         seed = self.settings.seed
         curriculum = self.settings.curriculum_steps
         if step < curriculum:
-            shortest, longest = (
-                self.sorted_lengths[int(q * len(self.lengths))] for q in _CURRICULUM_QUANTILES
-            )
-            cap = int(shortest + (longest - shortest) * step / curriculum)
-            allowed = np.searchsorted(self.sorted_lengths, self.sorted_lengths.dtype.type(cap), side="right")
-            return self.by_length[
-                np.random.default_rng([seed, 0, step]).integers(allowed, size=self.batch_size)
-            ]
+            return self._curriculum_batch(step)
         epoch, place = divmod(step - curriculum, self.epoch_steps)
         if epoch != self.epoch:
             self.epoch = epoch
             self.batches = self._shuffle(np.random.default_rng([seed, 1, epoch]))
         return self.batches[place]
 
+    def _curriculum_batch(self, step: int) -> np.ndarray:
+        """Drawn from the questions that are no longer than this step's cap."""
+        first_cap, last_cap = (self.sorted_lengths[int(q * len(self.lengths))] for q in _CURRICULUM_QUANTILES)
+        cap = int(first_cap + (last_cap - first_cap) * step / self.settings.curriculum_steps)
+        # In the lengths' own dtype, or NumPy would convert them all at each step.
+        allowed = np.searchsorted(self.sorted_lengths, self.sorted_lengths.dtype.type(cap), side="right")
+        rng = np.random.default_rng([self.settings.seed, 0, step])
+        return self.by_length[rng.integers(allowed, size=self.batch_size)]
+
     def _shuffle(self, rng: np.random.Generator) -> np.ndarray:
+        """An epoch's batches, as rows. Examples are sorted by size only within a bucket of batches."""
         order = rng.permutation(len(self.lengths))[: self.epoch_steps * self.batch_size]
         bucket = np.arange(len(order)) // (_BATCHES_A_BUCKET * self.batch_size)
         if self.sizes is not None:

@@ -48,6 +48,7 @@ def wait_for_all() -> None:
 
 @contextmanager
 def first_goes_first() -> Iterator[None]:
+    """The other processes enter the block once the first has left it."""
     if not is_first():
         wait_for_all()
     yield

@@ -27,6 +27,8 @@ Fingerprint = dict[str, str]  # a checksum for each part of a split, such as its
 
 
 class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
+    """What `config.json` holds."""
+
     format_version: int = FORMAT_VERSION
     model: str
     dataset: str
@@ -52,6 +54,7 @@ def _check_version(path: Path, version: Any) -> None:
 
 
 def first_not_finite(weights: Mapping[str, Tensor]) -> str | None:
+    """The name of the first weight that holds NaN or an infinity."""
     return next((name for name, weight in weights.items() if not weight.isfinite().all()), None)
 
 
@@ -61,6 +64,8 @@ def require_finite_weights(weights: Mapping[str, Tensor], path: Path) -> None:
 
 
 class Run:
+    """Reads and writes a run's files. Each is replaced whole, or not at all."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.config = folder / "config.json"
@@ -114,6 +119,7 @@ class Run:
         self.write_config(msgspec.structs.replace(config, finished=True, weights_sha256=checksum))
 
     def load_weights(self, config: RunConfig, model: nn.Module) -> None:
+        """Refuses weights that are damaged, another run's, or older than the checkpoint."""
         if not self.weights.exists():
             raise InputError(f"{self.folder} has not finished training; continue it with --resume")
         if not config.finished and self.checkpoint.exists():
@@ -153,6 +159,7 @@ class Run:
         write_atomically(self.checkpoint, buffer.getvalue())
 
     def load_checkpoint(self, config: RunConfig) -> dict[str, Any] | None:
+        """None if there is none yet."""
         if not self.checkpoint.exists():
             return None
         try:

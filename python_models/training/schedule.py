@@ -6,6 +6,8 @@ from .settings import Settings
 
 
 class Schedule:
+    """A function of the step and the clock alone, so a resumed run needs no saved state."""
+
     def __init__(self, settings: Settings, epoch_steps: int) -> None:
         self.settings = settings
         self.epoch_steps = epoch_steps
@@ -26,6 +28,7 @@ class Schedule:
         return max(by_steps, (seconds / (60 * minutes) - 0.2) / 0.78)
 
     def learning_rate(self, step: int, progress: float) -> float:
+        """Rises over the warm-up, halves at intervals, and falls to zero at the end."""
         settings = self.settings
         warmup = min(1, (step + 1) / max(1, settings.warmup_steps))
         decay = min(1, (1 - progress) / settings.decay_share) if settings.decay_share else 1

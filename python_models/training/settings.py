@@ -20,6 +20,8 @@ _GRAPH_PADDING = 8
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What all models' runs share. The manual's page on training explains each setting."""
+
     steps: Positive | None = None  # None takes `epochs`
     epochs: Positive = 25
     minutes: Annotated[float, msgspec.Meta(gt=0)] | None = None
@@ -65,19 +67,21 @@ THESIS_SCHEDULE: dict[str, Any] = {
 
 def with_overrides(overrides: dict[str, Any], model: Config, settings: Settings) -> tuple[Config, Settings]:
     """Values may be text, as from the command line, where a list is separated by commas."""
-    fields = [msgspec.structs.asdict(model), msgspec.structs.asdict(settings)]
+    of_model = msgspec.structs.asdict(model)
+    of_training = msgspec.structs.asdict(settings)
     for name, value in overrides.items():
-        owner = next((found for found in fields if name in found), None)
-        if owner is None:
-            known = ", ".join(name for found in fields for name in found)
-            raise InputError(f"there is no setting {name!r}; the settings are {known}")
+        owner = of_model if name in of_model else of_training
+        if name not in owner:
+            raise InputError(
+                f"there is no setting {name!r}; the settings are {', '.join(of_model | of_training)}"
+            )
         owner[name] = _plain(value, is_list=isinstance(owner[name], tuple))
     if "epochs" in overrides and "steps" not in overrides:
-        fields[1]["steps"] = None
-    chosen = checked(fields[1], Settings)
+        of_training["steps"] = None  # or the preset's steps would overrule them
+    chosen = checked(of_training, Settings)
     if chosen.cuda_graphs and not settings.cuda_graphs and "pad_to" not in overrides:
         chosen = msgspec.structs.replace(chosen, pad_to=_GRAPH_PADDING)
-    return checked(fields[0], type(model)), chosen
+    return checked(of_model, type(model)), chosen
 
 
 def _plain(value: Any, is_list: bool) -> Any:
@@ -91,6 +95,7 @@ def _plain(value: Any, is_list: bool) -> Any:
 
 
 def checked(values: dict[str, Any], layout: type[Config]) -> Config:
+    """Reads numbers from text, and refuses what is out of range or could not be stored."""
     try:
         converted = msgspec.convert(values, layout, strict=False)
         msgspec.json.encode(converted)  # as the run will store it

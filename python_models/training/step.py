@@ -22,6 +22,7 @@ def _onednn_has_lstm(dtype: torch.dtype) -> bool:
 
 
 def without_onednn() -> Any:
+    """A context in which PyTorch runs an LSTM on a CPU as plain products."""
     return torch.backends.mkldnn.flags(False, deterministic=None, allow_tf32=None, fp32_precision=None)
 
 

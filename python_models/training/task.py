@@ -21,6 +21,7 @@ _SETTINGS_OF_THE_DATA = {"task", "glove", "parser", "most_answers", "least_uses"
 
 
 def read_details(config: RunConfig, layout: type[Details]) -> Details:
+    """The model's part of a run's configuration, as its family's struct."""
     try:
         return msgspec.convert(config.details, layout)
     except msgspec.ValidationError as error:
@@ -121,7 +122,8 @@ class Training(ABC):
         return msgspec.structs.replace(saved, schema=msgspec.structs.replace(saved.schema, **joined))
 
     @abstractmethod
-    def __init__(self, trained: Any, data: Any, settings: Settings) -> None: ...
+    def __init__(self, trained: Any, data: Any, settings: Settings) -> None:
+        """Sets `trained`, `batcher` and `order`. The batcher pads lengths to `settings.pad_to`."""
 
     def enter(self, progress: float) -> Hashable:
         """Makes the choices that Python takes for the next step, and returns them.

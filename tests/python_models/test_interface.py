@@ -187,6 +187,7 @@ def test_frozen_parts_stay_as_they_were(clevr, tmp_path, vrzoo):
             assert after[key].equal(before[key]) == key.startswith(("text.lstm.", "classifier.")), key
 
 
+@pytest.mark.slow
 def test_compiling_gives_the_same_training(clevr, tmp_path, vrzoo, monkeypatch):
     graphs, compile = [], torch.compile
 

@@ -49,6 +49,7 @@ def test_muon_resumes_to_the_same_bits(tmp_path, vrzoo, clevr, monkeypatch):
     assert {"momentum" in entry for entry in state.values()} == {True, False}
 
 
+@pytest.mark.slow
 def test_a_kill_in_the_middle_of_a_checkpoint(tmp_path, vrzoo, clevr):
     script = (
         "import os, sys; from python_models.__main__ import main\n"
@@ -174,6 +175,7 @@ def test_mixed_precision_is_near_float32_and_loads_on_another_backend(tmp_path, 
         assert vrzoo.json("evaluate", runs[0], "--data", data)["accuracy"] == exact["accuracy"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 def test_two_processes_equal_one(tmp_path, vrzoo, clevr):
     settings = (

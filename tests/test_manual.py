@@ -1,5 +1,7 @@
 """The manual's examples run, and its links lead somewhere. Blocks marked `sh` need data or hardware."""
 
+import importlib
+import inspect
 import os
 import re
 import shutil
@@ -10,7 +12,9 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "CONTRIBUTING.md"]
+PACKAGES = ["vrkernels", "vrkernels.nn", "vrkernels.compat", "python_models"]
+PACKAGES += [f"python_models.{name}" for name in ("soft_paths", "video", "image", "compat")]
 
 
 def blocks(page, language):
@@ -22,10 +26,12 @@ def pages_with(language):
 
 
 @pytest.mark.parametrize("page", pages_with("python"))
-def test_python_examples(page):
+def test_python_examples(page, monkeypatch):
+    monkeypatch.chdir(ROOT)
     exec("\n".join(blocks(page, "python")), {})
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
 @pytest.mark.parametrize("page", pages_with("bash"))
 def test_shell_examples(page, tmp_path):
@@ -43,3 +49,13 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_every_public_name_has_a_docstring_and_is_in_the_reference(package):
+    module = importlib.import_module(package)
+    listed = (ROOT / "docs/reference" / f"{package.partition('.')[0]}.md").read_text("utf-8").splitlines()
+    public = {name: getattr(module, name) for name in module.__all__}
+    public = {name: value for name, value in public.items() if not inspect.ismodule(value)}
+    assert [name for name in public if f"::: {package}.{name}" not in listed] == []
+    assert [name for name, value in public.items() if not value.__doc__] == []

@@ -3,11 +3,8 @@ site_description: Fused kernels for visual reasoning, behind thin PyTorch module
 site_dir: build/site
 strict: true
 validation: { anchors: warn, omitted_files: warn, unrecognized_links: warn }
-theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.sections]
-markdown_extensions: [pymdownx.highlight, pymdownx.superfences, tables]
+theme: { name: readthedocs, highlightjs: false }
+markdown_extensions: [fenced_code, tables]
 plugins:
   - search
   - mkdocstrings:

@@ -1,19 +1,18 @@
 """Measures the benchmark suites into JSON, or draws plots and tables from that JSON."""
 
 import argparse
-import json
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
 from tqdm import tqdm
 
+from vrkernels.bench.report import read_report, write_report
 from vrkernels.info import environment
 
 from . import plots, tables
 from .suites import Bench, Rows, models, operators, scatter, sweeps, tree_lstm
 
-FORMAT_VERSION = 1
 ROOT = Path(__file__).parent.parent
 SUITES: dict[str, Callable[[Bench], Rows]] = {
     suite.__name__.replace("_", "-"): suite
@@ -27,13 +26,13 @@ SUITES: dict[str, Callable[[Bench], Rows]] = {
 
 def measure(options: argparse.Namespace) -> None:
     bench = Bench(options.device, getattr(torch, options.dtype), options.rounds)
-    about = {"format_version": FORMAT_VERSION, "environment": environment(), "device": bench.device.type}
+    about = {"environment": environment(), "device": bench.device.type}
     about |= {"dtype": options.dtype, "rounds": bench.rounds}
     options.results.mkdir(parents=True, exist_ok=True)
     for name in options.suites:
         torch.manual_seed(0)
         rows = dict(tqdm(SUITES[name](bench), name, unit=" cases"))
-        (options.results / f"{name}.json").write_text(json.dumps(about | {"rows": rows}, indent=1) + "\n")
+        write_report(options.results / f"{name}.json", about | {"rows": rows})
         print(tables.markdown(name, rows), flush=True)
 
 
@@ -41,9 +40,10 @@ def draw(options: argparse.Namespace) -> None:
     for name in options.suites:
         if not (path := options.results / f"{name}.json").exists():
             continue
-        report = json.loads(path.read_bytes())
-        if report.get("format_version") != FORMAT_VERSION:
-            raise SystemExit(f"{path} does not have format version {FORMAT_VERSION}")
+        try:
+            report = read_report(path)
+        except ValueError as error:
+            raise SystemExit(str(error)) from None
         print(tables.markdown(name, report["rows"]))
         if name in plots.PLOTS:
             plots.PLOTS[name](report, options.plots / f"{name}.png")

@@ -66,7 +66,8 @@ def plan(out: Path, rehearse: bool) -> list[tuple[float, list[Stage]]]:
 
 
 def run_stage(stage: Stage, out: Path, deadline: float) -> dict[str, Any]:
-    began, log = time.monotonic(), out / f"{stage.name}.log"
+    began = time.monotonic()
+    log = out / f"{stage.name}.log"
     if stage.wrapper and not shutil.which(stage.wrapper[0]):
         return {"result": f"{stage.wrapper[0]} is not on the PATH", "seconds": 0}
     with log.open("wb") as file:
@@ -98,7 +99,9 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", metavar="STAGE", help="names from summary.json")
     parser.add_argument("--rehearse", action="store_true", help="a short run of each, on the CPU")
     options = parser.parse_args()
-    out, began, summary = options.out.resolve(), time.monotonic(), {}
+    out = options.out.resolve()
+    began = time.monotonic()
+    summary = {}
     out.mkdir(parents=True, exist_ok=True)
     for share, group in plan(out, options.rehearse):
         stages = [stage for stage in group if not options.only or stage.name in options.only]

@@ -18,7 +18,8 @@ def conditional_relation(
     """A clip and a size at a time. `x` is `[B, clips, n, K, d]`, and `subsets` `[clips, S, t, k]`."""
     layers = list(zip(weight.unbind(), bias.unbind(), strict=True))
     gates = [] if gate_weight is None or gate_bias is None else list(zip(gate_weight, gate_bias, strict=True))
-    conditions, results = cond.expand(-1, x.shape[1], -1, -1).unbind(1), []
+    conditions = cond.expand(-1, x.shape[1], -1, -1).unbind(1)
+    results = []
     for clip, own, table in zip(x.unbind(1), conditions, subsets.tolist(), strict=True):
         objects = clip.unbind(1)
         for size, rows in enumerate(table):
@@ -36,7 +37,8 @@ def lowrank_gcn(
     *, layers: int, dropout_p: float, mask: Tensor | None,
 ) -> Tensor:  # fmt: skip
     """With the `[N, N]` adjacency, and `w1` applied to every node."""
-    x, factor = keep_rows(x, mask), keep_rows(factor, mask)
+    x = keep_rows(x, mask)
+    factor = keep_rows(factor, mask)
     adjacency = factor @ factor.mT
     for first, bias, second in [(w1, b1, w2)] * layers if w1.dim() == 2 else zip(w1, b1, w2, strict=True):
         x = F.elu(x + F.linear(F.dropout(F.elu(adjacency @ F.linear(x, first) + bias), dropout_p), second))

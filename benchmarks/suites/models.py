@@ -55,7 +55,8 @@ def models(bench: Bench) -> Rows:
     """Each model on the fused kernels, and the very same model on the `reference` backend."""
     for name, build in MODELS.items():
         work = build()
-        counted, step = gigaflops(work), training_step(work.to(bench.device), bench)
+        counted = gigaflops(work)
+        step = training_step(work.to(bench.device), bench)
         steps = {"ours": step, "reference": use_backend("reference")(step)}
         yield name, {"gflop": counted} | bench.time_and_memory(steps)
 

@@ -49,7 +49,7 @@ def operators(bench: Bench) -> Rows:
         literal: dict[str, forms.Form] = {"literal": LITERAL.__getitem__} if case.operator in LITERAL else {}
         roofline = Roofline.measure(bench.device, bench.dtype)  # anew, as a shared machine's rate drifts
         row = runner.run_case(case, forms.FORMS | literal, bench.rounds, roofline)
-        yield name, row | {"best_gflops": roofline.gflops}
+        yield name, row | {"peak_gflops": roofline.gflops}
 
 
 def single_sample(bench: Bench) -> Rows:

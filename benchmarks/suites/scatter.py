@@ -12,13 +12,15 @@ from vrkernels.bench.cases import Case, leaf
 
 from . import Bench, Rows
 
-STEPS, DEGREE = 3, 10
+STEPS = 3
+DEGREE = 10
 
 
 def _propagate_by_scatter(start: Tensor, edge_index: Tensor, logits: Tensor) -> Tensor:
     from torch_scatter import scatter_add, scatter_softmax
 
-    (source, target), path = edge_index, [start]
+    source, target = edge_index
+    path = [start]
     for scores in logits:
         weights = scatter_softmax(scores, source, dim=0, dim_size=len(start))
         sent = path[-1].index_select(0, source) * weights

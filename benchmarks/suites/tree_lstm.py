@@ -15,12 +15,16 @@ from . import Bench, Rows
 
 def by_recursion(module: TreeLstm, words: Tensor, tree: Tree) -> Tensor:
     """Every node's state, in the tree's own order."""
-    families, states, inputs = tree.children(), {}, words.unbind()
-    from_word, from_children = module.from_word.flatten(0, 1), module.from_children.flatten(0, 1)
+    families = tree.children()
+    states = {}
+    inputs = words.unbind()
+    from_word = module.from_word.flatten(0, 1)
+    from_children = module.from_children.flatten(0, 1)
 
     def visit(node: int) -> tuple[Tensor, Tensor]:
         if node < tree.words:
-            gates, kept = F.linear(inputs[node], from_word, module.bias), words.new_zeros(())
+            gates = F.linear(inputs[node], from_word, module.bias)
+            kept = words.new_zeros(())
         else:
             hidden, cells = map(torch.stack, zip(*map(visit, families[node - tree.words]), strict=True))
             gates = F.linear(hidden.sum(0), from_children, module.bias)

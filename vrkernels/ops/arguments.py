@@ -78,7 +78,8 @@ class Arguments:
 
     def __init__(self, name: str, first: Tensor) -> None:
         check_tensor(name, first)
-        self.first, self.device = name, first.device
+        self.first = name
+        self.device = first.device
         self.sizes: dict[str | int, int] = {}
         kind = self.device.type
         self.autocast = kind != "meta" and torch.is_autocast_enabled(kind)
@@ -130,7 +131,8 @@ class Arguments:
         check_tensor(name, value)
         if value.device != self.device:
             raise ValueError(f"{name} is on {value.device}, but {self.first} is on {self.device}")
-        shape, named = value.shape, axes
+        shape = value.shape
+        named = axes
         if axes and axes[0] == "...":
             named = axes[1:]
             shape = shape[max(len(shape) - len(named), 0) :]

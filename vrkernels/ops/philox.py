@@ -15,11 +15,17 @@ def new_seed(device: torch.device | str | None, generator: torch.Generator | Non
 
 def philox(seed: Tensor, a: Tensor, b: Tensor, wide: Tensor) -> tuple[Tensor, ...]:
     """Four 32-bit words, held in int64, for each counter (a, b, low and high half of `wide`)."""
-    key0, key1 = seed.view(()) & _LOW, seed.view(()) >> 32 & _LOW
-    c, d = wide & _LOW, wide >> 32
+    key0 = seed.view(()) & _LOW
+    key1 = seed.view(()) >> 32 & _LOW
+    c = wide & _LOW
+    d = wide >> 32
     for _ in range(10):
-        first, second = a * 0xD2511F53, c * 0xCD9E8D57  # these wrap, keeping all 64 bits
-        a, b = (second >> 32 ^ b ^ key0) & _LOW, second & _LOW
-        c, d = (first >> 32 ^ d ^ key1) & _LOW, first & _LOW
-        key0, key1 = key0 + 0x9E3779B9, key1 + 0xBB67AE85
+        first = a * 0xD2511F53  # both products wrap, keeping all 64 bits
+        second = c * 0xCD9E8D57
+        a = (second >> 32 ^ b ^ key0) & _LOW
+        b = second & _LOW
+        c = (first >> 32 ^ d ^ key1) & _LOW
+        d = first & _LOW
+        key0 = key0 + 0x9E3779B9
+        key1 = key1 + 0xBB67AE85
     return a, b, c, d

@@ -88,17 +88,18 @@ class Session:
             if found and all("triton" in each["ms"] for each in found):
                 case = self.case_of(job)
                 work += [(job, case, row) for row in tiles.rows_of(case)]
-        # Kernels that several operators share are tuned on the first.
-        distinct = list(
-            {(job.dtype.itemsize, row): (job, case, row) for job, case, row in reversed(work)}.values()
-        )
+        first_users: dict[tuple[int, str], tuple[Job, Case, str]] = {}
+        for job, case, row in work:  # a kernel that several operators share is tuned once
+            first_users.setdefault((job.dtype.itemsize, row), (job, case, row))
         changed = set()
-        for done, (job, case, row) in enumerate(tqdm(distinct[::-1], "tiles", unit="kernel", leave=False)):
+        for done, (job, case, row) in enumerate(
+            tqdm(first_users.values(), "tiles", unit="kernel", leave=False)
+        ):
             now = time.monotonic()
             if now > deadline:
                 self.skipped.append(f"the tiles of {row} {dtype_name(job.dtype)}: out of time")
                 continue
-            outcome = tiles.search(row, case, now + (deadline - now) / (len(distinct) - done))
+            outcome = tiles.search(row, case, now + (deadline - now) / (len(first_users) - done))
             self.tiles.append((dtype_name(job.dtype), outcome))
             if outcome.after != outcome.before:
                 changed.add(row)

@@ -167,66 +167,86 @@ def attend_backward(
         )
 
 
-def allocate(a: Inputs) -> list[Tensor]:
+def allocate(inputs: Inputs) -> list[Tensor]:
     """The output, the weights, and the shares."""
-    rows = a.query.shape[:-1]
-    S, d = a.value.shape[-2:]
-    new = a.value.new_empty
-    return [new(*rows, d), new(*rows, S) if a.return_weights else new(0), new(*rows, S, dtype=torch.float32)]
+    rows = inputs.query.shape[:-1]
+    S, d = inputs.value.shape[-2:]
+    new = inputs.value.new_empty
+    return [
+        new(*rows, d),
+        new(*rows, S) if inputs.return_weights else new(0),
+        new(*rows, S, dtype=torch.float32),
+    ]
 
 
-def _pairs(a: Inputs) -> Pairs:
+def _pairs(inputs: Inputs) -> Pairs:
     """`Inputs.pairs` without its views, which cost as much host time as a launch."""
-    return Pairs(a.query, a.key, a.weight, None, a.mask, None, None, a.pair_mask, a.relu, a.negative_slope)
+    return Pairs(
+        inputs.query,
+        inputs.key,
+        inputs.weight,
+        None,
+        inputs.mask,
+        None,
+        None,
+        inputs.pair_mask,
+        inputs.relu,
+        inputs.negative_slope,
+    )
 
 
-def _shared(a: Inputs) -> dict[str, Any]:
-    shape = a.value.shape
+def _shared(inputs: Inputs) -> dict[str, Any]:
+    shape = inputs.value.shape
     return {
-        "value": a.value,
-        "gate": a.gate,
-        "seed": None if a.dropout_scale == 1 else a.seed,
+        "value": inputs.value,
+        "gate": inputs.gate,
+        "seed": None if inputs.dropout_scale == 1 else inputs.seed,
         "H": shape[1] if len(shape) == 4 else 1,
-        "N": a.query.shape[-2],
+        "N": inputs.query.shape[-2],
         "S": shape[-2],
         "d": shape[-1],
-        "threshold": a.dropout_threshold,
-        "scale": a.dropout_scale,
+        "threshold": inputs.dropout_threshold,
+        "scale": inputs.dropout_scale,
     }
 
 
-def forward(a: Inputs, out: Tensor, weights: Tensor, shares: Tensor) -> None:
+def forward(inputs: Inputs, out: Tensor, weights: Tensor, shares: Tensor) -> None:
     scores = torch.empty_like(shares)
-    score(_pairs(a), scores)
-    shared = _shared(a)
+    score(_pairs(inputs), scores)
+    shared = _shared(inputs)
     run = attend_forward.on(out)
     parts = max(1, run.blocks(shared["d"], "COLUMNS"))
     run(
         out.shape[0] * shared["H"] * run.blocks(shared["N"], "ROWS") * parts, **shared,
-        scores=scores, out=out, weights=weights if a.return_weights else None, shares=shares, PARTS=parts,
+        scores=scores, out=out, weights=weights if inputs.return_weights else None,
+        shares=shares, PARTS=parts,
     )  # fmt: skip
 
 
-def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor | None], needed: Container[str]) -> Gradients:
+def backward(
+    inputs: Inputs, saved: list[Tensor], grads: list[Tensor | None], needed: Container[str]
+) -> Gradients:
     (shares,) = saved
     grad_out, grad_weights = grads
-    shared = _shared(a)
+    shared = _shared(inputs)
     B = shares.shape[0]
-    H, S, d = shared["H"], shared["S"], shared["d"]
+    H = shared["H"]
+    S = shared["S"]
+    d = shared["d"]
     if grad_out is None:
-        grad_out = a.value.new_zeros(*shares.shape[:-1], d)
-    run = attend_backward.on(a.value)
+        grad_out = inputs.value.new_zeros(*shares.shape[:-1], d)
+    run = attend_backward.on(inputs.value)
     row_blocks = run.blocks(shared["N"], "ROWS")
     parts = max(1, run.blocks(d, "COLUMNS"))
     grad_scores = torch.empty_like(shares)
-    grad_value = torch.empty_like(a.value)
-    gate_parts = None if a.gate is None else shares.new_empty(H * row_blocks, B * S)
+    grad_value = torch.empty_like(inputs.value)
+    gate_parts = None if inputs.gate is None else shares.new_empty(H * row_blocks, B * S)
     run(
         B * H * (row_blocks + run.blocks(S, "KEYS") * parts), **shared,
-        shares=shares, grad_out=grad_out, grad_weights=grad_weights if a.return_weights else None,
+        shares=shares, grad_out=grad_out, grad_weights=grad_weights if inputs.return_weights else None,
         grad_scores=grad_scores, grad_value=grad_value, gate_parts=gate_parts, B=B, PARTS=parts,
     )  # fmt: skip
-    found = score_backward(_pairs(a), grad_scores, gate_parts, a.gate)
+    found = score_backward(_pairs(inputs), grad_scores, gate_parts, inputs.gate)
     return {
         "query": found["source"],
         "key": found["target"],

@@ -40,9 +40,12 @@ _fused = register(__name__, Inputs, saved=4)
 
 
 def _leading_axes(name: str, tensor: Tensor, trailing: int, lead: tuple[int, ...]) -> list[int]:
+    """The sizes before the last `trailing` axes, padded with ones to the length of `lead`."""
     own = list(tensor.shape[:-trailing])
     axes = [1] * (len(lead) - len(own)) + own
-    if len(axes) > len(lead) or any(a != 1 and a != b for a, b in zip(axes, lead, strict=False)):
+    if len(axes) > len(lead) or any(
+        size != 1 and size != full for size, full in zip(axes, lead, strict=False)
+    ):
         raise ValueError(f"the leading axes {own} of {name} do not broadcast to x's {list(lead)}")
     return axes
 
@@ -53,7 +56,8 @@ def _distinct_rows(
     """Flatten the leading axes without broadcasting, and say how often a row repeats."""
     varying = [i for i, size in enumerate(axes) if size != 1]
     first, end = (varying[0], varying[-1] + 1) if varying else (len(lead), len(lead))
-    item, rows = tensor.shape[-trailing:], math.prod(lead[first:end])
+    item = tensor.shape[-trailing:]
+    rows = math.prod(lead[first:end])
     if math.prod(axes) != rows:  # broadcast along an axis between two of its own
         tensor = tensor.reshape(*axes[first:end], *item).expand(*lead[first:end], *item)
     return tensor.reshape(rows, *item), math.prod(lead[end:])
@@ -93,7 +97,8 @@ def conditional_relation(
     check = Arguments("x", x)
     x = check.floats("x", x, "...", "n", "K", "d")
     cond = check.floats("cond", cond, "...", "C", "d")
-    lead, (n, K, d) = x.shape[:-3], x.shape[-3:]
+    lead = x.shape[:-3]
+    n, K, d = x.shape[-3:]
     subsets = check.indices("subsets", subsets, n, "...", "S", "t", "k")
     multiplicative = form == "multiplicative"
     fan_in = (1 + cond.shape[-2] * (2 if multiplicative else 1)) * d

@@ -202,9 +202,11 @@ def relation_spread(
         tl.store(cond_parts + (row * PRODUCTS + c) * d + column, tl.sum(to_cond, 0), column < d)
 
 
-def _weights(a: Inputs) -> dict[str, Tensor]:
+def _weights(inputs: Inputs) -> dict[str, Tensor]:
     return (
-        {"weight": a.weight} if a.gate_weight is None else {"weight": a.weight, "gate_weight": a.gate_weight}
+        {"weight": inputs.weight}
+        if inputs.gate_weight is None
+        else {"weight": inputs.weight, "gate_weight": inputs.gate_weight}
     )
 
 
@@ -213,14 +215,14 @@ def _split(weight: Tensor, pooled_width: int) -> tuple[Tensor, Tensor]:
     return weight[:, :, :pooled_width], weight.flatten(0, 1)[:, pooled_width:]
 
 
-def allocate(a: Inputs) -> list[Tensor]:
+def allocate(inputs: Inputs) -> list[Tensor]:
     """The output, `pooled`, each draw's size, `linear` and `share`."""
-    B, _, K, d = a.x.shape
-    S, e, fan_in = a.weight.shape
-    conds, C, _ = a.cond.shape
-    rows = a.subsets.shape[2] * B * K
-    heads = len(_weights(a))
-    new = a.x.new_empty
+    B, _, K, d = inputs.x.shape
+    S, e, fan_in = inputs.weight.shape
+    conds, C, _ = inputs.cond.shape
+    rows = inputs.subsets.shape[2] * B * K
+    heads = len(_weights(inputs))
+    new = inputs.x.new_empty
     sizes = new(S, rows, dtype=torch.float32)
     return [
         new(B, S, K, e),
@@ -231,63 +233,68 @@ def allocate(a: Inputs) -> list[Tensor]:
     ]
 
 
-def _over_objects(kernel: Kernel, a: Inputs, **pointers: Any) -> None:
-    B, n, K, d = a.x.shape
-    tables, S, t, width = a.subsets.shape
-    conds, C, _ = a.cond.shape
-    run = kernel.on(a.x)
+def _over_objects(kernel: Kernel, inputs: Inputs, **pointers: Any) -> None:
+    B, n, K, d = inputs.x.shape
+    tables, S, t, width = inputs.subsets.shape
+    conds, C, _ = inputs.cond.shape
+    run = kernel.on(inputs.x)
     parts = max(1, run.blocks(d, "COLUMNS"))
     run(
-        B * K * parts, **pointers, cond=a.cond, subsets=a.subsets,
+        B * K * parts, **pointers, cond=inputs.cond, subsets=inputs.subsets,
         rows=B * K, n=n, K=K, draws=S * t, width=width,
-        conds=conds, cond_repeat=a.cond_repeat, tables=tables, subsets_repeat=a.subsets_repeat,
-        d=d, PRODUCTS=C if a.multiplicative else 0, PARTS=parts,
+        conds=conds, cond_repeat=inputs.cond_repeat, tables=tables, subsets_repeat=inputs.subsets_repeat,
+        d=d, PRODUCTS=C if inputs.multiplicative else 0, PARTS=parts,
     )  # fmt: skip
 
 
-def _over_outputs(kernel: Kernel, a: Inputs, **pointers: Any) -> None:
-    B, _, K, _ = a.x.shape
-    S, e = a.bias.shape
-    run = kernel.on(a.x)
+def _over_outputs(kernel: Kernel, inputs: Inputs, **pointers: Any) -> None:
+    B, _, K, _ = inputs.x.shape
+    S, e = inputs.bias.shape
+    run = kernel.on(inputs.x)
     run(
         S * run.blocks(B * K, "ROWS") * run.blocks(e, "COLUMNS"),
-        **pointers, bias=a.bias, gate_bias=a.gate_bias,
-        rows=B * K, K=K, S=S, t=a.subsets.shape[2], conds=a.cond.shape[0], cond_repeat=a.cond_repeat, e=e,
+        **pointers, bias=inputs.bias, gate_bias=inputs.gate_bias,
+        rows=B * K, K=K, S=S, t=inputs.subsets.shape[2], e=e,
+        conds=inputs.cond.shape[0], cond_repeat=inputs.cond_repeat,
     )  # fmt: skip
 
 
-def forward(a: Inputs, out: Tensor, pooled: Tensor, sizes: Tensor, linear: Tensor, share: Tensor) -> None:
-    _over_objects(relation_pool, a, x=a.x, pooled=pooled, sizes=sizes)
-    cond = a.cond.flatten(1)
-    for head, weight in enumerate(_weights(a).values()):
+def forward(
+    inputs: Inputs, out: Tensor, pooled: Tensor, sizes: Tensor, linear: Tensor, share: Tensor
+) -> None:
+    _over_objects(relation_pool, inputs, x=inputs.x, pooled=pooled, sizes=sizes)
+    cond = inputs.cond.flatten(1)
+    for head, weight in enumerate(_weights(inputs).values()):
         for_pooled, for_cond = _split(weight, pooled.shape[2])
         torch.bmm(pooled, for_pooled.mT, out=linear[head])
         torch.mm(cond, for_cond.T, out=share[head])
-    _over_outputs(relation_activate, a, linear=linear, share=share, sizes=sizes, out=out)
+    _over_outputs(relation_activate, inputs, linear=linear, share=share, sizes=sizes, out=out)
 
 
-def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
+def backward(inputs: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
     pooled, sizes, linear, share = saved
-    B, _, K, d = a.x.shape
-    conds, C, _ = a.cond.shape
+    B, _, K, d = inputs.x.shape
+    conds, C, _ = inputs.cond.shape
     heads, S, _, e = linear.shape
     grad_linear = torch.empty_like(linear)
     _over_outputs(
-        relation_activate_backward, a,
+        relation_activate_backward, inputs,
         linear=linear, share=share, sizes=sizes, grad_out=grads[0], grad_linear=grad_linear,
     )  # fmt: skip
 
     # Rows go through the conditions `laps` times, and stay with each for `cond_repeat` samples.
-    laps = B // max(1, conds * a.cond_repeat)
-    by_condition = grad_linear.view(heads, S, a.subsets.shape[2] * laps, conds, a.cond_repeat * K, e)
+    laps = B // max(1, conds * inputs.cond_repeat)
+    by_condition = grad_linear.view(
+        heads, S, inputs.subsets.shape[2] * laps, conds, inputs.cond_repeat * K, e
+    )
     grad_share = share.new_empty(heads, conds, S, e)
     torch.sum(by_condition, (2, 4), out=grad_share.transpose(1, 2))
     found: Gradients = dict(zip(("bias", "gate_bias"), grad_share.sum(1).unbind(), strict=False))
 
-    cond = a.cond.flatten(1)
+    cond = inputs.cond.flatten(1)
     grad_cond = torch.empty_like(cond)
     grad_pooled = torch.empty_like(pooled)
-    for head, (name, weight) in enumerate(_weights(a).items()):
+    for head, (name, weight) in enumerate(_weights(inputs).items()):
         to_linear = grad_linear[head]
         to_share = grad_share[head].flatten(1)
         for_pooled, for_cond = _split(weight, pooled.shape[2])
@@ -300,12 +307,12 @@ def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Contai
             torch.bmm(to_linear.mT, pooled, out=to_pooled_part)
             torch.mm(to_share.T, cond, out=to_cond_part)
 
-    grad_x = torch.empty_like(a.x)
-    cond_parts = sizes.new_empty(laps, conds, a.cond_repeat * K, C * d if a.multiplicative else 0)
+    grad_x = torch.empty_like(inputs.x)
+    cond_parts = sizes.new_empty(laps, conds, inputs.cond_repeat * K, C * d if inputs.multiplicative else 0)
     _over_objects(
-        relation_spread, a,
+        relation_spread, inputs,
         pooled=pooled, sizes=sizes, grad_pooled=grad_pooled, grad_x=grad_x, cond_parts=cond_parts,
     )  # fmt: skip
-    if a.multiplicative:
+    if inputs.multiplicative:
         grad_cond += cond_parts.sum((0, 2))
     return found | {"x": grad_x, "cond": grad_cond}

@@ -110,7 +110,9 @@ def lowrank_gcn(
     if dropout_p and seed is None:
         seed = new_seed(check.device)
     if not stack:
-        w1, b1, w2 = w1[None], b1[None], w2[None]
+        w1 = w1[None]
+        b1 = b1[None]
+        w2 = w2[None]
     tensors = x, factor, w1, b1, w2
     for_backward = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
     threshold, scale = dropout_constants(dropout_p)

@@ -204,22 +204,22 @@ def gcn_summarize_backward(
     tl.store(grad_before + at, tl.where(live, grad, 0.0), (node < N)[:, None] & (column < d))
 
 
-def allocate(a: Inputs) -> list[Tensor]:
+def allocate(inputs: Inputs) -> list[Tensor]:
     """The output, each `X`, each `summary` and each `mixed`. Inference reuses the fewest slots."""
-    B, N, d = a.x.shape
-    r = a.factor.shape[2]
-    slots = a.layers if a.for_backward else 1
-    new = a.x.new_empty
+    B, N, d = inputs.x.shape
+    r = inputs.factor.shape[2]
+    slots = inputs.layers if inputs.for_backward else 1
+    new = inputs.x.new_empty
     return [new(B, N, d), new(slots + 1, B * N, d), new(slots + 1, B * r, d), new(slots, B * r, d)]
 
 
-def _shared(a: Inputs) -> tuple[dict[str, Any], dict[str, Any]]:
+def _shared(inputs: Inputs) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arguments of every kernel, and of those that drop."""
-    _, N, r = a.factor.shape
-    seed = None if a.dropout_scale == 1 else a.seed
+    _, N, r = inputs.factor.shape
+    seed = None if inputs.dropout_scale == 1 else inputs.seed
     return (
-        {"factor": a.factor, "mask": a.mask, "N": N, "r": r, "d": a.x.shape[2]},
-        {"seed": seed, "threshold": a.dropout_threshold, "scale": a.dropout_scale},
+        {"factor": inputs.factor, "mask": inputs.mask, "N": N, "r": r, "d": inputs.x.shape[2]},
+        {"seed": seed, "threshold": inputs.dropout_threshold, "scale": inputs.dropout_scale},
     )
 
 
@@ -229,14 +229,14 @@ class _NodeSum:
     A few large graphs would leave the GPU idle, so their nodes are dealt into chunks, which PyTorch adds up.
     """
 
-    def __init__(self, run: Launch, a: Inputs, result: str) -> None:
-        B, N, r = a.factor.shape
-        d = a.x.shape[2]
+    def __init__(self, run: Launch, inputs: Inputs, result: str) -> None:
+        B, N, r = inputs.factor.shape
+        d = inputs.x.shape[2]
         ranks = min(1 << max(r - 1, 0).bit_length(), _MOST_RANKS)
         rank_blocks = max(1, -(-r // ranks))
         programs_a_chunk = B * rank_blocks * run.blocks(d, "COLUMNS")
         self.chunks = max(1, min(N // _NODES_A_CHUNK, _ENOUGH_PROGRAMS // max(1, programs_a_chunk)))
-        self.parts = a.x.new_empty(self.chunks, B * r, d) if self.chunks > 1 else None
+        self.parts = inputs.x.new_empty(self.chunks, B * r, d) if self.chunks > 1 else None
         self.result = result
         self.launch = partial(
             run, self.chunks * programs_a_chunk, B=B, chunks=self.chunks, RANKS=ranks, RANK_BLOCKS=rank_blocks
@@ -255,26 +255,28 @@ def _by_layer(stack: Tensor, count: int) -> tuple[Tensor, ...]:
     return stack.unbind() * -(-count // len(stack))
 
 
-def forward(a: Inputs, out: Tensor, *saved: Tensor) -> None:
-    B, N, d = a.x.shape
-    graph, dropout = _shared(a)
-    states, summaries, mixed = (_by_layer(stack, a.layers + 1) for stack in saved)
-    w1, b1, w2 = (_by_layer(stack, a.layers) for stack in (a.w1.mT, a.b1, a.w2.mT))
-    hidden = a.x.new_empty(B * N, d)
+def forward(inputs: Inputs, out: Tensor, *saved: Tensor) -> None:
+    B, N, d = inputs.x.shape
+    graph, dropout = _shared(inputs)
+    states, summaries, mixed = (_by_layer(stack, inputs.layers + 1) for stack in saved)
+    w1, b1, w2 = (_by_layer(stack, inputs.layers) for stack in (inputs.w1.mT, inputs.b1, inputs.w2.mT))
+    hidden = inputs.x.new_empty(B * N, d)
     projected = torch.empty_like(hidden)
-    summarize = _NodeSum(gcn_summarize.on(a.x), a, "summary")
-    expand = gcn_expand.on(a.x)
+    summarize = _NodeSum(gcn_summarize.on(inputs.x), inputs, "summary")
+    expand = gcn_expand.on(inputs.x)
     expanders = B * expand.blocks(N, "ROWS") * expand.blocks(d, "COLUMNS")
 
-    summarize(**graph, before=a.x, projected=None, after=states[0], summary=summaries[0], out=out, is_last=0)
-    for layer in range(a.layers):
+    summarize(
+        **graph, before=inputs.x, projected=None, after=states[0], summary=summaries[0], out=out, is_last=0
+    )
+    for layer in range(inputs.layers):
         torch.mm(summaries[layer], w1[layer], out=mixed[layer])
         expand(expanders, **graph, **dropout, mixed=mixed[layer], b1=b1[layer], hidden=hidden, layer=layer)
         torch.mm(hidden, w2[layer], out=projected)
         summarize(
             **graph, before=states[layer], projected=projected,
             after=states[layer + 1], summary=summaries[layer + 1], out=out,
-            is_last=int(layer + 1 == a.layers),
+            is_last=int(layer + 1 == inputs.layers),
         )  # fmt: skip
 
 
@@ -285,27 +287,29 @@ def _weight_gradient(weight: Tensor, grads: Tensor, operands: Tensor) -> Tensor:
     return torch.bmm(grads.view(shape).mT, operands.view(shape), out=torch.empty_like(weight))
 
 
-def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
-    B, N, d = a.x.shape
-    graph, dropout = _shared(a)
+def backward(inputs: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
+    B, N, d = inputs.x.shape
+    graph, dropout = _shared(inputs)
     states, summaries, mixed = saved
-    w1, b1, w2 = (_by_layer(stack, a.layers) for stack in (a.w1, a.b1, a.w2))
-    expand_launch = gcn_expand_backward.on(a.x)
-    expand = _NodeSum(expand_launch, a, "grad_mixed")
-    summarize = gcn_summarize_backward.on(a.x)
+    w1, b1, w2 = (_by_layer(stack, inputs.layers) for stack in (inputs.w1, inputs.b1, inputs.w2))
+    expand_launch = gcn_expand_backward.on(inputs.x)
+    expand = _NodeSum(expand_launch, inputs, "grad_mixed")
+    summarize = gcn_summarize_backward.on(inputs.x)
     expand_parts = expand_launch.blocks(d, "COLUMNS")
     layer_parts = expand_parts + summarize.blocks(d, "COLUMNS")
     summarizers = B * summarize.blocks(N, "ROWS") * summarize.blocks(d, "COLUMNS")
 
-    new = a.x.new_empty
+    new = inputs.x.new_empty
     grad_x = new(B, N, d)
-    hidden = new(a.layers, B * N, d)
+    hidden = new(inputs.layers, B * N, d)
     grad_sums = torch.empty_like(hidden)  # each layer's `G`
     grad_mixed = torch.empty_like(mixed)
     grad_hidden = new(B * N, d)
     grad_summary = new(mixed.shape[1:])
-    b1_parts = new(len(a.b1), a.layers // len(a.b1) * expand.chunks * B, d, dtype=torch.float32)
-    factor_parts = new(a.layers * layer_parts, *a.factor.shape, dtype=torch.float32)
+    b1_parts = new(
+        len(inputs.b1), inputs.layers // len(inputs.b1) * expand.chunks * B, d, dtype=torch.float32
+    )
+    factor_parts = new(inputs.layers * layer_parts, *inputs.factor.shape, dtype=torch.float32)
     graph |= {"B": B, "factor_parts": factor_parts}
     state_of = states.unbind()
     grad_of = grad_x, *grad_sums.unbind()  # of each state, before the ELU that made it
@@ -313,9 +317,9 @@ def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Contai
 
     summarize(
         summarizers, **graph, state=state_of[-1], grad_after=grads[0], grad_summary=None,
-        grad_before=grad_of[-1], layer=a.layers, first_part=0,
+        grad_before=grad_of[-1], layer=inputs.layers, first_part=0,
     )  # fmt: skip
-    for layer in reversed(range(a.layers)):
+    for layer in reversed(range(inputs.layers)):
         own_mixed, own_hidden, own_grad_mixed = by_layer[layer]
         torch.mm(grad_of[layer + 1], w2[layer], out=grad_hidden)
         expand(
@@ -332,7 +336,7 @@ def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Contai
 
     found: Gradients = {"x": grad_x, "factor": factor_parts.sum(0), "b1": b1_parts.sum(1)}
     if "w1" in needed:
-        found["w1"] = _weight_gradient(a.w1, grad_mixed, summaries[:-1])
+        found["w1"] = _weight_gradient(inputs.w1, grad_mixed, summaries[:-1])
     if "w2" in needed:
-        found["w2"] = _weight_gradient(a.w2, grad_sums, hidden)
+        found["w2"] = _weight_gradient(inputs.w2, grad_sums, hidden)
     return found

@@ -273,55 +273,64 @@ def pair_totals(
     _add_parts(other_parts, grad_other, block, other_count, other_width, ROWS, COLUMNS)
 
 
-def _shared(p: Pairs) -> dict[str, Any]:
+def _shared(pairs: Pairs) -> dict[str, Any]:
     """A single step may come without its axis."""
-    shape = p.source.shape
-    E = 0 if p.edges is None else p.edges.shape[3]
+    shape = pairs.source.shape
+    E = 0 if pairs.edges is None else pairs.edges.shape[3]
     return {
-        "source": p.source,
-        "target": p.target,
-        "weight": p.weight,
-        "edges": p.edges,
-        "edge_weight": p.edge_weight,
+        "source": pairs.source,
+        "target": pairs.target,
+        "weight": pairs.weight,
+        "edges": pairs.edges,
+        "edge_weight": pairs.edge_weight,
         "T": shape[1] if len(shape) == 4 else 1,
         "N": shape[-2],
-        "S": p.target.shape[-2],
+        "S": pairs.target.shape[-2],
         "h": shape[-1],
         "E": E,
         "FEATURES": min(max(1 << (E - 1).bit_length(), _LEAST_FEATURES), _MOST_FEATURES),
-        "slope": p.negative_slope,
-        "ACTIVATION": "leaky_relu" if p.negative_slope else "relu" if p.relu else "tanh",
-        "APPROXIMATE": p.source.dtype != torch.float32,
+        "slope": pairs.negative_slope,
+        "ACTIVATION": "leaky_relu" if pairs.negative_slope else "relu" if pairs.relu else "tanh",
+        "APPROXIMATE": pairs.source.dtype != torch.float32,
     }
 
 
-def score(p: Pairs, scores: Tensor) -> None:
-    shared = _shared(p)
-    run = pair_scores.on(p.source, "" if p.edges is None else "edges")
+def score(pairs: Pairs, scores: Tensor) -> None:
+    shared = _shared(pairs)
+    run = pair_scores.on(pairs.source, "" if pairs.edges is None else "edges")
     tiles = run.blocks(shared["N"], "ROWS") * run.blocks(shared["S"], "KEYS")
     run(
-        p.source.shape[0] * shared["T"] * tiles, **shared,
-        source_mask=p.source_mask, target_mask=p.target_mask, edge_mask=p.edge_mask, scores=scores,
+        pairs.source.shape[0] * shared["T"] * tiles, **shared,
+        source_mask=pairs.source_mask, target_mask=pairs.target_mask, edge_mask=pairs.edge_mask,
+        scores=scores,
     )  # fmt: skip
 
 
 def score_backward(
-    p: Pairs, grad_scores: Tensor, other_parts: Tensor | None, other: Tensor | None, with_edges: bool = False
+    pairs: Pairs,
+    grad_scores: Tensor,
+    other_parts: Tensor | None,
+    other: Tensor | None,
+    with_edges: bool = False,
 ) -> Gradients:
     """The launch that adds up our gradients also adds up `other_parts`, into "other", shaped like `other`."""
-    shared = _shared(p)
-    B = p.source.shape[0]
-    T, N, S, h, E = shared["T"], shared["N"], shared["S"], shared["h"], shared["E"]
-    run = pair_scores_backward.on(p.source, "" if p.edges is None else "edges")
+    shared = _shared(pairs)
+    B = pairs.source.shape[0]
+    T = shared["T"]
+    N = shared["N"]
+    S = shared["S"]
+    h = shared["h"]
+    E = shared["E"]
+    run = pair_scores_backward.on(pairs.source, "" if pairs.edges is None else "edges")
     feature_blocks = -(-E // shared["FEATURES"])
     programs_a_group = B * T * max(1, feature_blocks) * run.blocks(h, "COLUMNS")
     groups = min(run.blocks(N, "ROWS"), _MOST_GROUPS, -(-_ENOUGH_PROGRAMS // max(1, programs_a_group)))
 
     like = {
-        "source": p.source,
-        "target": p.target,
-        "weight": p.weight,
-        "edge_weight": p.edge_weight,
+        "source": pairs.source,
+        "target": pairs.target,
+        "weight": pairs.weight,
+        "edge_weight": pairs.edge_weight,
         "other": other,
     }
     found: Gradients = {
@@ -331,15 +340,15 @@ def score_backward(
     parts = {
         "target_parts": new(groups, B * T * S * h),
         "weight_parts": new(groups * B, T * h),
-        "edge_weight_parts": None if p.edges is None else new(groups * B, T * h * E),
+        "edge_weight_parts": None if pairs.edges is None else new(groups * B, T * h * E),
     }
-    masked = p.source_mask is not None or p.target_mask is not None or p.edge_mask is not None
+    masked = pairs.source_mask is not None or pairs.target_mask is not None or pairs.edge_mask is not None
     run(
         groups * programs_a_group, **shared, **parts, grad_scores=grad_scores, grad_source=found["source"],
         B=B, groups=groups, FEATURE_BLOCKS=max(1, feature_blocks), MASKED=masked,
     )  # fmt: skip
 
-    run = pair_totals.on(p.source)
+    run = pair_totals.on(pairs.source)
     other_count, other_width = (0, 0) if other_parts is None else other_parts.shape
     narrow = (
         run.blocks(T * h, "COLUMNS") + run.blocks(T * h * E, "COLUMNS") + run.blocks(other_width, "COLUMNS")
@@ -351,9 +360,9 @@ def score_backward(
         target_width=B * T * S * h, weight_width=T * h, other_width=other_width, E=E,
     )  # fmt: skip
 
-    if with_edges and p.edges is not None:
-        found["edges"] = torch.empty_like(p.edges)
-        run = pair_edges_backward.on(p.source)
+    if with_edges and pairs.edges is not None:
+        found["edges"] = torch.empty_like(pairs.edges)
+        run = pair_edges_backward.on(pairs.source)
         tiles = run.blocks(N, "ROWS") * run.blocks(S, "KEYS")
         run(B * tiles * feature_blocks, **shared, grad_scores=grad_scores, grad_edges=found["edges"])
     return found

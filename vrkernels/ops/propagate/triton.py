@@ -35,12 +35,13 @@ _STEPS_A_LAUNCH = 15  # their norms travel in one integer, two bits each
 @triton.jit
 def _logits(
     logits: Pointer, shift: Block, mask: Pointer, edge_mask: Pointer,
-    b: Block, i: Block, j: Block, N: Block,
+    sample: Block, i: Block, j: Block, N: Block,
 ) -> tuple[Block, Block]:  # fmt: skip
     """A tile, with -inf where there is no edge, and where there is one."""
-    allowed, at = kept(mask, b, i, N)[:, None] & kept(mask, b, j, N), i[:, None] * N + j
+    allowed = kept(mask, sample, i, N)[:, None] & kept(mask, sample, j, N)
+    at = i[:, None] * N + j
     if edge_mask is not None:
-        allowed = allowed & (tl.load(edge_mask + b * N * N + at, allowed, other=0) != 0)
+        allowed = allowed & (tl.load(edge_mask + sample * N * N + at, allowed, other=0) != 0)
     return tl.where(allowed, read(logits + at, allowed) + shift, -INFINITY), allowed
 
 
@@ -52,11 +53,12 @@ def _shift(bias: Pointer, step: Block) -> Block:
 @triton.jit
 def _normalizers(
     logits: Pointer, shift: Block, mask: Pointer, edge_mask: Pointer,
-    b: Block, i: Block, N: Block, COLUMNS: constexpr,
+    sample: Block, i: Block, N: Block, COLUMNS: constexpr,
 ) -> tuple[Block, Block]:  # fmt: skip
-    top, total = tl.full(i.shape, LOWEST, tl.float32), tl.zeros(i.shape, tl.float32)
+    top = tl.full(i.shape, LOWEST, tl.float32)
+    total = tl.zeros(i.shape, tl.float32)
     for first in range(0, N, COLUMNS):
-        tile, _allowed = _logits(logits, shift, mask, edge_mask, b, i, span(first, COLUMNS), N)
+        tile, _allowed = _logits(logits, shift, mask, edge_mask, sample, i, span(first, COLUMNS), N)
         top, total = softmax_update(top, total, tile)
     return top, softmax_scale(total)
 
@@ -64,13 +66,14 @@ def _normalizers(
 @triton.jit
 def _noisy_products(
     logits: Pointer, shift: Block, mask: Pointer, edge_mask: Pointer, mass: Pointer,
-    b: Block, j: Block, N: Block, ROWS: constexpr,
+    sample: Block, j: Block, N: Block, ROWS: constexpr,
 ) -> tuple[Block, Block]:  # fmt: skip
     """For each target, the product of its non-zero `1 - m p`, and the number of the others."""
-    product, zeros = tl.full([ROWS, j.shape[0]], 1.0, tl.float32), tl.zeros(j.shape, tl.float32)
+    product = tl.full([ROWS, j.shape[0]], 1.0, tl.float32)
+    zeros = tl.zeros(j.shape, tl.float32)
     for first in range(0, N, ROWS):
         i = span(first, ROWS)
-        tile, _allowed = _logits(logits, shift, mask, edge_mask, b, i, j, N)
+        tile, _allowed = _logits(logits, shift, mask, edge_mask, sample, i, j, N)
         factor = 1 - read(mass + i, i < N)[:, None] * sigmoid(tile)
         product *= tl.where(factor == 0, 1.0, factor)
         zeros += tl.sum((factor == 0).to(tl.float32), 0)
@@ -90,21 +93,24 @@ def propagate_forward(
     start, mask: [B, N]. logits: [B, steps, N, N]. bias: [steps]. edge_mask: [B, N, N].
     out, and its float32 copy path: [B, steps + 1, N]. scratch: [B, 2, N], each source's maximum and scale.
     """
-    b = program()
-    tops, scales = scratch + 2 * b * N, scratch + (2 * b + 1) * N
+    sample = program()
+    tops = scratch + 2 * sample * N
+    scales = scratch + (2 * sample + 1) * N
     if begin == 0:
         for first in range(0, N, COLUMNS):
             j = span(first, COLUMNS)
-            initial = read(start + b * N + j, kept(mask, b, j, N))
-            tl.store(path + b * (steps + 1) * N + j, initial, j < N)
-            tl.store(out + b * (steps + 1) * N + j, initial, j < N)
+            initial = read(start + sample * N + j, kept(mask, sample, j, N))
+            tl.store(path + sample * (steps + 1) * N + j, initial, j < N)
+            tl.store(out + sample * (steps + 1) * N + j, initial, j < N)
     for step in range(begin, end):
-        norm, at = norms >> 2 * (step - begin) & 3, (b * (steps + 1) + step) * N
-        scores, shift = logits + (b * steps + step) * N * N, _shift(bias, step)
+        norm = norms >> 2 * (step - begin) & 3
+        at = (sample * (steps + 1) + step) * N
+        scores = logits + (sample * steps + step) * N * N
+        shift = _shift(bias, step)
         if norm == SOFTMAX:
             for first in range(0, N, ROWS):
                 i = span(first, ROWS)
-                top, scale = _normalizers(scores, shift, mask, edge_mask, b, i, N, COLUMNS)
+                top, scale = _normalizers(scores, shift, mask, edge_mask, sample, i, N, COLUMNS)
                 tl.store(tops + i, top, i < N)
                 tl.store(scales + i, scale, i < N)
         tl.debug_barrier()
@@ -113,7 +119,7 @@ def propagate_forward(
             total = tl.zeros([ROWS, COLUMNS], tl.float32)
             for first in range(0, N, ROWS):
                 i = span(first, ROWS)
-                tile, _allowed = _logits(scores, shift, mask, edge_mask, b, i, j, N)
+                tile, _allowed = _logits(scores, shift, mask, edge_mask, sample, i, j, N)
                 if norm == SOFTMAX:
                     p = tl.exp(tile - read(tops + i, i < N)[:, None]) * read(scales + i, i < N)[:, None]
                 else:
@@ -121,7 +127,7 @@ def propagate_forward(
                 sent = read(path + at + i, i < N)[:, None] * p
                 total += tl.where(norm == NOISY_OR, sent * (1 - total), sent)
             arrived = union_down(total) if norm == NOISY_OR else tl.sum(total, 0)
-            arrived = tl.where(kept(mask, b, j, N), arrived, 0.0)
+            arrived = tl.where(kept(mask, sample, j, N), arrived, 0.0)
             tl.store(path + at + N + j, arrived, j < N)
             tl.store(out + at + N + j, arrived, j < N)
         tl.debug_barrier()
@@ -130,18 +136,18 @@ def propagate_forward(
 @triton.jit
 def _softmax_rows_backward(
     logits: Pointer, shift: Block, mask: Pointer, edge_mask: Pointer, arriving: Pointer,
-    grad_logits: Pointer, mass: Block, b: Block, i: Block, N: Block, COLUMNS: constexpr,
+    grad_logits: Pointer, mass: Block, sample: Block, i: Block, N: Block, COLUMNS: constexpr,
 ) -> Block:  # fmt: skip
     """Writes those rows' gradients, and returns that of their mass."""
-    top, scale = _normalizers(logits, shift, mask, edge_mask, b, i, N, COLUMNS)
+    top, scale = _normalizers(logits, shift, mask, edge_mask, sample, i, N, COLUMNS)
     through = tl.zeros(i.shape, tl.float32)
     for first in range(0, N, COLUMNS):
         j = span(first, COLUMNS)
-        tile, allowed = _logits(logits, shift, mask, edge_mask, b, i, j, N)
+        tile, allowed = _logits(logits, shift, mask, edge_mask, sample, i, j, N)
         through += tl.sum(tl.exp(tile - top[:, None]) * read(arriving + j, j < N), 1) * scale
     for first in range(0, N, COLUMNS):
         j = span(first, COLUMNS)
-        tile, allowed = _logits(logits, shift, mask, edge_mask, b, i, j, N)
+        tile, allowed = _logits(logits, shift, mask, edge_mask, sample, i, j, N)
         sent = tl.exp(tile - top[:, None]) * (mass * scale)[:, None]
         grad = tl.where(allowed, sent * (read(arriving + j, j < N) - through[:, None]), 0.0)
         tl.store(grad_logits + i[:, None] * N + j, grad, (i < N)[:, None] & (j < N))
@@ -165,38 +171,47 @@ def propagate_backward(
     scratch: [B, 2, N], each target's `_noisy_products`. grad_start: [B, N]. grad_logits: like `logits`,
     and zero at masked edges. grad_bias: [B, steps], a part for each graph.
     """
-    b = program()
-    products, zero_counts = scratch + 2 * b * N, scratch + (2 * b + 1) * N
+    sample = program()
+    products = scratch + 2 * sample * N
+    zero_counts = scratch + (2 * sample + 1) * N
     if end == steps:
         for first in range(0, N, COLUMNS):
-            j, last = span(first, COLUMNS), (b * (steps + 1) + steps) * N
-            final = read(grad_path + last + j, kept(mask, b, j, N))
+            j = span(first, COLUMNS)
+            last = (sample * (steps + 1) + steps) * N
+            final = read(grad_path + last + j, kept(mask, sample, j, N))
             tl.store(grad_mass + last + j, final, j < N)
-            tl.store(grad_start + b * N + j, final, only_if(j < N, steps == 0))
+            tl.store(grad_start + sample * N + j, final, only_if(j < N, steps == 0))
     for back in range(end - begin):
         step = end - 1 - back
-        norm, at = norms >> 2 * (step - begin) & 3, (b * (steps + 1) + step) * N
-        offset, shift = (b * steps + step) * N * N, _shift(bias, step)
-        scores, arriving = logits + offset, grad_mass + at + N
+        norm = norms >> 2 * (step - begin) & 3
+        at = (sample * (steps + 1) + step) * N
+        offset = (sample * steps + step) * N * N
+        shift = _shift(bias, step)
+        scores = logits + offset
+        arriving = grad_mass + at + N
         if norm == NOISY_OR:
             for first in range(0, N, COLUMNS):
                 j = span(first, COLUMNS)
-                product, zeros = _noisy_products(scores, shift, mask, edge_mask, path + at, b, j, N, ROWS)
+                product, zeros = _noisy_products(
+                    scores, shift, mask, edge_mask, path + at, sample, j, N, ROWS
+                )
                 tl.store(products + j, product, j < N)
                 tl.store(zero_counts + j, zeros, j < N)
         tl.debug_barrier()
         to_bias = tl.zeros([ROWS], tl.float32)
         for first_source in range(0, N, ROWS):
             i = span(first_source, ROWS)
-            mass, through = read(path + at + i, i < N), tl.zeros([ROWS], tl.float32)
+            mass = read(path + at + i, i < N)
+            through = tl.zeros([ROWS], tl.float32)
             if norm == SOFTMAX:
                 through = _softmax_rows_backward(
-                    scores, shift, mask, edge_mask, arriving, grad_logits + offset, mass, b, i, N, COLUMNS,
+                    scores, shift, mask, edge_mask, arriving, grad_logits + offset,
+                    mass, sample, i, N, COLUMNS,
                 )  # fmt: skip
             else:
                 for first in range(0, N, COLUMNS):
                     j = span(first, COLUMNS)
-                    tile, allowed = _logits(scores, shift, mask, edge_mask, b, i, j, N)
+                    tile, allowed = _logits(scores, shift, mask, edge_mask, sample, i, j, N)
                     p = sigmoid(tile)
                     grad = read(arriving + j, j < N) * p
                     if norm == NOISY_OR:
@@ -207,44 +222,55 @@ def propagate_backward(
                     grad = tl.where(allowed, grad * mass[:, None] * (1 - p), 0.0)
                     tl.store(grad_logits + offset + i[:, None] * N + j, grad, (i < N)[:, None] & (j < N))
                     to_bias += tl.sum(grad, 1)
-            real = kept(mask, b, i, N)
+            real = kept(mask, sample, i, N)
             through = tl.where(real, through + read(grad_path + at + i, real), 0.0)
             tl.store(grad_mass + at + i, through, i < N)
-            tl.store(grad_start + b * N + i, through, only_if(i < N, step == 0))
+            tl.store(grad_start + sample * N + i, through, only_if(i < N, step == 0))
         if bias is not None:
-            tl.store(grad_bias + b * steps + step, tl.sum(to_bias, 0))
+            tl.store(grad_bias + sample * steps + step, tl.sum(to_bias, 0))
         tl.debug_barrier()
 
 
-def _launches(a: Inputs, path: Tensor) -> list[dict[str, object]]:
-    (B, N), steps, launches = a.start.shape, len(a.norms), []
-    shared = {"logits": a.logits, "bias": a.bias, "mask": a.mask, "edge_mask": a.edge_mask}
+def _launches(inputs: Inputs, path: Tensor) -> list[dict[str, object]]:
+    """The arguments of each launch that the steps need."""
+    B, N = inputs.start.shape
+    steps = len(inputs.norms)
+    launches = []
+    shared = {
+        "logits": inputs.logits,
+        "bias": inputs.bias,
+        "mask": inputs.mask,
+        "edge_mask": inputs.edge_mask,
+    }
     buffers = {"path": path, "scratch": path.new_empty(B, 2, N), "N": N, "steps": steps}
     for begin in range(0, max(steps, 1), _STEPS_A_LAUNCH):
-        norms = a.norms[begin : begin + _STEPS_A_LAUNCH]
+        norms = inputs.norms[begin : begin + _STEPS_A_LAUNCH]
         packed = sum(norm << 2 * place for place, norm in enumerate(norms))
         launches.append({**shared, **buffers, "begin": begin, "end": begin + len(norms), "norms": packed})
     return launches
 
 
-def _variant(a: Inputs) -> str:
+def _variant(inputs: Inputs) -> str:
     """A small graph fits one small tile, and fewer warps then wait at each barrier."""
-    nodes = a.start.shape[1]
+    nodes = inputs.start.shape[1]
     return "16" if nodes <= 16 else "32" if nodes <= 32 else ""
 
 
-def forward(a: Inputs, out: Tensor, path: Tensor) -> None:
-    for arguments in _launches(a, path):
-        propagate_forward.on(a.start, _variant(a))(len(a.start), **arguments, start=a.start, out=out)
+def forward(inputs: Inputs, out: Tensor, path: Tensor) -> None:
+    for arguments in _launches(inputs, path):
+        propagate_forward.on(inputs.start, _variant(inputs))(
+            len(inputs.start), **arguments, start=inputs.start, out=out
+        )
 
 
-def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
-    (path,), grad_mass = saved, torch.empty_like(saved[0])
-    found = {"start": torch.empty_like(a.start), "logits": torch.empty_like(a.logits)}
-    grad_bias = None if a.bias is None else path.new_empty(a.logits.shape[:2])
-    for arguments in reversed(_launches(a, path)):
-        propagate_backward.on(a.start, _variant(a))(
-            len(a.start), **arguments, grad_path=grads[0], grad_mass=grad_mass,
+def backward(inputs: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
+    (path,) = saved
+    grad_mass = torch.empty_like(saved[0])
+    found = {"start": torch.empty_like(inputs.start), "logits": torch.empty_like(inputs.logits)}
+    grad_bias = None if inputs.bias is None else path.new_empty(inputs.logits.shape[:2])
+    for arguments in reversed(_launches(inputs, path)):
+        propagate_backward.on(inputs.start, _variant(inputs))(
+            len(inputs.start), **arguments, grad_path=grads[0], grad_mass=grad_mass,
             grad_start=found["start"], grad_logits=found["logits"], grad_bias=grad_bias,
         )  # fmt: skip
     return {**found, "bias_parts": grad_bias}

@@ -60,7 +60,8 @@ def sparse_normalize(
     """
     node, begin, degree = _segments(by_source, nodes, edges, NODES)
     logits += tl.cast(step, tl.int64) * edges
-    top, total = tl.full([NODES], LOWEST, tl.float32), tl.zeros([NODES], tl.float32)
+    top = tl.full([NODES], LOWEST, tl.float32)
+    total = tl.zeros([NODES], tl.float32)
     for first in range(0, tl.max(degree, 0), EDGES):
         _real, _edge, logit = _edges(by_source, logits, begin, degree, first, EDGES)
         top, total = softmax_update(top, total, logit)
@@ -81,7 +82,8 @@ def sparse_forward(
     path: [steps + 1, nodes]. statistics: [steps, nodes, 2]; a softmax reads its normalisers there, and
     a noisy-or writes its product of non-zero factors and the number of the others.
     """
-    by_target, before = ordering + edges + nodes + 1, tl.cast(step, tl.int64) * nodes
+    by_target = ordering + edges + nodes + 1
+    before = tl.cast(step, tl.int64) * nodes
     node, begin, degree = _segments(by_target, nodes, edges, NODES)
     logits += tl.cast(step, tl.int64) * edges
     total = tl.zeros([NODES, EDGES], tl.float32)
@@ -123,14 +125,16 @@ def sparse_backward(
     grad_mass: [steps + 1, nodes]. grad_logits: [steps, edges].
     """
     node, begin, degree = _segments(by_source, nodes, edges, NODES)
-    before, offset = tl.cast(step, tl.int64) * nodes, tl.cast(step, tl.int64) * edges
-    targets, arriving, statistics = (edge_index + edges, grad_mass + before + nodes, statistics + 2 * before)
-    mass, through = read(path + before + node, node < nodes)[:, None], tl.zeros([NODES], tl.float32)
+    before = tl.cast(step, tl.int64) * nodes
+    offset = tl.cast(step, tl.int64) * edges
+    targets = edge_index + edges
+    arriving = grad_mass + before + nodes
+    statistics = statistics + 2 * before
+    mass = read(path + before + node, node < nodes)[:, None]
+    through = tl.zeros([NODES], tl.float32)
     if NORM == "softmax":
-        top, scale = (
-            read(statistics + 2 * node, node < nodes)[:, None],
-            read(statistics + 2 * node + 1, node < nodes)[:, None],
-        )
+        top = read(statistics + 2 * node, node < nodes)[:, None]
+        scale = read(statistics + 2 * node + 1, node < nodes)[:, None]
         for first in range(0, tl.max(degree, 0), EDGES):
             real, edge, logit = _edges(by_source, logits + offset, begin, degree, first, EDGES)
             grad = read(arriving + tl.load(targets + edge, real, other=0), real)
@@ -156,8 +160,8 @@ def sparse_backward(
     tl.store(grad_mass + before + node, through, node < nodes)
 
 
-def allocate(a: Inputs) -> list[Tensor]:
-    return cpu.allocate(a, ordering=a.logits.shape[1] + a.start.shape[0] + 1)
+def allocate(inputs: Inputs) -> list[Tensor]:
+    return cpu.allocate(inputs, ordering=inputs.logits.shape[1] + inputs.start.shape[0] + 1)
 
 
 def _sort(edge_index: Tensor, nodes: int, ordering: Tensor) -> None:
@@ -169,30 +173,40 @@ def _sort(edge_index: Tensor, nodes: int, ordering: Tensor) -> None:
     ordering[:, order.shape[1] :] = torch.searchsorted(keys, bounds)
 
 
-def forward(a: Inputs, out: Tensor, path: Tensor, statistics: Tensor, ordering: Tensor) -> None:
-    nodes, normalize, run = len(a.start), sparse_normalize.on(out), sparse_forward.on(out)
-    shared = {"logits": a.logits, "statistics": statistics, "nodes": nodes, "edges": a.logits.shape[1]}
-    _sort(a.edge_index, nodes, ordering)
-    path[0] = a.start
+def forward(inputs: Inputs, out: Tensor, path: Tensor, statistics: Tensor, ordering: Tensor) -> None:
+    nodes = len(inputs.start)
+    normalize = sparse_normalize.on(out)
+    run = sparse_forward.on(out)
+    shared = {
+        "logits": inputs.logits,
+        "statistics": statistics,
+        "nodes": nodes,
+        "edges": inputs.logits.shape[1],
+    }
+    _sort(inputs.edge_index, nodes, ordering)
+    path[0] = inputs.start
     statistics.zero_()
-    for step, norm in enumerate(a.norms):
+    for step, norm in enumerate(inputs.norms):
         if NORMS[norm] == "softmax":
             normalize(normalize.blocks(nodes, "NODES"), **shared, by_source=ordering, step=step)
         run(
-            run.blocks(nodes, "NODES"), **shared, ordering=ordering, edge_index=a.edge_index,
+            run.blocks(nodes, "NODES"), **shared, ordering=ordering, edge_index=inputs.edge_index,
             path=path, step=step, NORM=NORMS[norm],
         )  # fmt: skip
     out.copy_(path)
 
 
-def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
-    (path, statistics, ordering), nodes, run = saved, len(a.start), sparse_backward.on(a.start)
-    grad_mass, grad_logits = grads[0].to(torch.float32, copy=True), torch.zeros_like(a.logits)
-    for step, norm in reversed(list(enumerate(a.norms))):
+def backward(inputs: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
+    path, statistics, ordering = saved
+    nodes = len(inputs.start)
+    run = sparse_backward.on(inputs.start)
+    grad_mass = grads[0].to(torch.float32, copy=True)
+    grad_logits = torch.zeros_like(inputs.logits)
+    for step, norm in reversed(list(enumerate(inputs.norms))):
         run(
-            run.blocks(nodes, "NODES"), by_source=ordering, edge_index=a.edge_index,
-            logits=a.logits, path=path, statistics=statistics, grad_mass=grad_mass,
-            grad_logits=grad_logits, nodes=nodes, edges=a.logits.shape[1], step=step,
+            run.blocks(nodes, "NODES"), by_source=ordering, edge_index=inputs.edge_index,
+            logits=inputs.logits, path=path, statistics=statistics, grad_mass=grad_mass,
+            grad_logits=grad_logits, nodes=nodes, edges=inputs.logits.shape[1], step=step,
             NORM=NORMS[norm],
         )  # fmt: skip
     return {"start": grad_mass[0], "logits": grad_logits}

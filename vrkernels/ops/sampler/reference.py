@@ -40,7 +40,8 @@ def sample(seed: Tensor, n: int, sizes: list[int], out: Tensor) -> None:
     count = _on_device([min(math.comb(n, k), MAX_RANKED) for k in sizes], out)
     row = torch.arange(t, device=out.device)
     group = torch.arange(batch * S, device=out.device).view(batch, S, 1)
-    rank, ranked = _distinct_ranks(seed, row, group, count), count < MAX_RANKED
+    rank = _distinct_ranks(seed, row, group, count)
+    ranked = count < MAX_RANKED
     any_unranked = any(math.comb(n, k) >= MAX_RANKED for k in sizes)
 
     wanted = torch.where(row < count, size, 0).expand_as(rank)

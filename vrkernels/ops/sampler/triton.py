@@ -16,18 +16,19 @@ _MAX_RANKED = tl.constexpr(MAX_RANKED)
 @triton.jit
 def _words(seed: Block, position: Block, row: Block, group: Block) -> tuple[Block, Block, Block]:
     zero = tl.zeros(row.shape, tl.int64)
-    a, b, c, _ = tl.philox(
+    first, second, third, _ = tl.philox(
         seed,
         (zero + position).to(tl.uint32),
         row.to(tl.uint32),
         (zero + group).to(tl.uint32),
         (zero + (group >> 32)).to(tl.uint32),
     )
-    return a.to(tl.int64), b.to(tl.int64), c.to(tl.int64)
+    return first.to(tl.int64), second.to(tl.int64), third.to(tl.int64)
 
 
 @triton.jit
 def _digit(seed: Block, row: Block, group: Block, count: Block) -> Block:
+    """Which of the subsets that earlier rows left over each row takes."""
     high, low, extra = _words(seed, 0, row, group)
     left = tl.maximum(count - row, 1)
     digit = (high >> 2 << 32 | low) % left
@@ -64,7 +65,8 @@ def sample_rows(
     key = tl.load(seed)
     size = first_size + in_run * size_step
     count = _count_subsets(n, size)
-    rank, last = _digit(key, row, group, count), tl.minimum(first + ROWS, t) - 1
+    rank = _digit(key, row, group, count)
+    last = tl.minimum(first + ROWS, t) - 1
     for back in range(1, last + 1):
         earlier = last - back
         taken = _digit(key, span(earlier, 1), group, count)
@@ -72,7 +74,8 @@ def sample_rows(
 
     out += (group * t + row) * width
     members = tl.where((row < count) & (row < t), size, 0)
-    wanted, choices = members, tl.zeros([ROWS], tl.int64) + count
+    wanted = members
+    choices = tl.zeros([ROWS], tl.int64) + count
     for index in range(n):
         if count < _MAX_RANKED:
             with_object = choices * wanted // (n - index)

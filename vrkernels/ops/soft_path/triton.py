@@ -13,13 +13,15 @@ from .cpu import allocate
 __all__ = ["allocate", "backward", "forward"]
 
 
-def forward(a: Inputs, out: Tensor, path: Tensor, scores: Tensor) -> None:
-    score(a.pairs(), scores)
-    propagate.forward(a.walk(scores), out, path)
+def forward(inputs: Inputs, out: Tensor, path: Tensor, scores: Tensor) -> None:
+    score(inputs.pairs(), scores)
+    propagate.forward(inputs.walk(scores), out, path)
 
 
-def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
+def backward(inputs: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
     path, scores = saved
-    found = propagate.backward(a.walk(scores), [path], grads, needed)
-    found |= score_backward(a.pairs(), found["logits"], found["bias_parts"], a.bias, "edges" in needed)
+    found = propagate.backward(inputs.walk(scores), [path], grads, needed)
+    found |= score_backward(
+        inputs.pairs(), found["logits"], found["bias_parts"], inputs.bias, "edges" in needed
+    )
     return found | {"bias": found["other"]}

@@ -38,7 +38,8 @@ def _check(x: Tensor, subsets: Tensor, *axes: str) -> tuple[Arguments, Tensor, T
 
 def _pool(check: Arguments, x: Tensor, subsets: Tensor, reduce: str) -> Tensor:
     batch, n, *features = x.shape
-    flat, rows = x.reshape(batch, n, math.prod(features)), subsets.flatten(1, 2)
+    flat = x.reshape(batch, n, math.prod(features))
+    rows = subsets.flatten(1, 2)
     backend = choose_backend("subset_pool", check.device, check.dtype, batch * rows.shape[1], flat.shape[2])
     if backend == "reference":
         with check.without_autocast():

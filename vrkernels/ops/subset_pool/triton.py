@@ -27,15 +27,16 @@ def pool_forward(
     x: [B, n, F]. subsets: [tables, rows, width]. out: [B, rows, F]. ties: like `out`, if wanted: how many
     members reach the maximum.
     """
-    b, row_block, column_block = grid(tl.cdiv(rows, ROWS), tl.cdiv(F, COLUMNS))
+    sample, row_block, column_block = grid(tl.cdiv(rows, ROWS), tl.cdiv(F, COLUMNS))
     row = span(row_block * ROWS, ROWS)
     column = span(column_block * COLUMNS, COLUMNS)
     total = tl.full([ROWS, COLUMNS], -INFINITY if REDUCE == "max" else 0.0, tl.float32)
-    tied, size = tl.zeros([ROWS, COLUMNS], tl.float32), tl.zeros([ROWS], tl.float32)
+    tied = tl.zeros([ROWS, COLUMNS], tl.float32)
+    size = tl.zeros([ROWS], tl.float32)
     for place in range(width):
-        member = tl.load(subsets + (b % tables * rows + row) * width + place, row < rows, other=-1)
+        member = tl.load(subsets + (sample % tables * rows + row) * width + place, row < rows, other=-1)
         real = (member >= 0) & (member < n)
-        value = read(x + (b * n + member)[:, None] * F + column, real[:, None] & (column < F))
+        value = read(x + (sample * n + member)[:, None] * F + column, real[:, None] & (column < F))
         size += real.to(tl.float32)
         if REDUCE == "max":
             higher = real[:, None] & ((value > total) | (value != value))
@@ -45,7 +46,8 @@ def pool_forward(
             total += value
     if REDUCE == "mean":
         total /= size[:, None]
-    at, inside = (b * rows + row)[:, None] * F + column, (row < rows)[:, None] & (column < F)
+    at = (sample * rows + row)[:, None] * F + column
+    inside = (row < rows)[:, None] & (column < F)
     tl.store(out + at, tl.where(size[:, None] > 0, total, 0.0), inside)
     if ties is not None:
         tl.store(ties + at, tied, inside)
@@ -63,22 +65,24 @@ def pool_backward(
     x, grad_x: [B, n, F]. subsets: [tables, rows, width].
     grad_out, and under `max` top and ties: [B, rows, F].
     """
-    b, own, column_block = grid(n, tl.cdiv(F, COLUMNS))
-    item = b * n + own
+    sample, own, column_block = grid(n, tl.cdiv(F, COLUMNS))
+    item = sample * n + own
     column = span(column_block * COLUMNS, COLUMNS)
     total = tl.zeros([ROWS, COLUMNS], tl.float32)
     for first in range(0, rows, ROWS):
         row = span(first, ROWS)
-        times, size = tl.zeros([ROWS], tl.float32), tl.zeros([ROWS], tl.float32)
+        times = tl.zeros([ROWS], tl.float32)
+        size = tl.zeros([ROWS], tl.float32)
         for first_place in range(0, width, MEMBERS):
             place = span(first_place, MEMBERS)
-            listed = subsets + (b % tables * rows + row)[:, None] * width + place
+            listed = subsets + (sample % tables * rows + row)[:, None] * width + place
             member = tl.load(listed, (row < rows)[:, None] & (place < width), other=-1)
             times += tl.sum((member == own).to(tl.float32), 1)
             size += tl.sum(((member >= 0) & (member < n)).to(tl.float32), 1)
         if REDUCE == "mean":
             times /= tl.maximum(size, 1.0)
-        at, inside = (b * rows + row)[:, None] * F + column, (times > 0)[:, None] & (column < F)
+        at = (sample * rows + row)[:, None] * F + column
+        inside = (times > 0)[:, None] & (column < F)
         grad = read(grad_out + at, inside) * times[:, None]
         if REDUCE == "max":
             wins = inside & (read(top + at, inside) == read(x + item * F + column, column < F))
@@ -87,23 +91,28 @@ def pool_backward(
     tl.store(grad_x + item * F + column, tl.sum(total, 0), column < F)
 
 
-def _arguments(a: Inputs) -> dict[str, object]:
-    (_, n, F), (tables, rows, width) = a.x.shape, a.subsets.shape
+def _arguments(inputs: Inputs) -> dict[str, object]:
+    _, n, F = inputs.x.shape
+    tables, rows, width = inputs.subsets.shape
     sizes = {"n": n, "rows": rows, "width": width, "tables": tables, "F": F}
-    return {"x": a.x, "subsets": a.subsets, **sizes, "REDUCE": REDUCTIONS[a.reduce]}
+    return {"x": inputs.x, "subsets": inputs.subsets, **sizes, "REDUCE": REDUCTIONS[inputs.reduce]}
 
 
-def forward(a: Inputs, out: Tensor, ties: Tensor | None = None) -> None:
-    (B, rows, F), run = out.shape, pool_forward.on(a.x)
-    run(B * run.blocks(rows, "ROWS") * run.blocks(F, "COLUMNS"), **_arguments(a), out=out, ties=ties)
+def forward(inputs: Inputs, out: Tensor, ties: Tensor | None = None) -> None:
+    B, rows, F = out.shape
+    run = pool_forward.on(inputs.x)
+    run(B * run.blocks(rows, "ROWS") * run.blocks(F, "COLUMNS"), **_arguments(inputs), out=out, ties=ties)
 
 
-def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
+def backward(inputs: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
     top = ties = None
-    if REDUCTIONS[a.reduce] == "max":
-        top, ties = torch.empty_like(grads[0]), torch.empty_like(grads[0], dtype=torch.float32)
-        forward(a, top, ties)
-    (B, n, F), grad_x, run = a.x.shape, torch.empty_like(a.x), pool_backward.on(a.x)
+    if REDUCTIONS[inputs.reduce] == "max":
+        top = torch.empty_like(grads[0])
+        ties = torch.empty_like(grads[0], dtype=torch.float32)
+        forward(inputs, top, ties)
+    B, n, F = inputs.x.shape
+    grad_x = torch.empty_like(inputs.x)
+    run = pool_backward.on(inputs.x)
     buffers = {"top": top, "ties": ties, "grad_out": grads[0], "grad_x": grad_x}
-    run(B * n * run.blocks(F, "COLUMNS"), **_arguments(a), **buffers)
+    run(B * n * run.blocks(F, "COLUMNS"), **_arguments(inputs), **buffers)
     return {"x": grad_x}

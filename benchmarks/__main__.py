@@ -26,7 +26,7 @@ SUITES: dict[str, Callable[[Bench], Rows]] = {
 
 def measure(options: argparse.Namespace) -> None:
     bench = Bench(options.device, getattr(torch, options.dtype), options.rounds)
-    about = {"environment": environment(), "device": bench.device.type}
+    about: dict[str, object] = {"environment": environment(), "device": bench.device.type}
     about |= {"dtype": options.dtype, "rounds": bench.rounds}
     options.results.mkdir(parents=True, exist_ok=True)
     for name in options.suites:

@@ -103,7 +103,7 @@ class Launch:
         self.kernel = kernel
         self.device = device
         self.row = f"{kernel.name}/{variant}" if variant else kernel.name
-        self.settings: dict[str, Any] = tiles_for(self.row, device, dtype)
+        self.settings: dict[str, Any] = {**tiles_for(self.row, device, dtype)}
         self.settings["enable_fp_fusion"] = True  # Triton 3.9 announces that the default will change
         if kernel.multiplies:
             self.settings["PRECISION"] = "tf32" if tf32 else "ieee"

@@ -71,7 +71,7 @@ def _draw_attention(axes: Axes, boxes: np.ndarray, attention: np.ndarray, as_cel
             label = {"facecolor": _ATTENTION, "edgecolor": "none", "pad": 1}
             has_room_above = box[1] > 0.08 * axes.get_ylim()[0]
             place = "bottom" if has_room_above else "top"
-            axes.text(*box[:2], f"{share:.0%}", va=place, color="white", size=7, bbox=label)
+            axes.text(box[0], box[1], f"{share:.0%}", va=place, color="white", size=7, bbox=label)
 
 
 def _draw_edges(axes: Axes, centres: np.ndarray, factor: np.ndarray) -> None:

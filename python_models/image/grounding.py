@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
-from accelerate import PartialState
 from tqdm import tqdm
 
 from ..data.folders import TABLE
@@ -18,6 +17,7 @@ from ..data.io.files import read_json_lines
 from ..data.io.media import IMAGE_ENDINGS, find_media, read_image
 from ..errors import InputError
 from ..extraction.images import Grounder
+from ..training import processes
 
 Asked = tuple[ImageQuestion, list[Span]]
 # A parser takes these for noun phrases, and a grounder would find something for each.
@@ -85,7 +85,7 @@ def make_priors(images: Path, folder: Path, split: str, parser: str, grounder_na
         if question.id not in finished:
             waiting[question.image].append((question, referring_spans(question, tree)))
 
-    grounder = Grounder(grounder_name, PartialState().device)
+    grounder = Grounder(grounder_name, processes.join())
     with work.open("ab", buffering=0) as file:
         for image, asked in tqdm(waiting.items(), "grounding", unit=" images"):
             records = _records(grounder, pictures[image], data.regions(image), asked)

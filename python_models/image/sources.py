@@ -81,10 +81,12 @@ class ImageSource:
 
     def _scene(self, query: Query) -> View:
         if query.scene is None:
-            if self.dataset != BUILT_IN["image"]:
-                raise InputError(f"this model needs a --scene in {self.dataset.upper()}'s format")
+            if query.image or self.dataset != BUILT_IN["image"]:
+                raise InputError(
+                    "this model reads a scene's objects, and no pixels; it needs a --scene in CLEVR's format"
+                )
             scene = next(shapes.generate("val"))[0]
-            return View(scene_regions(scene), query.image, scene)
+            return View(scene_regions(scene), None, scene)
         chosen = read_scene(self.dataset, query.scene, query.index)
         if chosen.record and self.dataset != BUILT_IN["image"]:
             regions = record_regions(chosen.record, chosen.scene.name)

@@ -40,7 +40,7 @@ def vocabulary(config: Any, questions: Sequence[Any], heard: Iterable[Words] = (
     return list_words([*(words for q in questions for words in (q.words, *q.options)), *heard])
 
 
-def find_word_vectors(config: Any, folder: Path | None, data: Any, words: Sequence[str]) -> None:
+def find_word_vectors(config: Any, folder: Path | None, data: Any, words: list[str]) -> None:
     """Vectors that came with the authors' question file stay, unless `glove` names others."""
     if config.text == "lstm" and (config.glove != "auto" or not data.word_vectors):
         data.word_vectors = glove.word_vectors(config.glove, folder, words)

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -113,7 +114,7 @@ def draw(
     }
     heights = {name: height for name, (height, content) in panels.items() if content}
     with new_figure(width + 2.5, sum(heights.values()) + 0.7 * len(heights) + 1.2) as figure:
-        mosaic = [[name, f"{name} bars" if name in ("subsets", "cues") else "."] for name in heights]
+        mosaic: Any = [[name, f"{name} bars" if name in ("subsets", "cues") else "."] for name in heights]
         axes = figure.subplot_mosaic(mosaic, width_ratios=[width, 2], height_ratios=list(heights.values()))
         if frames is not None:
             _draw_frames(axes["frames"], frames)

@@ -9,6 +9,8 @@ import pytest
 import python_models
 from python_models import InputError, InputWarning
 from python_models.__main__ import main
+from python_models.data.image import datasets
+from python_models.image import grounding
 from tests.support import media
 
 COLOURS = {"red": (250, 10, 10), "green": (10, 250, 10), "blue": (10, 10, 250)}
@@ -81,6 +83,22 @@ def test_mac_on_a_grid_shades_its_cells(train, extracted):
     figure = predictor.explain(QUESTION, image=extracted / "red.png")
     assert [patch.get_width() for patch in figure.axes[0].patches] == [16] * 4
     assert any("cell" in text.get_text() for text in figure.legends[0].get_texts())
+
+
+def test_priors_for_a_table_skip_what_names_nothing(extracted, tmp_path, vrzoo, monkeypatch):
+    asked = []
+
+    def first_region(image, phrases, boxes):
+        asked.extend(phrases)
+        return np.eye(len(boxes))[[0] * len(phrases)]
+
+    monkeypatch.setattr(grounding, "Grounder", lambda name, device: first_region)
+    data = write_tables(shutil.copytree(extracted, tmp_path / "data"), "image", choice=False)
+    (data / "train_parses.txt").write_text("(S (WHNP (WHNP What) colour) is (NP it))\n" * 12)
+    vrzoo("ground", data, "--data", data)
+    assert asked == ["what colour"] * 3
+    priors = datasets.find_priors(data, "train", datasets.load(data, "train"))
+    assert {(*prior.words, *prior.objects) for prior in priors} == {(0.5, 0.5, 0, 0, 1, 0, 0, 0)}
 
 
 def test_a_raw_video_is_explained_with_its_frames(train, extracted):

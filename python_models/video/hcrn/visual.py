@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.nn.functional as F
@@ -86,9 +86,10 @@ class VisualStream(nn.Module):
 
     def motion_by_level(self, motion: Tensor | None) -> list[Tensor | None]:
         """For each level, `[B, groups, width]`: a clip's own motion, or an LSTM's summary of a group's."""
-        found = []
+        found: list[Tensor | None] = []
+        levels: Any = self.levels
         clips_a_group = 1
-        for depth, level in enumerate(self.levels):
+        for depth, level in enumerate(levels):
             if depth or self.depth == 1:  # its objects are clips or sub-videos, and not frames
                 clips_a_group *= level.n
             if motion is None or level.summarize is None:

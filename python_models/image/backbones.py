@@ -24,6 +24,8 @@ _LOG_SETTINGS = (
 
 
 class LogNet(nn.Module):
+    """The Language-binding Object Graph Network's reasoning: `vrkernels.nn.LOGUnit`, as a backbone."""
+
     def __init__(self, config: ImageConfig) -> None:
         super().__init__()
         self.unit = LOGUnit(
@@ -62,6 +64,7 @@ class UpDn(nn.Module):
 
 
 def build_backbone(config: ImageConfig) -> nn.Module:
+    """The reasoner that `config.backbone` names."""
     if config.backbone == "mac":
         return Mac(config.dim, config.hops, config.read, config.dropout)
     return LogNet(config) if config.backbone == "lognet" else UpDn(config.dim, config.dropout)

@@ -57,23 +57,25 @@ class ImageBatcher:
         tokens = self.sentences(question.words for question in asked)
         regions = [self._regions(question.image) for question in asked]
         counts = [len(own.boxes) for own in regions]
-        S = tokens.ids.shape[1]
-        N = rounded_up(max(1, *counts), self.region_multiple)
+        word_slots = tokens.ids.shape[1]
+        region_slots = rounded_up(max(1, *counts), self.region_multiple)
         options, option_mask = self.sentences.options([q.options for q in asked], self.option_count)
         batch = ImageBatch(
             question=tokens,
-            features=torch.from_numpy(_stacked([own.features for own in regions], N)),
-            boxes=torch.from_numpy(box_numbers(_stacked([own.boxes for own in regions], N))),
-            mask=torch.arange(N) < torch.tensor(counts)[:, None],
-            forest=Forest.of([data.trees[i] for i in index], S) if data.trees else None,
+            features=torch.from_numpy(_stacked([own.features for own in regions], region_slots)),
+            boxes=torch.from_numpy(box_numbers(_stacked([own.boxes for own in regions], region_slots))),
+            mask=torch.arange(region_slots) < torch.tensor(counts)[:, None],
+            forest=Forest.of([data.trees[i] for i in index], word_slots) if data.trees else None,
             options=options,
             option_mask=option_mask,
         )
         if data.priors is None:
             return batch, ImageTargets(self._answers(asked))
         words, objects = zip(*(data.priors[i] for i in index), strict=True)
-        word_prior = torch.from_numpy(_stacked(words, S)) if self.config.text == "lstm" else None
-        return batch, ImageTargets(self._answers(asked), word_prior, torch.from_numpy(_stacked(objects, N)))
+        word_prior = torch.from_numpy(_stacked(words, word_slots)) if self.config.text == "lstm" else None
+        return batch, ImageTargets(
+            self._answers(asked), word_prior, torch.from_numpy(_stacked(objects, region_slots))
+        )
 
     def _regions(self, image: str) -> Regions:
         """Those that the model attends to."""

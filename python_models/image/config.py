@@ -32,6 +32,8 @@ class ImageSchema(msgspec.Struct, frozen=True):
 
 
 class ImageConfig(SharedSettings, frozen=True):
+    """The settings of an `ImageModel`. The defaults are LOGNet's in the thesis."""
+
     backbone: Backbone = "lognet"
     dim: Width = 512
     word_dim: Width = 300
@@ -76,6 +78,7 @@ class ImageConfig(SharedSettings, frozen=True):
 
     @property
     def uses_tree(self) -> bool:
+        """Whether the backbone attends to a parse's phrases as well as its words."""
         return GAP_VARIANTS[self.gap][0]
 
     @property

@@ -21,6 +21,8 @@ class ImageBatch(NamedTuple):
 
 
 class ImageTargets(NamedTuple):
+    """What the loss compares a model's output with. Only GAP has priors."""
+
     answers: Tensor  # [B] options or classes (-1 for one that the model lacks), or VQA's [B, answers] scores
     word_prior: Tensor | None = None  # [B, S]
     object_prior: Tensor | None = None  # [B, N]

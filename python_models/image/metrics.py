@@ -38,6 +38,7 @@ _SPELLINGS = _restorations() | {word: str(n) for n, word in enumerate(_NUMBERS)}
 
 
 def normalize_vqa(answer: str) -> str:
+    """Spells an answer as VQA's official scorer does: punctuation, numbers, articles and contractions."""
     text, has_grouped_digits = answer, re.search(r"\d,\d", answer)
     for mark in _MARKS:
         beside_space = f"{mark} " in answer or f" {mark}" in answer
@@ -68,6 +69,7 @@ def consensus(groups: Sequence[Sequence[float]]) -> dict[str, float]:
 
 
 def score(questions: Sequence[ImageQuestion], answers: Sequence[Any]) -> dict[str, Any]:
+    """`accuracy` and `groups`, and on VQA-Rephrasings `consensus`."""
     pairs = zip(questions, answers, strict=True)
     credits = [vqa_accuracy(answer, q.votes) if q.votes else float(answer == q.answer) for q, answer in pairs]
     found = scores.accuracy(credits, (q.groups for q in questions))
@@ -79,6 +81,7 @@ def score(questions: Sequence[ImageQuestion], answers: Sequence[Any]) -> dict[st
 
 
 def submission(dataset: str, questions: Sequence[ImageQuestion], answers: Sequence[Any]) -> bytes:
+    """The answers in the format of the dataset's evaluation server; for a table, by question id."""
     pairs = zip(questions, answers, strict=True)
     if dataset == "vqa":
         return msgspec.json.encode([{"question_id": int(q.id), "answer": answer} for q, answer in pairs])

@@ -1,3 +1,5 @@
+"""The image model: a text encoder, visual objects, a backbone that reasons over both, and a classifier."""
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -50,6 +52,8 @@ class GridStem(nn.Module):
 
 
 class VisualObjects(nn.Module):
+    """Joins each region's features with its box, giving `[B, N, dim]`."""
+
     def __init__(self, channels: int, dim: int, boxes: bool) -> None:
         super().__init__()
         self.appearance = linear(channels, dim)
@@ -90,6 +94,7 @@ class ImageModel(nn.Module):
         self.to_words = EntitiesToWords(dim) if config.uses_tree else None
 
     def forward(self, batch: ImageBatch) -> ImageOutput:
+        """Scores each answer, or each option, and gives the attention behind the scores."""
         if self.tree is not None and batch.forest is None:
             raise ValueError(f"gap={self.config.gap} needs the questions' parses, as batch.forest")
         if self.option is not None and batch.options is None:

@@ -42,6 +42,7 @@ class Answer(NamedTuple):
     warnings: tuple[str, ...] = ()
 
     def plain(self) -> queries.Answer:
+        """Without the attention, as the Python interface gives it."""
         return queries.Answer(self.value, self.probability, self.warnings)
 
     def __str__(self) -> str:
@@ -91,6 +92,7 @@ def _best(trained: Trained, query: Query, logits: torch.Tensor) -> tuple[str, fl
 
 
 def predict(trained: Trained, asked: Sequence[Query]) -> list[queries.Answer]:
+    """One forward pass for all queries. Each distinct image or scene is read once."""
     wordings = [read_wording(query, trained.saved.config, trained.saved.schema) for query in asked]
     # A scene that is given as a mapping has no hash.
     scenes = [query.scene if isinstance(query.scene, Path) else id(query.scene) for query in asked]
@@ -114,6 +116,7 @@ def _attend(trained: Trained, query: Query, regions: Regions) -> Answer:
 
 
 def explain(trained: Trained, query: Query, against: Trained | None = None) -> Explanation:
+    """Draws each step's attention or, with `against`, that of two models side by side."""
     if any(model and model.saved.config.question_only for model in (trained, against)):
         raise InputError("a model of the question alone attends to nothing, so there is nothing to draw")
     view = trained.source.find(query, _device(trained))

@@ -31,6 +31,7 @@ class View(NamedTuple):
     scene: Scene | None = None
 
     def picture(self) -> np.ndarray | None:
+        """The image's pixels, if its file is at hand."""
         return np.asarray(read_image(self.file)) if self.file else None
 
 
@@ -43,6 +44,7 @@ class ImageSource:
         self.extractors: dict[torch.device, Any] = {}
 
     def find(self, query: Query, device: torch.device) -> View:
+        """From a scene, the feature files of `query.features`, or the detector."""
         if self.saved.config.question_only:
             return View(NO_REGIONS)
         if self.saved.from_scenes:

@@ -71,6 +71,8 @@ def _load(
 
 
 class Trained(task.Trained):
+    """An image model, with its vocabulary and the way to its features."""
+
     family = "image"
 
     def __init__(self, config: RunConfig) -> None:
@@ -140,6 +142,8 @@ class Trained(task.Trained):
 
 
 class Training(task.Training):
+    """An image model with its training data."""
+
     @staticmethod
     def plan(model: str, folder: Path | None, overrides: dict[str, Any]) -> tuple[str, Any, Settings]:
         if overrides.get("backbone", model) != model:

@@ -29,6 +29,8 @@ class Level(NamedTuple):
 
 
 class Forest(NamedTuple):
+    """A batch's parse trees, with their phrases grouped by height so that a level is one product."""
+
     leaves: Tensor  # the real words, as places in [B * S]
     levels: list[Level]
     nodes: Tensor  # [B, T]: each tree's nodes, as places among those of all levels

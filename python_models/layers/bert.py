@@ -36,6 +36,7 @@ class WordPieces:
         return padded([row[1:] for row in rows])
 
     def spell(self, ids: Sequence[int]) -> list[str]:
+        """Each piece as text, for a figure."""
         return [self.tokenizer.decode([number]).strip() for number in ids]
 
 

@@ -32,7 +32,10 @@ def offered_only(scores: Tensor, option_mask: Tensor | None) -> Tensor:
 def classifier(
     inputs: int, dim: int, outputs: int, dropout: float, *, deep: bool = False, normalize: bool = False
 ) -> nn.Sequential:
-    """With `normalize` alone, layers 1, 3 and 5 are those of the authors' releases."""
+    """Two layers with an ELU between them; `normalize` adds a batch norm, and `deep` a third layer.
+
+    With `normalize` alone, the layers are numbered as in the authors' releases, whose weights then load.
+    """
     middle = [nn.BatchNorm1d(dim)] if normalize else []
     deeper = [linear(dim, dim), nn.ELU()] if deep else []
     first = nn.Dropout(dropout), linear(inputs, dim), nn.ELU()

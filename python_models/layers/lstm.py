@@ -7,6 +7,8 @@ from vrkernels.ops.dense import dense
 
 
 class SummaryLstm(Lstm):
+    """HCRN's summary of its clips' motion."""
+
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__(inputs, width, batch_first=True)
 

@@ -62,7 +62,7 @@ class Mac(nn.Module):
                     keys * self.deep["memory"](self.drop(memory))[:, None], with_memory
                 )
                 scores = F.elu(self.deep["hidden"](F.elu(joined)) * control[:, None]) @ self.object_score[0]
-            else:  # all is linear, so the matrices act on one vector and not on every object
+            else:  # Eqs. 4.12 to 4.14 are linear, so their matrices can act on the probe, not on every object
                 probe = control * self.object_score
                 scores = (objects @ (probe @ with_memory * memory + probe @ alone)[..., None])[..., 0]
             on_objects.append(masked_softmax(scores, mask))

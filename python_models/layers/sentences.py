@@ -18,6 +18,7 @@ MOST_PIECES = 120  # of a question or an option: with 256 of subtitles, they fit
 
 
 def rounded_up(length: int, multiple: int) -> int:
+    """The least multiple that `length` fits in."""
     return -(-length // multiple) * multiple
 
 
@@ -64,6 +65,8 @@ def count_options(questions: Sequence[Any], decoder: str) -> int:
 
 
 class Wording(NamedTuple):
+    """A typed question and its options as words, with any doubts about them."""
+
     question: Words
     options: tuple[Words, ...]
     warnings: tuple[str, ...]

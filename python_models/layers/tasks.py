@@ -47,6 +47,7 @@ def find_word_vectors(config: Any, folder: Path | None, data: Any, words: list[s
 
 
 def parameter_groups(model: nn.Module, bert_rate: float) -> list[tuple[list[nn.Parameter], float]]:
+    """The trained weights with their share of the learning rate, which is lower for BERT's."""
     trained = [(name, weight) for name, weight in model.named_parameters() if weight.requires_grad]
     return [
         ([weight for name, weight in trained if not name.startswith("text.bert.")], 1.0),

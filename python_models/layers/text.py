@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class Text(NamedTuple):
+    """What a text encoder gives: a state for each word, and one for the sentence."""
+
     words: Tensor  # [..., S, dim]; padding holds no meaning
     summary: Tensor  # [..., dim]
     mask: Tensor  # [..., S]
@@ -43,6 +45,7 @@ class BiLstm(nn.Module):
         length = real.sum(1, keepdim=True)
         place = torch.arange(x.shape[1], device=x.device)
         first = torch.arange(x.shape[0], device=x.device)[:, None] * x.shape[1]
+        # Each sentence is reversed within its own length, so that its padding stays at the end.
         mirror = (first + torch.where(real, length - 1 - place, place)).flatten()
         mirrored = _reordered(x, mirror)
         onward = self.onward(x)[0]

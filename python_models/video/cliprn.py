@@ -32,17 +32,19 @@ class ClipRelations(nn.Module):
         """`[B, clips, cells, dim]` gives `[B, sizes, cells, dim]`."""
         subsets = self.sampler(clips.device)
         orders = []
-        for s, (size, draws) in enumerate(zip(self.sampler.sizes, self.draws, strict=True)):
-            rows = subsets[:, s, :draws, :size]
+        for order, (size, draws) in enumerate(zip(self.sampler.sizes, self.draws, strict=True)):
+            rows = subsets[:, order, :draws, :size]
             members = subset_gather(clips, rows).transpose(2, 3).flatten(3)
-            related = F.elu(self.relate[s](members))
+            related = F.elu(self.relate[order](members))
             drawn = rows[..., :1, None] >= 0  # an empty row is a subset that was left out
             mean = (related * drawn).sum(1) / drawn.sum(1).clamp(min=1)
-            orders.append(F.elu(self.aggregate[s](mean)))
+            orders.append(F.elu(self.aggregate[order](mean)))
         return torch.stack(orders, 1)
 
 
 class KnowledgeBase(nn.Module):
+    """What MAC reasons over: the relations among clips, or a baseline's frames."""
+
     def __init__(self, config: ClipRnConfig, schema: VideoSchema) -> None:
         super().__init__()
         self.kind = config.video
@@ -74,13 +76,16 @@ class KnowledgeBase(nn.Module):
         return orders.sum(1) if orders.shape[2] > 1 else orders[:, :, 0]
 
     def _one_frame(self, frames: Tensor) -> Tensor:
-        B, count = frames.shape[:2]
+        batch_size, count = frames.shape[:2]
         if not self.training:
             return frames[:, count // 2]
-        return frames[torch.arange(B, device=frames.device), torch.randint(count, (B,), device=frames.device)]
+        chosen = torch.randint(count, (batch_size,), device=frames.device)
+        return frames[torch.arange(batch_size, device=frames.device), chosen]
 
 
 class ClipRnMac(nn.Module):
+    """A Clip-based Relation Network, read by Memory, Attention and Composition (MAC) cells."""
+
     def __init__(self, config: ClipRnConfig, schema: VideoSchema) -> None:
         super().__init__()
         self.config = config
@@ -90,7 +95,8 @@ class ClipRnMac(nn.Module):
         self.knowledge = KnowledgeBase(config, schema) if sees else None
         reasons = sees and config.reasoning == "mac"
         self.mac = Mac(config.dim, config.mac_steps, config.read, config.dropout) if reasons else None
-        self.decoder = AnswerDecoder(config, schema, sees + (reasons and schema.decoder == "choice"))
+        reasons_for_each_option = reasons and schema.decoder == "choice"
+        self.decoder = AnswerDecoder(config, schema, findings=sees + reasons_for_each_option)
 
     def clip_sampler(self) -> SubsetSampler | None:
         """That of the relations among clips, if there are any."""
@@ -103,12 +109,12 @@ class ClipRnMac(nn.Module):
         findings = []
         if self.knowledge is not None:
             base = self.knowledge(batch.appearance, question.summary)
-            findings.append((base.mean(1) if self.mac is None else self.mac(question, base).memory)[:, None])
-            if self.mac is not None and options is not None:
-                shape = options.summary.shape[:2]
-                flat = Text(*(part.flatten(0, 1) for part in options))
-                findings.append(
-                    self.mac(flat, base.repeat_interleave(shape[1], 0)).memory.unflatten(0, shape)
-                )
+            memory = base.mean(1) if self.mac is None else self.mac(question, base).memory
+            findings.append(memory[:, None])
+            if self.mac is not None and options is not None:  # Eq. 4.17: each option is asked as a question
+                batch_size, count = options.summary.shape[:2]
+                as_questions = Text(*(part.flatten(0, 1) for part in options))
+                memories = self.mac(as_questions, base.repeat_interleave(count, 0)).memory
+                findings.append(memories.unflatten(0, (batch_size, count)))
         choices = None if options is None else options.summary
         return self.decoder(findings, question.summary[:, None], choices, batch.option_mask)

@@ -24,6 +24,8 @@ class VideoSchema(msgspec.Struct, frozen=True):
 
 
 class VideoConfig(SharedSettings, frozen=True):
+    """The settings that both video models have."""
+
     task: str = ""  # of TGIF-QA or the built-in data; found from the files if there is just one
     dim: Width = 512
     word_dim: Width = 300
@@ -38,10 +40,13 @@ class VideoConfig(SharedSettings, frozen=True):
 
     @property
     def inputs(self) -> set[str]:
+        """Which of `appearance`, `motion` and `subtitles` the model reads."""
         raise NotImplementedError
 
 
 class HcrnConfig(VideoConfig, frozen=True):
+    """The settings of `Hcrn`. The defaults are the thesis's, for short videos."""
+
     # `released` is what the authors' code computes: gated CRNs, and other pooling and decoding.
     form: Literal["thesis", "released"] = "thesis"
     streams: tuple[Literal["visual", "subtitles"], ...] = ("visual",)
@@ -73,17 +78,23 @@ class HcrnConfig(VideoConfig, frozen=True):
     def inputs(self) -> set[str]:
         if self.question_only:
             return set()
-        moves = {"motion"} if self.relations and set(self.motion_at) & set(self.level_names) else set()
-        seen = {"appearance", *moves} if "visual" in self.streams else set()
-        return seen | {"subtitles"} & {*self.streams}
+        inputs = {"subtitles"} if "subtitles" in self.streams else set()
+        if "visual" in self.streams:
+            inputs.add("appearance")
+            if self.relations and set(self.motion_at) & set(self.level_names):
+                inputs.add("motion")
+        return inputs
 
     @property
     def level_names(self) -> list[Level]:
+        """From the bottom up. A `clip` level relates frames, and a `video` level clips or sub-videos."""
         names: dict[float, list[Level]] = {1: ["video"], 1.5: ["clip"], 2: ["clip", "video"]}
         return names.get(self.levels, ["clip", "video", "video"])
 
 
 class ClipRnConfig(VideoConfig, frozen=True):
+    """The settings of `ClipRnMac`. The defaults are the thesis's."""
+
     # The baselines of Table 4.2 relate middle frames (`trn`), average them, take one, or see none.
     video: Literal["cliprn", "trn", "average", "frame", "none"] = "cliprn"
     reasoning: Literal["mac", "mlp"] = "mac"
@@ -102,30 +113,28 @@ _FOR_A_TABLE: dict[str, Any] = {"dim": 128, "dropout": 0.1, "choice_loss": "cros
 _QUICK = {"batch_size": 64, "learning_rate": 0.003, "checkpoint_every": 500}
 
 
+def _cliprn_preset(dataset: str, task: str) -> tuple[VideoConfig, dict[str, Any]]:
+    if dataset == TABLE:  # its schedule depends on its length
+        return ClipRnConfig(**_FOR_A_TABLE, mac_steps=4), {}
+    if dataset == "gestures":
+        return ClipRnConfig(task, **_SMALL, mac_steps=2, t=10), _QUICK | {"steps": 5000}
+    rate = 5e-5 if task == "count" else 1e-4
+    training = {"batch_size": 16, "learning_rate": rate, "halve_every": 0, "gradient_clip": 8}
+    return ClipRnConfig(task), THESIS_SCHEDULE | training
+
+
+def _hcrn_preset(dataset: str, task: str) -> tuple[VideoConfig, dict[str, Any]]:
+    if dataset == TABLE:  # its schedule depends on its length
+        return HcrnConfig(**_FOR_A_TABLE), {}
+    if dataset == "gestures":  # its questions need the order, which a mean over a subset forgets
+        return HcrnConfig(task, **_SMALL, motion_form="sequential"), _QUICK | {"steps": 6000}
+    config = HcrnConfig(task)
+    if dataset == "tvqa":
+        config = HcrnConfig(task, streams=("visual", "subtitles"), motion_at=(), choice_loss="cross-entropy")
+    training = {"batch_size": 32, "halve_every": 5 if task == "count" else 10, "gradient_clip": 12}
+    return config, THESIS_SCHEDULE | training
+
+
 def preset(model: str, dataset: str, task: str) -> tuple[VideoConfig, dict[str, Any]]:
     """The model's settings, and changes to the training's."""
-    changes: dict[str, Any] = {"task": task}
-    if dataset == TABLE:  # its schedule depends on its length
-        return HcrnConfig(**_FOR_A_TABLE) if model == "hcrn" else ClipRnConfig(
-            **_FOR_A_TABLE, mac_steps=4
-        ), {}
-    if model == "cliprn-mac":
-        if dataset == "gestures":
-            return ClipRnConfig(**changes | _SMALL, mac_steps=2, t=10), _QUICK | {"steps": 5000}
-        rate = 5e-5 if task == "count" else 1e-4
-        return ClipRnConfig(**changes), THESIS_SCHEDULE | {
-            "batch_size": 16,
-            "learning_rate": rate,
-            "halve_every": 0,
-            "gradient_clip": 8,
-        }
-    if dataset == "gestures":  # a mean over a subset forgets its order
-        return HcrnConfig(**changes | _SMALL, motion_form="sequential"), _QUICK | {"steps": 6000}
-    if dataset == "tvqa":
-        changes |= {"streams": ("visual", "subtitles"), "motion_at": (), "choice_loss": "cross-entropy"}
-    halve_every = 5 if task == "count" else 10
-    return HcrnConfig(**changes), THESIS_SCHEDULE | {
-        "batch_size": 32,
-        "halve_every": halve_every,
-        "gradient_clip": 12,
-    }
+    return _cliprn_preset(dataset, task) if model == "cliprn-mac" else _hcrn_preset(dataset, task)

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class AnswerDecoder(nn.Module):
+    """Scores answers from the question and from `findings` vectors, each what a stream found."""
+
     def __init__(
         self,
         config: VideoConfig,
@@ -51,10 +53,11 @@ class AnswerDecoder(nn.Module):
         return offered_only(self.mlp(joined.flatten(0, 1)).view(joined.shape[0], -1), option_mask)
 
     def loss(self, scores: Tensor, targets: Tensor) -> Tensor:
+        """The batch's mean. An open answer of -1, which the model cannot give, adds nothing."""
         scores = scores.float()
         if self.kind == "count":
             return F.mse_loss(scores[:, 0], targets.float())
         if self.kind == "choice" and self.choice_loss == "hinge":
-            # The right option's own term is always one.
+            # The sum includes the right option against itself, which is always 1 and so is taken off.
             return ((1 + scores - scores.gather(1, targets[:, None])).relu().sum(1) - 1).mean()
         return F.cross_entropy(scores, targets, ignore_index=-1, reduction="sum") / len(targets)

@@ -12,6 +12,8 @@ Score = Callable[[Video], Tensor]  # the model's scores for the question, `[1, a
 
 
 class Subset(NamedTuple):
+    """Clips that the model relates together, counted from 0."""
+
     clips: list[int]
     effect: float
 
@@ -57,6 +59,7 @@ def _scores_without_subsets(sampler: Any, video: Video, score: Score) -> list[tu
 
 
 def weigh(model: Any, video: Video, answer: int | None, score: Score) -> Evidence:
+    """`answer` is the column of the scores to explain, or None for a count."""
     whole = _support(score(video), answer).item()
 
     def effect(scores: Tensor) -> float:

@@ -6,4 +6,5 @@ from .hcrn import Hcrn
 
 
 def build_model(config: HcrnConfig | ClipRnConfig, schema: VideoSchema) -> Hcrn | ClipRnMac:
+    """With fresh weights."""
     return Hcrn(config, schema) if isinstance(config, HcrnConfig) else ClipRnMac(config, schema)

@@ -83,6 +83,7 @@ def _answers(
 
 
 def predict(trained: Trained, queries: Sequence[Query]) -> list[Answer]:
+    """One forward pass for all queries. Each distinct video is read once."""
     wordings = [read_wording(query, trained.saved.config, trained.saved.schema) for query in queries]
     keys = [(query.video, query.subtitles, query.features, query.motion) for query in queries]
     distinct = dict(zip(keys, queries, strict=True))
@@ -91,6 +92,7 @@ def predict(trained: Trained, queries: Sequence[Query]) -> list[Answer]:
 
 
 def explain(trained: Trained, query: Query) -> Explanation:
+    """Draws the clips, subsets of clips and subtitles that the answer rests on."""
     wording = read_wording(query, trained.saved.config, trained.saved.schema)
     video = trained.source.find(query, _device(trained))
     if not video.features and not video.cues:

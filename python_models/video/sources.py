@@ -21,6 +21,8 @@ from ..queries import Query
 
 
 class Video(NamedTuple):
+    """All that a model reads of one video, and what a figure can show of it."""
+
     name: str
     features: Mapping[str, np.ndarray]  # of the kinds that the model reads
     cues: list[Cue] | None = None
@@ -47,6 +49,7 @@ class VideoSource:
         self.extractors: dict[torch.device, Any] = {}
 
     def find(self, query: Query, device: torch.device) -> Video:
+        """From the built-in task, the feature files of `query.features`, or the backbone."""
         if not self.saved.config.inputs:
             return Video("", {})
         if self.dataset == BUILT_IN["video"]:

@@ -62,6 +62,8 @@ def _words(config: VideoConfig, data: VideoSplit) -> list[str]:
 
 
 class Trained(task.Trained):
+    """A video model, with its vocabulary and the way to its features."""
+
     family = "video"
 
     def __init__(self, config: RunConfig) -> None:
@@ -129,6 +131,8 @@ class Trained(task.Trained):
 
 
 class Training(task.Training):
+    """A video model with its training data."""
+
     @staticmethod
     def plan(model: str, folder: Path | None, overrides: dict[str, Any]) -> tuple[str, Any, Settings]:
         dataset, chosen = datasets.recognize(folder, str(overrides.get("task", "")))

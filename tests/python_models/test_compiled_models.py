@@ -28,6 +28,7 @@ def lognet():
 
 
 @pytest.mark.parametrize("build", [hcrn, lognet])
+@pytest.mark.slow
 def test_all_that_follows_the_lstms_compiles_as_one_graph(build):
     model, batch = build()
     graphs = []

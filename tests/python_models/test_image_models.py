@@ -247,6 +247,7 @@ def test_grounds_hint_names_its_own_flag(tmp_path, vrzoo):
     assert "--parser NAME" in vrzoo.refusal("ground", tmp_path, "--data", zoo.gqa(tmp_path))
 
 
+@pytest.mark.slow
 def test_priors_draw_attention_to_the_right_objects(tmp_path, vrzoo, clevr):
     settings = (
         "dim=16",

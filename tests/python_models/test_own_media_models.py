@@ -67,6 +67,7 @@ def files(folder, kind):
     ("model", "choice", "steps"),
     [("lognet", True, 40), ("updn", False, 40), ("hcrn", True, 80), ("cliprn-mac", False, 40)],
 )
+@pytest.mark.slow
 def test_a_model_learns_what_the_files_show(train, extracted, model, choice, steps):
     predictor = train(model, choice, steps)
     assert predictor.metrics["accuracy"] == 1

@@ -171,6 +171,7 @@ def test_tvqa_with_subtitles(tmp_path, vrzoo):
     assert msgspec.json.decode((tmp_path / "out.json").read_bytes()).keys() == set("012345678")
 
 
+@pytest.mark.slow
 def test_hcrn_learns_to_count_gestures(tmp_path, vrzoo):
     vrzoo(
         "train",
@@ -214,6 +215,7 @@ def test_bad_features_are_named_before_training(tmp_path, vrzoo):
 
 
 @zoo.needs_samples
+@pytest.mark.slow
 def test_the_genuine_action_questions_with_stand_in_features(tmp_path, vrzoo):
     keys = set()
     for part in ("Train", "Test"):

@@ -10,6 +10,8 @@ from .textual import masked_maximum
 
 
 class AveragedFrames(nn.Module):
+    """A video as one vector, whatever the question."""
+
     def __init__(self, channels: int, dim: int) -> None:
         super().__init__()
         self.project = linear(channels, dim)

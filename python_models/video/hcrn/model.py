@@ -1,3 +1,5 @@
+"""The Hierarchical Conditional Relation Network: its streams, joined by the answer decoder."""
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class Segments(NamedTuple):
+    """Overlapping stretches of each passage of subtitles, encoded."""
+
     words: Tensor  # [B, 1 or A, segments, T, dim]
     mask: Tensor  # [B, T]; a passage's segments are equally long
 
@@ -32,10 +34,13 @@ def segment_places(lengths: Tensor, longest: int, segments: int) -> tuple[Tensor
 
 
 def masked_maximum(rows: Tensor, mask: Tensor) -> Tensor:
+    """Over the real rows of `[..., rows, dim]`."""
     return rows.masked_fill(~mask[..., None], -torch.inf).amax(-2)
 
 
 class TextualStream(nn.Module):
+    """Sums up the subtitles under `queries` conditions: the question, and perhaps an option."""
+
     def __init__(self, config: HcrnConfig, queries: int) -> None:
         super().__init__()
         self.select_segments = Modulated(config.dim, queries) if config.preselect else None

@@ -58,6 +58,7 @@ def subset_sizes(config: HcrnConfig, n: int) -> list[int]:
 def relation_unit(
     config: HcrnConfig, n: int, form: Form, conditions: int = 1, gated: bool = False
 ) -> ConditionalRelation:
+    """A Conditional Relation Network (CRN) over `n` objects."""
     sizes = subset_sizes(config, n)
     t = min(config.t, max(math.comb(n, size) for size in sizes))
     unit = ConditionalRelation(config.dim, n, sizes=sizes, t=t, form=form, conditions=conditions, gated=gated)

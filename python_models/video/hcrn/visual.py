@@ -36,9 +36,8 @@ class RelationLevel(nn.Module):
             n = len(subset_sizes(config, n))
         if name in config.question_at:
             released = config.form == "released"
-            self.by_question = relation_unit(
-                config, n, "additive" if released else config.question_form, queries, released
-            )
+            form = "additive" if released else config.question_form
+            self.by_question = relation_unit(config, n, form, conditions=queries, gated=released)
 
     def forward(self, x: Tensor, motion: Tensor | None, queries: Tensor | None) -> Tensor:
         """`x [B, groups * n, rows, dim]` gives one object for each group: `[B, groups, more rows, dim]`.
@@ -62,6 +61,8 @@ def _mean_over_options(question: Tensor, offered: Tensor | None) -> Tensor:
 
 
 class VisualStream(nn.Module):
+    """The hierarchy of `RelationLevel`s, in which each level's groups are the next one's objects."""
+
     def __init__(self, config: HcrnConfig, schema: VideoSchema) -> None:
         super().__init__()
         clips, frames, channels = schema.appearance[:3]
@@ -118,12 +119,12 @@ class VisualStream(nn.Module):
         conditions = None if self.question is None else self.question(queries)
         for level, motion in zip(self.levels, motions, strict=True):
             x = level(x, motion, conditions)
-        # The mean is of the one video, or of the clips at depth 1.5.
+        # One group is left, the video. With levels=1.5 the clips are left instead, and their mean is taken.
         return x.mean(1).unflatten(0, (appearance.shape[0], -1))
 
 
 class AttentionPool(nn.Module):
-    """Eqs. 5.13 to 5.16."""
+    """The mean of the last CRN's rows, weighted by their relevance to the queries (Eqs. 5.13 to 5.16)."""
 
     def __init__(self, dim: int, queries: int, dropout: float) -> None:
         super().__init__()

@@ -48,4 +48,5 @@ class _MovedModules:
 
 
 def install() -> None:
+    """Lets the old paths be imported from now on."""
     sys.meta_path.insert(0, _MovedModules())

@@ -27,6 +27,8 @@ _NEXT_QA_TYPES = ("CW", "CH", "TN", "TC", "TP", "DB", "DC", "DL", "DO")
 
 
 class Layout(NamedTuple):
+    """The names of a benchmark's files."""
+
     kind: Kind
     dataset: str
     files: str  # the pattern of the names that tell it apart
@@ -79,6 +81,7 @@ def numbered_table(start: str) -> str | None:
 
 
 def is_svqa(start: str) -> bool:
+    """Whether a JSON file that starts so lists SVQA's records, which alone call the answer `ans`."""
     return start.lstrip().startswith("[") and bool(re.search(r'"ans"\s*:', start))
 
 

@@ -23,6 +23,8 @@ class _Tables(msgspec.Struct):
 
 
 class Vocabulary:
+    """The authors' lists of words and answers, each in the order of its numbers."""
+
     def __init__(self, path: Path) -> None:
         tables, self.path = read_json(path, _Tables), path
         self.words = by_number(tables.question_token_to_idx, path)
@@ -44,6 +46,8 @@ def narrowed(paths: list[Path], about: str) -> list[Path]:
 
 
 class QuestionPickle:
+    """The authors' pickle of questions: a dictionary of columns, with words as numbers."""
+
     def __init__(self, path: Path) -> None:
         self.path, self.fields = path, read_pickle(path)
         self.count = len(self.array("questions"))

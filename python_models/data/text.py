@@ -37,6 +37,7 @@ def treebank_words(text: str) -> Words:
 
 
 def question_words(text: str, where: object) -> Words:
+    """Refuses a question with no words, or with too many."""
     words = treebank_words(text)
     if not 0 < len(words) <= MAX_WORDS:
         raise InputError(f"{where} has {len(words):,} words; it needs 1 to {MAX_WORDS}")

@@ -24,6 +24,8 @@ def padded(rows: Sequence[Sequence[int]]) -> Tokens:
 
 
 class WordNumbers:
+    """Numbers sentences by a model's list of words, and pads them."""
+
     def __init__(self, words: Sequence[str]) -> None:
         self.number = {word: index for index, word in enumerate(words)}
         # The authors' CLEVR vocabulary has no unknown word, so padding stands in.
@@ -45,6 +47,7 @@ def refuse_unknown(where: str, given: Iterable[str], known: Sequence[str]) -> No
 
 
 def list_words(sentences: Iterable[Words]) -> list[str]:
+    """A new model's words: padding, the unknown word, and then the others sorted."""
     found: set[str] = set()
     for words in sentences:
         found.update(words)
@@ -52,6 +55,7 @@ def list_words(sentences: Iterable[Words]) -> list[str]:
 
 
 def list_answers(answers: Iterable[str], most: int, least_uses: int = 1) -> list[str]:
+    """The `most` commonest answers that occur `least_uses` times or more, sorted."""
     counts = Counter(answer for answer in answers if answer != OTHER_ANSWER)
     ranked = sorted(counts, key=lambda answer: (-counts[answer], answer))[:most]
     if not (found := sorted(answer for answer in ranked if counts[answer] >= least_uses)):

@@ -26,12 +26,16 @@ _ENDINGS = {"video": VIDEO_ENDINGS, "image": IMAGE_ENDINGS}
 
 
 class Extraction(NamedTuple):
+    """What became of a folder's videos, or of its images."""
+
     files: list[Path]
     media: int  # the count of those whose features they now hold
     problems: list[str]  # one for each that is left out
 
 
 class TableFeatures(NamedTuple):
+    """Where the features of a table's media are."""
+
     files: dict[str, Path]  # by dataset
     stored_names: dict[str, str]  # each medium's name in those files, by its name in the table
     digests: dict[str, str]  # of each medium's bytes, by its name in the table

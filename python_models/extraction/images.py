@@ -87,6 +87,8 @@ class _Grid:
 
 
 class RegionExtractor:
+    """Called with an image's path, it gives the `features` and `boxes` of its regions."""
+
     def __init__(self, recipe: ImageRecipe, device: torch.device) -> None:
         self.device = device
         self.find_regions = _Grid(recipe, device) if recipe.grid else _Detector(recipe, device)

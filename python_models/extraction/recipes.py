@@ -23,6 +23,8 @@ Stage = Annotated[int, msgspec.Meta(ge=0)]  # of the backbone's hidden states; 0
 
 
 class VideoRecipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """How a video's appearance and motion features are made."""
+
     backbone: str = BACKBONE
     motion: str = DIFFERENCE  # or `none`, or a `MotionBackbone` as MODULE:FUNCTION
     clips: Count = 8
@@ -42,6 +44,8 @@ class VideoRecipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class ImageRecipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """How an image's regions are found and described."""
+
     detector: str = GROUNDER
     regions: Count = 36
     grid: Annotated[int, msgspec.Meta(ge=0, le=32)] = 0  # the side of a grid, in place of detected regions
@@ -59,6 +63,7 @@ RECIPES: dict[str, type[Recipe]] = {"video": VideoRecipe, "image": ImageRecipe}
 
 
 def to_recipe(kind: str, fields: dict[str, Any], where: object) -> Recipe:
+    """Checks the fields of a `video` or `image` recipe. `where` begins the message if one is bad."""
     try:
         return msgspec.convert(fields, RECIPES[kind])
     except msgspec.ValidationError as error:

@@ -33,6 +33,7 @@ def _steps(clip: np.ndarray) -> np.ndarray:
 
 
 def largest_change(clip: np.ndarray) -> np.ndarray:
+    """Revision 0's picture of a clip, which is the same for the clip played backwards."""
     return np.abs(_steps(clip)).max(0).astype(np.uint8)
 
 
@@ -52,6 +53,8 @@ def motion_picture(clip: np.ndarray) -> np.ndarray:
 
 
 class VideoExtractor:
+    """Called with a video's path, it gives its features by their dataset's name."""
+
     def __init__(self, recipe: VideoRecipe, device: torch.device) -> None:
         self.recipe = recipe
         self.device = device

@@ -210,12 +210,14 @@ def test_a_motion_backbone_of_your_own_runs_only_when_named(tmp_path, vrzoo, sma
     np.testing.assert_allclose(shown[0][0], 20 * clip_frames(12, 4, 4), atol=4)
 
 
+@pytest.mark.slow
 def test_the_default_backbone(tmp_path, vrzoo):
     require("microsoft/resnet-50")
     vrzoo("extract", zoo.video(tmp_path / "a.mp4").parent, "--out", tmp_path, "--clips", 1, "--frames", 2)
     assert vrzoo.json("inspect", tmp_path / "videos_appearance_feat.h5")["shape"] == [1, 2, 2048]
 
 
+@pytest.mark.slow
 def test_from_images_to_priors_and_an_answer(tmp_path, vrzoo):
     require(GROUNDER)
     image, path = Image.new("RGBA", (200, 100)), tmp_path / "CLEVR_train_000005.png"

@@ -33,6 +33,8 @@ _READERS = {"clevr": official.read_clevr, "gqa": official.read_gqa, "vqa": vqa.r
 
 @dataclass
 class ImageSplit:
+    """A split's questions, with all that a model reads for them. Trees and priors are in their order."""
+
     questions: list[ImageQuestion]
     regions: RegionSource
     trees: list[Tree] | None = None
@@ -56,6 +58,7 @@ class ImageSplit:
 
 
 def recognize(folder: Path | None) -> str:
+    """The name of the folder's image dataset."""
     return folders.recognize(folder, "image")
 
 

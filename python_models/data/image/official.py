@@ -13,6 +13,7 @@ HUMANS = "humans-"  # before a split's name
 
 
 def read_clevr_file(path: Path) -> Iterator[ImageQuestion]:
+    """A question's id is its place in the file."""
     for number, (image, asked) in enumerate(clevr.read_questions(path)):
         words = benchmark_words(asked.text, f"{path}: question {number}")
         answer = asked.answer if isinstance(asked.answer, str) else None
@@ -20,6 +21,7 @@ def read_clevr_file(path: Path) -> Iterator[ImageQuestion]:
 
 
 def read_clevr(folder: Path, split: str) -> list[ImageQuestion]:
+    """A split of CLEVR, or of CLEVR-Humans if its name begins with `humans-`."""
     humans = split.startswith(HUMANS)
     name = f"CLEVR-{split.capitalize()}.json" if humans else f"CLEVR_{split}_questions.json"
     return list(read_clevr_file(find_file(folder, re.escape(name), name)))
@@ -37,6 +39,7 @@ def _mentions(record: gqa.QuestionRecord) -> Iterator[Mention]:
 
 
 def read_gqa_file(path: Path, balanced_only: bool = False) -> Iterator[ImageQuestion]:
+    """Each question is in the groups that GQA's own scorer reports."""
     for key, record in gqa.read_records(path, balanced_only):
         words, kind = benchmark_words(record.question, f"{path}: question {key}"), record.types
         groups = kind.structural, f"about {kind.semantic}", "open" if kind.structural == "query" else "binary"

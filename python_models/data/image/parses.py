@@ -85,6 +85,7 @@ def _by_spacy(name: str, sentences: Iterable[Words]) -> Iterator[str]:
 
 
 def parse(parser: str, questions: Sequence[ImageQuestion]) -> Iterator[Tree]:
+    """A tree for each question. `parser` is `clevr` or `spacy:PIPELINE`."""
     sentences = (question.words for question in questions)
     if parser == CLEVR_GRAMMAR:
         texts: Iterable[str] = map(bracket_noun_phrases, sentences)

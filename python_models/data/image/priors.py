@@ -37,6 +37,8 @@ class Grounding(msgspec.Struct, omit_defaults=True):
 
 
 class PriorRecord(msgspec.Struct):
+    """One line of a file of priors: a question's id, and its grounded expressions."""
+
     id: str | int
     expressions: list[Grounding]
     format_version: int = FORMAT_VERSION
@@ -85,6 +87,7 @@ def from_file(path: Path, questions: Sequence[ImageQuestion], regions: RegionSou
 def from_scenes(
     questions: Sequence[ImageQuestion], trees: Sequence[Tree], scenes: RegionSource
 ) -> Iterator[Prior]:
+    """A noun phrase points at the scene's objects that have all of its attributes."""
     for question, tree in zip(questions, trees, strict=True):
         regions = scenes(question.image)
         groundings = (

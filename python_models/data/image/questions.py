@@ -14,6 +14,8 @@ class Mention(NamedTuple):
 
 
 class ImageQuestion(NamedTuple):
+    """One question about an image, from any dataset."""
+
     id: str
     image: str
     words: Words

@@ -117,6 +117,7 @@ class GqaFiles(RegionSource):
 
 
 def has_region_files(folder: Path) -> bool:
+    """Whether the folder has region features in any layout."""
     return bool(find_files(folder, "|".join((_GQA, _HDF5, ARRAY_FILES, TSV_FILES))))
 
 

@@ -18,6 +18,8 @@ WHOLE_IMAGE = np.array([[0, 0, 1, 1]], np.float32)
 
 
 class Regions(NamedTuple):
+    """One image's regions."""
+
     features: np.ndarray  # [N, channels]
     boxes: np.ndarray  # [N, 4]: left, top, right and bottom, as shares of the image
     real: int  # further rows are the file's own padding
@@ -34,6 +36,8 @@ class Regions(NamedTuple):
 
 
 class RegionSource(ABC):
+    """Gives an image's regions when called with its id, and refuses damaged ones."""
+
     name: str
     layout: str  # what kind of regions they are, which a model must be given again
     places: Mapping[str, Any]  # where each image is, by its id
@@ -92,6 +96,9 @@ def box_numbers(boxes: np.ndarray) -> np.ndarray:
 
 def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Intersection over union, `[len(first), len(second)]`."""
-    a, b = first[:, None], second[None]
-    shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
-    return shared / (box_numbers(a)[..., -1] + box_numbers(b)[..., -1] - shared).clip(1e-12)
+    rows = first[:, None]
+    columns = second[None]
+    top_left = np.maximum(rows[..., :2], columns[..., :2])
+    bottom_right = np.minimum(rows[..., 2:], columns[..., 2:])
+    shared = (bottom_right - top_left).clip(0).prod(-1)
+    return shared / (box_numbers(rows)[..., -1] + box_numbers(columns)[..., -1] - shared).clip(1e-12)

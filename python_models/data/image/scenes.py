@@ -59,6 +59,7 @@ def _half_side(node: Node) -> int:
 
 
 def record_regions(record: clevr.SceneRecord, name: str) -> Regions:
+    """A CLEVR scene's objects, placed by their 3D coordinates where the record has them."""
     axes, places = record.directions or {}, [o.coords for o in record.objects if o.coords]
     ground = None
     if places and len(places) == len(record.objects) and {"right", "behind"} <= axes.keys():
@@ -67,6 +68,8 @@ def record_regions(record: clevr.SceneRecord, name: str) -> Regions:
 
 
 class SceneObjects(RegionSource):
+    """Regions that are held in memory."""
+
     layout = "scenes"
 
     def __init__(self, name: str, regions: Iterable[tuple[str, Regions]]) -> None:

@@ -15,6 +15,7 @@ from .regions import RegionSource
 
 
 def read(folder: Path, split: str) -> list[ImageQuestion]:
+    """With options, a question's answer is the right one's place."""
     return [
         ImageQuestion(
             id=row.id,

@@ -65,6 +65,7 @@ def _constituents(text: str) -> Iterator[tuple[str, int, int] | str]:
 
 
 def read_brackets(text: str, where: str) -> list[tuple[str, int, int] | str]:
+    """Parses one tree in Penn brackets. `where` names it in messages."""
     try:
         return list(_constituents(text))
     except ValueError as error:
@@ -72,6 +73,7 @@ def read_brackets(text: str, where: str) -> list[tuple[str, int, int] | str]:
 
 
 def fit_parse(text: str, words: Words, where: str) -> Tree:
+    """The tree over the question's own words, which a parser may have divided otherwise."""
     parts, letters = read_brackets(text, where), [_letters(word) for word in words]
     if "".join(part for part in parts if isinstance(part, str)) != "".join(letters):
         raise InputError(f"{where}: the parse is not of the words {' '.join(words)!r}")

@@ -28,6 +28,8 @@ class _Vote(msgspec.Struct, gc=False):
 
 
 class Annotation(msgspec.Struct):
+    """The answers that people gave to one question."""
+
     question_id: int
     answers: list[_Vote]
     image_id: int | None = None
@@ -44,6 +46,7 @@ class _Annotations(msgspec.Struct):
 
 
 def read_annotations(path: Path) -> Iterator[Annotation]:
+    """One at a time, as the file is large."""
     return decode_each(read_json(path, _Annotations).annotations, Annotation, f"{path}: annotation")
 
 
@@ -75,6 +78,7 @@ def _join_answers(asked: list[ImageQuestion], annotations: Path) -> list[ImageQu
 
 
 def read_file(path: Path, annotations: Path | None = None, long_only: bool = False) -> list[ImageQuestion]:
+    """The questions, with their answers if there are `annotations`."""
     records = list(decode_each(read_json(path, _Questions).questions, _Question, f"{path}: question"))
     is_rephrased = any(record.rephrasing_of is not None for record in records)
     asked = []

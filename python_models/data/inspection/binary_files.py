@@ -20,6 +20,7 @@ _FEATURES = {
 
 
 def hdf5(path: Path) -> Report:
+    """A feature file, told apart by its datasets' names."""
     file = Hdf5(path)
     for dataset, name in _FEATURES.items():
         if dataset in file and (shape := file.shape(dataset)):
@@ -32,6 +33,7 @@ def hdf5(path: Path) -> Report:
 
 
 def arrays(path: Path) -> Report:
+    """One image's bottom-up features, as .npz or .npy."""
     source = ArrayFiles([path], "", path.parent)
     regions = source(path.name)
     name = "bottom-up-npy" if path.suffix.lower() == ".npy" else "bottom-up-npz"
@@ -39,6 +41,7 @@ def arrays(path: Path) -> Report:
 
 
 def pickled(path: Path) -> Report:
+    """The authors' preprocessed questions, or their GloVe vectors."""
     if "questions_len" not in (fields := read_pickle(path)):
         if not all(getattr(vector, "ndim", 0) == 1 for vector in fields.values()):
             raise InputError(f"{path} is a pickle of neither questions nor word vectors")

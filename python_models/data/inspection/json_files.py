@@ -98,6 +98,7 @@ def _keyed(path: Path, fields: _Fields) -> Report | None:
 
 
 def inspect(path: Path) -> Report:
+    """The report on a file of JSON or JSON lines."""
     data = read_json_text(path).lstrip()
     if data.startswith("["):
         found = _array(path, _first(data, path))

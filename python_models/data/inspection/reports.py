@@ -12,10 +12,12 @@ Report = dict[str, Any]
 
 
 def counted(name: str, records: Iterable[Any], **more: Any) -> Report:
+    """Goes through all the records, so that a lazy reader checks each."""
     return {"format": name, "count": sum(1 for _ in records), **more}
 
 
 def of_questions(name: str, questions: Iterable[VideoQuestion | ImageQuestion]) -> Report:
+    """The report on a benchmark's questions."""
     if not (asked := list(questions)):
         return counted(name, asked)
     first, answers = asked[0], Counter(q.answer for q in asked if q.answer is not None)
@@ -38,6 +40,7 @@ def of_questions(name: str, questions: Iterable[VideoQuestion | ImageQuestion]) 
 
 
 def of_table(rows: list[Row]) -> Report:
+    """The report on a table of the user's."""
     first = rows[0]
     answers = Counter(row.answer for row in rows if row.answer is not None)
     media = {f"{first.kind}s": len({row.name for row in rows})} if first.kind else {}

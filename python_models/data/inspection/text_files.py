@@ -26,6 +26,7 @@ def _tgif_task(path: Path, start: str) -> str:
 
 
 def inspect(path: Path, start: str) -> Report:
+    """The report on a text file, which begins with `start`."""
     line = start.partition("\n")[0].rstrip()
     if not line:
         raise InputError(f"{path}: the file is empty")

@@ -23,6 +23,7 @@ _ARRAYS = array.array, array.array("i").__reduce_ex__(pickle.HIGHEST_PROTOCOL)[0
 
 
 def cache_folder() -> Path:
+    """`VRKERNELS_CACHE`, or else the user's cache folder."""
     return Path(os.environ.get("VRKERNELS_CACHE") or platformdirs.user_cache_dir("vrkernels"))
 
 

@@ -33,6 +33,7 @@ def match_by_name(folder: Path, names: Collection[str], offered: Container[str])
 def require_match(
     folder: Path, rows: Sequence[Row], offered: Container[str], source: object
 ) -> dict[str, str]:
+    """As `match_by_name`, but refuses the rows for which `source` offers nothing."""
     found = match_by_name(folder, [row.name for row in rows], offered)
     refuse_rows(
         [f"{row.where}: {source} has no features of {row.name}" for row in rows if row.name not in found]

@@ -27,6 +27,7 @@ def decode(data: Any, layout: type[T], where: object) -> T:
 
 
 def read_json_text(path: Path) -> str:
+    """The file's text, which must not be blank."""
     text = read_text(path)
     if not text or text.isspace():
         raise InputError(f"{path}: the file is empty")
@@ -34,6 +35,7 @@ def read_json_text(path: Path) -> str:
 
 
 def read_json(path: Path, layout: type[T]) -> T:
+    """The file's content, checked against the type `layout`."""
     return decode(read_json_text(path), layout, path)
 
 
@@ -66,15 +68,18 @@ def find_files(folder: Path, name: str, depth: int = _SEARCH_DEPTH) -> list[Path
 
 
 def find_file(folder: Path, name: str, described: str) -> Path:
+    """The one file whose name matches. `described` is what a message calls it."""
     return only_file(find_files(folder, name), folder, described)
 
 
 def find_optional_file(folder: Path, name: str, described: str) -> Path | None:
+    """As `find_file`, but None if there is no such file."""
     found = find_files(folder, name)
     return only_file(found, folder, described) if found else None
 
 
 def only_file(found: list[Path], folder: Path, described: str) -> Path:
+    """Refuses to choose among several. Finding none raises `MissingSplit`."""
     if not found:
         raise MissingSplit(f"{folder} has no {described}")
     if len(found) > 1:
@@ -98,5 +103,6 @@ def replacing(path: Path, suffix: str = "partial") -> Iterator[Path]:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
+    """Leaves the old file or the whole new one, whatever interrupts it."""
     with replacing(path) as partial:
         partial.write_bytes(data)

@@ -19,7 +19,7 @@ def _plain_dtype(name: str, *_: Any) -> np.dtype:
 
 _ALLOWED = {
     "numpy.dtype": _plain_dtype,
-    "numpy.ndarray": None,  # only ever an argument of the next
+    "numpy.ndarray": None,  # a pickle only hands it to `_reconstruct`, which ignores it
     "numpy.core.multiarray._reconstruct": lambda *_: np.empty(0, np.int8),
     "numpy.core.multiarray.scalar": lambda dtype, data: np.frombuffer(data, dtype)[0],
     "numpy.core.numeric._frombuffer": lambda data, dtype, shape, order: np.frombuffer(data, dtype).reshape(

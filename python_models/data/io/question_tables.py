@@ -23,6 +23,8 @@ _MOST_PROBLEMS = 5  # that one message lists
 
 
 class Row(NamedTuple):
+    """One question of a table."""
+
     where: str  # its file and row, for messages
     id: str  # its place among the file's questions, from 0
     question: str
@@ -57,8 +59,9 @@ def _kind(columns: set[str], path: Path) -> Kind | None:
     return kinds[0] if kinds else None
 
 
-def numbered_options(cells: Cells, column: re.Pattern[str] = _OPTION) -> dict[int, str]:
-    found = {int(match[1]): text for name, text in cells.items() if (match := column.fullmatch(name))}
+def _numbered_options(cells: Cells) -> dict[int, str]:
+    """A row's filled options, by their column's number and in its order."""
+    found = {int(match[1]): text for name, text in cells.items() if (match := _OPTION.fullmatch(name))}
     return dict(sorted(found.items()))
 
 
@@ -127,7 +130,7 @@ def _row(where: str, number: int, cells: Cells, kind: Kind | None, folder: Path)
         kind=kind,
         name=name,
         path=folder / name if name else None,
-        options=tuple(numbered_options(cells).values()),
+        options=tuple(_numbered_options(cells).values()),
         choice=None,
         type=normalize_value(cells.get("type", "all")),
     )
@@ -158,7 +161,7 @@ def read_questions(path: Path, needs_answers: bool = False) -> list[Row]:
         for text in (row.question, *row.options):
             question_words(text, f"{row.where}: {text[:40]!r}")
     if any(row.options for row in rows):
-        return _with_choices(rows, [numbered_options(cells) for _, cells in records])
+        return _with_choices(rows, [_numbered_options(cells) for _, cells in records])
     misnamed = sorted(filter(_MISNAMED_OPTION.fullmatch, columns))
     if len(misnamed) > 1 or columns & {"options", "choices"}:
         raise InputError(f"{path}: give each option a column option_0, option_1..., not {misnamed[0]}")
@@ -166,10 +169,12 @@ def read_questions(path: Path, needs_answers: bool = False) -> list[Row]:
 
 
 def options_as_words(row: Row) -> tuple[Words, ...]:
+    """Spelled as answers are, so that a final full stop is no word."""
     return tuple(treebank_words(normalize_value(option)) for option in row.options)
 
 
 def find_table(folder: Path, split: str) -> Path | None:
+    """The split's table, which lies in the folder itself."""
     names = _SPLIT_NAMES.get(split, re.escape(split))
     found = find_files(folder, rf"({names})\.(csv|tsv|jsonl)", depth=0)
     if len(found) > 1:

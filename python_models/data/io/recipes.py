@@ -14,6 +14,7 @@ FORMAT_VERSION = 1
 
 
 def write_recipe(file: h5py.File, recipe: dict[str, Any]) -> None:
+    """Stores the recipe and the format's version as the file's attributes."""
     file.attrs.update(format_version=FORMAT_VERSION, recipe=json.dumps(recipe))
 
 

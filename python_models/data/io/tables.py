@@ -16,10 +16,12 @@ T = TypeVar("T")
 Cells = dict[str, str]  # a row's filled cells, by their column's name
 _MOST_TITLE_LINES = 20
 _MOST_HEADER_LETTERS = 10_000
-_SEPARATORS = "\t,;|"  # with one column, the first leaves a question's commas alone
+_SEPARATORS = "\t,;|"  # a tie goes to the tab, so a lone column's commas stay in its cells
 
 
 class Header(NamedTuple):
+    """Where a table's header is, and its columns' names in lower case."""
+
     line: int  # from 0
     separator: str
     names: list[str]

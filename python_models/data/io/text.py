@@ -17,7 +17,9 @@ _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 
 def _decoded(data: bytes) -> UnicodeDammit:
     """In the encoding that a byte-order mark names, or else UTF-8, or else Windows-1252."""
-    return UnicodeDammit(data or b"\n", user_encodings=["utf-8", "windows-1252"])  # it warns of empty text
+    return UnicodeDammit(
+        data or b"\n", user_encodings=["utf-8", "windows-1252"]
+    )  # empty bytes would log a warning
 
 
 def _start(path: Path) -> UnicodeDammit:

@@ -30,6 +30,8 @@ _READERS = {
 
 @dataclass
 class VideoSplit:
+    """A split's questions, with all that a model reads for them."""
+
     questions: list[VideoQuestion]
     features: dict[str, Features] = field(default_factory=dict)  # "appearance", "motion"
     subtitles: dict[str, list[Cue]] | None = None

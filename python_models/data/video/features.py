@@ -144,6 +144,7 @@ def find_features(folder: Path, task: str, kind: str, split: str = "") -> Path |
 def open_features(
     folder: Path, task: str, kind: str, questions: Sequence[VideoQuestion], split: str = ""
 ) -> Features:
+    """The `appearance` or `motion` features, which must cover every video that is asked about."""
     path = find_features(folder, task, kind, split)
     if path is None:
         without = ", or train without them: --set motion_at=" if kind == "motion" else ""

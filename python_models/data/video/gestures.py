@@ -46,6 +46,7 @@ def _sequence(video: str) -> list[int]:
 
 
 def read(task: str, split: str) -> Questions:
+    """Generates a split, the same each time."""
     if split not in _QUESTIONS_A_SEQUENCE:
         raise InputError(f"the built-in task's splits are train, val and test, not {split!r}")
     kinds = {"open": ["order", "count", "transition"], "choice": ["transition"], "count": ["count"]}[task]
@@ -71,6 +72,7 @@ def read(task: str, split: str) -> Questions:
 
 
 def narrate(video: str) -> list[Cue]:
+    """Subtitles that name each gesture in turn."""
     return [Cue(i, i + 1, ("now", GESTURES[index])) for i, index in enumerate(_sequence(video))]
 
 

@@ -46,18 +46,21 @@ def _questions(path: Path, records: Iterator[_Record], names: dict[int, str]) ->
 
 
 def read_json_file(path: Path, names: dict[int, str]) -> Iterator[VideoQuestion]:
+    """The official layout. `names` has the clips' file names, by their numbers."""
     return _questions(
         path, decode_each(read_json(path, list[msgspec.Raw]), _Record, f"{path}: record"), names
     )
 
 
 def read_csv_file(path: Path, names: dict[int, str]) -> Iterator[VideoQuestion]:
+    """HQGA's layout. `names` has the clips' file names, by their numbers."""
     return _questions(
         path, (_Record(r.question, r.video, r.answer, r.qid) for _, r in read_table(path, _Row)), names
     )
 
 
 def read(folder: Path, task: str, split: str) -> Questions:
+    """A split, in either layout."""
     path = find_file(folder, rf"{re.escape(split)}(_qa\.json|\.csv)", f"{split}_qa.json")
     mappings = find_files(folder, r"youtube_mapping\.txt")
     reader = read_csv_file if ".csv" in path.name.lower() else read_json_file

@@ -49,4 +49,5 @@ def read_file(path: Path) -> list[VideoQuestion]:
 
 
 def read(folder: Path, task: str, split: str) -> Questions:
+    """A split, from the table of its name."""
     return Questions(read_file(find_file(folder, rf"{re.escape(split)}\.csv", f"{split}.csv")))

@@ -10,6 +10,7 @@ from .questions import COUNT_RANGE, Questions, VideoQuestion
 
 
 def read_file(path: Path, vocabulary: Vocabulary, task: str) -> Questions:
+    """An answer is an option's place, a count or a word, as the file and the task say."""
     file = QuestionPickle(path)
     chooses = file.has("ans_candidates") and file.array("ans_candidates").ndim == 3
     words = vocabulary.joint_words if chooses else vocabulary.words
@@ -35,10 +36,12 @@ def read_file(path: Path, vocabulary: Vocabulary, task: str) -> Questions:
 
 
 def find(folder: Path, task: str, split: str) -> list[Path]:
+    """The pickles of that task and split."""
     return find_files(folder, rf".*{re.escape(task)}_{re.escape(split)}_questions\.pt")
 
 
 def read(folder: Path, task: str, split: str) -> Questions:
+    """A split, with the vocabulary beside it."""
     found = find(folder, task, split)
     if not found:
         raise MissingSplit(f"{folder} has no *{task}_{split}_questions.pt")

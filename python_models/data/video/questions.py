@@ -13,6 +13,8 @@ COUNT_RANGE = 1, 10  # TGIF-QA scores labels and predictions within it
 
 
 class VideoQuestion(NamedTuple):
+    """One question about a video, from any dataset."""
+
     id: str
     video: str  # its id in the authors' feature files
     video_name: str  # its file's name without the ending, which `vrzoo extract` records
@@ -24,17 +26,21 @@ class VideoQuestion(NamedTuple):
 
 
 class Questions(NamedTuple):
+    """What a reader gives for a split."""
+
     asked: list[VideoQuestion]
     word_vectors: dict[str, np.ndarray] | None = None  # where the question file has them
 
 
 def decoder_of(question: VideoQuestion) -> Decoder:
+    """The kind of answer that the question takes."""
     return "choice" if question.options else "count" if isinstance(question.answer, int) else "open"
 
 
 def require_videos(
     questions: Iterable[VideoQuestion], has: Callable[[VideoQuestion], bool], lacking: str
 ) -> None:
+    """Refuses, with the first few by name, the videos for which `has` is false."""
     if missing := list({(q.video, q.video_name): None for q in questions if not has(q)}):
         named = ", ".join(video if name == video else f"{video} ({name})" for video, name in missing[:5])
         raise InputError(f"{lacking} for {len(missing):,} of the videos that are asked about: {named}")

@@ -20,6 +20,8 @@ _STYLE_CODE = re.compile(r"\{(\\[^{}]*|/?[biu])\}")
 
 
 class Cue(NamedTuple):
+    """One subtitle, with its times in seconds."""
+
     start: float
     end: float
     words: Words
@@ -46,6 +48,7 @@ def _spoken_words(text: str) -> Words:
 
 
 def read_srt(path: Path) -> list[Cue]:
+    """One video's cues, from a SubRip file."""
     try:
         cues = list(srt.parse(read_text(path)))
     except (srt.SRTParseError, srt.TimestampParseError, OverflowError) as error:
@@ -54,6 +57,7 @@ def read_srt(path: Path) -> list[Cue]:
 
 
 def read_lines(path: Path) -> dict[str, list[Cue]]:
+    """Each video's cues by its name, from TVQA's JSON lines."""
     clips = (clip for _, clip in read_json_lines(path, _Clip))
     return {clip.vid_name: [Cue(c.start, c.end, _spoken_words(c.text)) for c in clip.sub] for clip in clips}
 

@@ -27,6 +27,7 @@ class _Record(msgspec.Struct):
 
 
 def read_file(path: Path) -> Iterator[VideoQuestion]:
+    """A question's group is the last function of its program."""
     for number, record in enumerate(
         decode_each(read_json(path, list[msgspec.Raw]), _Record, f"{path}: record")
     ):
@@ -36,6 +37,7 @@ def read_file(path: Path) -> Iterator[VideoQuestion]:
 
 
 def read_ids(path: Path) -> list[str]:
+    """A list of videos' numbers, without leading zeros."""
     entries = read_text(path).split()
     for entry in entries:
         if not entry.isdecimal():

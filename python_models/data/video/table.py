@@ -16,6 +16,7 @@ from .questions import Questions, VideoQuestion
 
 
 def read(folder: Path, split: str) -> Questions:
+    """With options, a question's answer is the right one's place."""
     asked = [
         VideoQuestion(
             id=row.id,

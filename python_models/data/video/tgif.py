@@ -39,6 +39,7 @@ def _integer(text: str, allowed: range, where: str) -> int:
 
 
 def read_file(path: Path, task: str) -> Iterator[VideoQuestion]:
+    """A count of 0 is raised to 1, as the dataset's authors score it."""
     for number, (where, row) in enumerate(read_table(path, _Row)):
         words = benchmark_words(row.question, f"{where}: the question")
         asked = VideoQuestion(row.vid_id or str(number), str(row.key), row.gif_name, words, None)

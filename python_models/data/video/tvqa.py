@@ -39,6 +39,7 @@ def _span(text: str, where: str) -> tuple[float, float]:
 
 
 def read_file(path: Path) -> Iterator[VideoQuestion]:
+    """The test file's questions have no answers."""
     for where, record in read_json_lines(path, _Record):
         options = tuple(treebank_words(getattr(record, f"a{i}"))[:MAX_WORDS] for i in range(5))
         words, video = benchmark_words(record.q, f"{where}: the question"), record.vid_name
@@ -55,5 +56,6 @@ def read_file(path: Path) -> Iterator[VideoQuestion]:
 
 
 def read(folder: Path, task: str, split: str) -> Questions:
+    """A split; `test` is the public test file."""
     path = find_file(folder, rf"tvqa_{re.escape(split)}(_public)?\.jsonl", f"tvqa_{split}.jsonl")
     return Questions(list(read_file(path)))

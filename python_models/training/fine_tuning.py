@@ -72,8 +72,8 @@ def start_from(trained: Trained, earlier: Trained, name: str) -> None:
             tell(f"  {kind}: {len(own) - len(added):,} kept, {len(added):,} new{examples}")
     if fresh := [key for key, weight in weights.items() if weight.numel() and not copied.get(key)]:
         tell(f"  started afresh: {_listed(key.rpartition('.')[0] or key for key in fresh)}")
-    recipes = [getattr(model.saved, "recipe", None) for model in (earlier, trained)]
-    if all(recipes) and (differences := recipe_differences(*recipes)):
+    before, now = (getattr(model.saved, "recipe", None) for model in (earlier, trained))
+    if before and now and (differences := recipe_differences(before, now)):
         warn(f"the recipe of these features differs from that of {name}: {'; '.join(differences)}")
 
 

@@ -9,7 +9,6 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from .errors import InputError
-from .scene_drawing import draw_scene as draw_scene
 
 _PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}
 

@@ -49,9 +49,13 @@ def _relation_colors(scene: Scene) -> dict[str, object]:
 def _label(scene: Scene, node: Node, age: int) -> str:
     values = [value.partition("=")[::2] for value in node.values]
     if scene.spellings:
-        name, *rest = (
-            scene.spellings.get(text, text) for _, text in sorted(values, key=lambda v: v[0] != NAME)
-        )
+        name = scene.spellings[dict(values)[NAME]]
+        # A number or a truth says nothing without its attribute.
+        rest = [
+            f"{key} {text}" if text in ("yes", "no") or not text[0].isalpha() else scene.spellings[text]
+            for key, text in values
+            if key != NAME
+        ]
         return f"{textwrap.shorten(name, 30)}\n{textwrap.fill(', '.join(rest), 20, max_lines=2)}"
     shape = dict(values).get("shape", "")
     words = [text for name, text in values if name in ("name", "word")]
@@ -104,7 +108,7 @@ def draw_scene(axes: Axes, scene: Scene, frame: int, image: np.ndarray | None) -
         if not crowded:
             label = _label(scene, node, frame - node.frame)
             axes.annotate(
-                label, node.position, (0, -11), textcoords="offset points", ha="center", va="top", fontsize=7
+                label, node.position, (0, -14), textcoords="offset points", ha="center", va="top", fontsize=7
             )
     axes.margins(0.18)
     axes.invert_yaxis()

@@ -38,12 +38,13 @@ class SoftPathConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     gate_penalty: Weight = 0.1
     # The share of training after which same-attribute edges and the exist head appear. Each answers
     # most comparisons with one path, and a model that finds this first may never learn the rest.
+    # Under `form=steps` it is the merge that waits, for the same reason.
     shortcuts_from: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.0
     # How a question becomes a path: `steps` takes a step for each word, `hops` finds the words of
     # each hop anywhere in the question, and `slots` and `paper` score edges with a hidden layer.
     form: Form = "slots"
     likeness: bool = True  # join the nodes that share an attribute's value
-    move_cost: Weight = 0.03  # of each move that `steps` expects to make
+    move_cost: Weight = 0.03  # of each move, merge or hold that `steps` expects to make
     # A CNN's features of each node's box and each pair's, `added` to the annotations or `alone`.
     image_features: Literal["none", "added", "alone"] = "none"
     everyday: Annotated[int, msgspec.Meta(ge=0, le=100)] = 0  # generated questions for each CLEVR scene
@@ -103,18 +104,25 @@ USUAL_FORM = {"clevr": "steps", "table": "hops"}
 
 _STEPS: Preset = (
     {
-        "word_dim": 16,
-        "guide_dim": 24,
+        "word_dim": 24,
+        "guide_dim": 32,
         "paths": 2,
         "slot_penalty": 0.02,
         "gate_penalty": 0.1,
-        "shortcuts_from": 0,
+        "shortcuts_from": 0.4,
     },
-    {"steps": 3000, "warmup_steps": 50, "decay_share": 0.3, "weight_decay": 0},
+    {"steps": 2000, "warmup_steps": 50, "decay_share": 0.3, "weight_decay": 0},
 )
 _HOPS: Preset = (
     {"guide_dim": 32, "slot_penalty": 0.05, "gate_penalty": 0.05},
-    {"steps": 3000, "warmup_steps": 50, "weight_decay": 0, "checkpoint_every": 500, "keep": "best"},
+    {
+        "steps": 2500,
+        "curriculum_steps": 250,
+        "warmup_steps": 50,
+        "weight_decay": 0,
+        "checkpoint_every": 500,
+        "keep": "best",
+    },
 )
 _PAPER: Preset = (
     {
@@ -142,5 +150,5 @@ def preset(dataset: str, form: str) -> Preset:
     if form == "paper":
         model["heads"] = _PAPER_HEADS.get(dataset, ("learned", "exist", "count"))
     if form == "steps" and dataset == "clevr":
-        training = training | {"curriculum_steps": 1500}
+        training = training | {"curriculum_steps": 1100}
     return model, training | training_changes

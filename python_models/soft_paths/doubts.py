@@ -11,7 +11,7 @@ from ..data.graph.schema import OTHER, Schema
 from ..data.text import UNKNOWN
 from ..data.vocabulary import refuse_unknown
 from .batches import Batcher
-from .routes import Account
+from .routes import WAYS, Account
 
 _START, _END = "<start>", "<end>"
 _MOST_PAIRS = 20_000  # beyond them, wording is too free for a new pair to mean anything
@@ -24,6 +24,8 @@ class Experience(msgspec.Struct, frozen=True):
 
     followers: dict[str, str] = {}  # for each word, those that came next, joined by spaces
     usual_relations: list[str] | None = None  # those that nearly every scene had
+    # For a first and a last word that only framed short questions, the length of the longest.
+    short_frames: dict[str, int] = {}
 
     @classmethod
     def of(cls, batcher: Batcher) -> "Experience":
@@ -44,7 +46,8 @@ class Experience(msgspec.Struct, frozen=True):
         usual = [
             name for name, number in data.relation_names.items() if has[:, number].mean() >= _USUAL_SHARE
         ]
-        return cls({word: " ".join(found) for word, found in followers.items()}, sorted(usual))
+        joined = {word: " ".join(found) for word, found in followers.items()}
+        return cls(joined, sorted(usual), _short_frames(names, classes, data.texts.lengths) if joined else {})
 
     def joined(self, earlier: "Experience") -> "Experience":
         followers = {
@@ -54,6 +57,19 @@ class Experience(msgspec.Struct, frozen=True):
             for word in sorted(self.followers | earlier.followers)
         }
         return Experience(followers if self.followers else {}, self.usual_relations)
+
+
+def _short_frames(names: list[str], classes: np.ndarray, lengths: np.ndarray) -> dict[str, int]:
+    """After "Is the cube red?", no pair is new in "Is the ball left of the cube red?", but its length is."""
+    ends = np.cumsum(lengths)
+    frames, which = np.unique(classes[ends - lengths] * len(names) + classes[ends - 1], return_inverse=True)
+    longest = np.zeros(len(frames), int)
+    np.maximum.at(longest, which, lengths)
+    is_short = longest < np.median(lengths) / 2
+    return {
+        f"{names[frame // len(names)]} {names[frame % len(names)]}": int(length)
+        for frame, length in zip(frames[is_short], longest[is_short], strict=True)
+    }
 
 
 def _word_classes(batcher: Batcher, text: int | None = None) -> tuple[list[str], np.ndarray]:
@@ -96,14 +112,23 @@ def about_the_question(
         if not allow_unknown:
             refuse_unknown("question", unknown, batcher.schema.words)
         yield f"the model was not trained on {_quoted(unknown)}, so it may have answered another question"
-    elif experience.followers:
-        names, classes = _word_classes(batcher, text)
-        met = pairwise([_START, *(names[number] for number in classes), _END])
-        for (first, second), shown in zip(met, pairwise(["^", *words, "?"]), strict=True):
-            if second not in experience.followers.get(first, "").split():
-                phrase = f"beginning with {shown[1]!r}" if first == _START else f"with {' '.join(shown)!r}"
-                yield f"the wording is unfamiliar, and may be misread: training had no question {phrase}"
-                break
+        return
+    names, classes = _word_classes(batcher, text)
+    if novelty := _novelty(words, [names[number] for number in classes], experience):
+        yield f"the wording is unfamiliar, and may be misread: training had no question {novelty}"
+
+
+def _novelty(words: Sequence[str], classes: Sequence[str], experience: Experience) -> str | None:
+    if not experience.followers:
+        return None
+    pairs = zip(pairwise([_START, *classes, _END]), pairwise(["", *words, "?"]), strict=True)
+    for (first, second), shown in pairs:
+        within_a_label = first == second and first.startswith("[")
+        if not within_a_label and second not in experience.followers.get(first, "").split():
+            return f"beginning with {shown[1]!r}" if first == _START else f"with {' '.join(shown)!r}"
+    if len(words) > experience.short_frames.get(f"{classes[0]} {classes[-1]}", len(words)):
+        return f"this long that begins with {words[0]!r} and ends with {words[-1]!r}"
+    return None
 
 
 def about_the_scene(
@@ -121,12 +146,21 @@ def about_the_scene(
             yield f"the model was not trained on the scene's {what} {_quoted(unknown)}, and ignored them"
     usual = experience.usual_relations
     missing = set(usual or ()) - relations if relations or usual else set(schema.relations)
-    if missing and len(scene.nodes) > 1:
+    if missing and len(scene.nodes) > 1 and not (schema.labels and relations):  # see `about_moves`
         yield f"the scene has no relation {_quoted(missing)}, so a question about one finds nothing"
     for attribute in schema.exclusive:
         lacking = sum(not any(v.startswith(f"{attribute}=") for v in node.values) for node in scene.nodes)
         if lacking and attribute != NAME:
             yield f"{lacking} of the scene's nodes have no {attribute}, which every node had in training"
+
+
+def about_moves(account: Account, scene: Scene, experience: Experience) -> Iterator[str]:
+    """One's own graph may well lack a relation, which matters only if the path follows it."""
+    absent = set(experience.usual_relations or ()) - {name for _, _, name in scene.relations}
+    actions = {action for route in account.routes for action in route.actions}
+    followed = {name for name in absent if actions & {f"move: {way} {name}" for way in WAYS}}
+    if followed and scene.relations:
+        yield f"the graph has no relation {_quoted(followed)}, which nearly every graph had in training"
 
 
 def about_names(batcher: Batcher, row: int, scene: Scene) -> Iterator[str]:

@@ -45,9 +45,6 @@ class Heads(nn.Module):
         super().__init__()
         _check(config)
         self.heads = config.heads
-        # A mean exists however faint its set is, so a trace of "hold" would answer queries. The words
-        # would then never learn the full step that a count needs.
-        self.needs_a_member = config.form == "steps"
         self.words = AnswerWords(config, schema)
         self.values = len(schema.values)
         membership = torch.zeros(len(schema.exclusive), self.values)
@@ -205,8 +202,6 @@ class Heads(nn.Module):
     ) -> tuple[Tensor, Gates]:
         """Each value's chance as a query's answer, and the truth of `same`."""
         values = sets.mean_values(found, batch.nodes[..., : self.values])
-        if self.needs_a_member:
-            values = values * (1 - sets.chance_of_none(found))[..., None]
         asked = (share["query"][:, None] if "query" in share else 0) * attribute @ self.attribute_values
         chances = (weights @ values)[:, 0] * asked
         if "same" not in share:

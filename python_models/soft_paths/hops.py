@@ -3,8 +3,9 @@
 Each word chooses the node of the path that it describes, and each hop chooses the word that names its
 relation. Their context says which way the edge is followed. Nothing is assumed of word order.
 
-The path may end after any hop, and the heads answer for each of these endings apart. Mixing the
-endings' sets instead would let a short path, which is learned first, hide what a longer one could do.
+The path may end after any hop, or take all its hops in the opposite order, and the heads answer for
+each of these endings apart. Mixing their sets instead would let the path that is learned first hide
+what another could do.
 """
 
 import torch
@@ -58,7 +59,7 @@ class Hops(nn.Module):
         self.to_ways = nn.Linear(width, _WAYS)
         self.to_kinds = nn.Linear(width, len(self.kind_names), bias=False)
         self.to_attributes = nn.Linear(width, len(schema.labels))
-        self.to_endings = nn.Linear(width, config.length)
+        self.to_endings = nn.Linear(width, config.length + 1)  # the last takes the hops backwards
         self.to_leaving = nn.Linear(width, 1)
         with torch.no_grad():
             self.to_slots.bias[0] = 1  # most descriptions are of the start
@@ -90,14 +91,25 @@ class Hops(nn.Module):
         leaving = self.to_leaving(question).float().sigmoid()
         with torch.autocast(words.device.type, enabled=False):  # probabilities need float32
             moves = steering @ by_word
-            arrivals, ends = self._walk(graph, filters, moves, leaving)
+            transitions = self._transitions(graph, moves)
+            arrivals = _follow(transitions, filters)
+            arrivals_backwards = _follow(transitions.flip(1), filters)
+        ends = torch.cat([arrivals, arrivals_backwards[:, -1:]], 1) * filters[:, -1:]
+        if self.hops > 1:  # a path may have to leave its start behind, as the word "other" asks
+            ends = torch.cat([ends[:, :2], ends[:, 2:] * (1 - leaving * filters[:, 0])[:, None]], 1)
         endings = Endings(ends, log_endings.exp())
 
+        backwards = endings.weights[:, -1:, None]
+        journey = _journey(
+            arrivals.lerp(arrivals_backwards, backwards),
+            endings,
+            moves.lerp(moves.flip(1), backwards),
+            steering.lerp(steering.flip(1), backwards),
+            failing,
+        )
         penalty = ((log_slots.mean(-1) * real).sum(1) / real.sum(1)).mean() + log_endings.mean()
         penalty = penalty + (steering.detach() * log_ways.mean(-1)[:, None]).sum(2).mean()
-        return Travel(
-            _journey(arrivals, endings, moves, steering, failing), question, -penalty, endings=endings
-        )
+        return Travel(journey, question, -penalty, endings=endings)
 
     def _find_relation_words(self, words: Tensor, context: Tensor) -> Tensor:
         """`[B, hops, S]`: each hop's attention. A word that an earlier hop has taken is passed over."""
@@ -121,30 +133,29 @@ class Hops(nn.Module):
         moves = [*(directed * way for way in ways), undirected, *(any_kind * way for way in ways)]
         return torch.cat(moves, -1), log_ways
 
-    def _walk(self, graph: Graph, filters: Tensor, moves: Tensor, leaving: Tensor) -> tuple[Tensor, Tensor]:
-        """`[B, T, N]` twice: the set after each hop, and the ending there. Sets lead to sets, by noisy-or.
-
-        `leaving` drops the start from the end of two hops or more, as the word "other" does.
-        """
+    def _transitions(self, graph: Graph, moves: Tensor) -> Tensor:
+        """The logits `[B, hops, N, N]` with which each hop leads from node to node."""
         edges = graph.edges.float()
         any_edge = edges[..., : 2 * self.directed].unflatten(-1, (2, self.directed)).sum(-1).clamp(max=1)
-        logits = torch.einsum("btk,bijk->btij", moves, torch.cat([edges, any_edge], -1)).logit(_SURE)
-        start = filters[:, 0]
-        arrivals = [start]
-        for hop in range(self.hops):
-            departing = arrivals[-1] * filters[:, hop] if hop else start
-            arrivals.append(vrkernels.propagate(departing, logits[:, hop : hop + 1], norm="noisy_or")[:, 1])
-        ends = [mass if hops < 2 else mass * (1 - leaving * start) for hops, mass in enumerate(arrivals)]
-        return torch.stack(arrivals, 1), torch.stack(ends, 1) * filters[:, -1:]
+        return torch.einsum("btk,bijk->btij", moves, torch.cat([edges, any_edge], -1)).logit(_SURE)
+
+
+def _follow(transitions: Tensor, filters: Tensor) -> Tensor:
+    """`[B, T, N]`: the start, and the set that each hop arrives at. Sets lead to sets, by noisy-or."""
+    arrivals = [filters[:, 0]]
+    for hop, logits in enumerate(transitions.split(1, 1)):
+        departing = arrivals[-1] * filters[:, hop] if hop else arrivals[-1]
+        arrivals.append(vrkernels.propagate(departing, logits, norm="noisy_or")[:, 1])
+    return torch.stack(arrivals, 1)
 
 
 def _journey(arrivals: Tensor, endings: Endings, moves: Tensor, steering: Tensor, failing: Tensor) -> Journey:
     """For display. A path that has ended stays where it is, and the last step applies the end's filter."""
-    ending = endings.weights[..., None]
-    going_on = 1 - ending.cumsum(1)[:, :-1]  # the chance of making each hop
-    ended = (ending * arrivals).cumsum(1)
-    last = (ending * endings.sets).sum(1, keepdim=True)
-    path = torch.cat([ended[:, :-1] + going_on * arrivals[:, :-1], last], 1)
+    early = endings.weights[:, :-2, None]
+    going_on = 1 - early.cumsum(1)  # the chance of making each hop
+    ended = (early * arrivals[:, :-1]).cumsum(1)
+    last = (endings.weights[..., None] * endings.sets).sum(1, keepdim=True)
+    path = torch.cat([ended + going_on * arrivals[:, :-1], last], 1)
     moves = torch.cat([going_on * moves, 1 - going_on], -1)
     # A word serves a step if it turns nodes away there, or names the hop that leads there.
     served = (failing.amax(-1) + F.pad(going_on * steering, (0, 0, 1, 0))).mT

@@ -17,7 +17,7 @@ class Journey(NamedTuple):
 
 
 class Endings(NamedTuple):
-    """Where a path may end, if its length is uncertain."""
+    """The sets that an answer may be about. A comparison is between the first and the last."""
 
     sets: Tensor  # [B, K, N]
     weights: Tensor  # [B, K]
@@ -29,5 +29,5 @@ class Travel(NamedTuple):
     penalty: Tensor  # the cross-entropy to uniform of the words' choices
     directions: Tensor | None = None  # [B, paths, T, direction_dim]
     gate_logits: dict[str, Tensor] | None = None  # where the guide sets the heads' gates itself
-    expected_moves: Tensor | None = None
+    effort: Tensor | None = None  # see `Output`
     endings: Endings | None = None

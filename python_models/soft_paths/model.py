@@ -22,7 +22,7 @@ class Output(NamedTuple):
     prediction: Prediction
     penalty: Tensor  # keeps words and gates from committing early in training
     journey: Journey | None  # None for the baselines
-    expected_moves: Tensor | None = None  # of a question, where each word may move
+    effort: Tensor | None = None  # where each word is a step: the expected moves, merges and holds
 
 
 def _check(config: SoftPathConfig, schema: Schema) -> None:
@@ -71,13 +71,16 @@ class SoftPathModel(nn.Module):
             return Output(self.baseline(batch), batch.nodes.new_zeros(()), None)
         if self.perception is not None:
             batch = self.perception(batch)
-        travel = self._travel(batch, self.builder(batch, shortcuts))
-        prediction, gates, gate_penalty = self.heads(batch, travel, shortcuts)
+        by_words = isinstance(self.guide, WordSteps)  # whose only shortcut is the merge
+        travel = self._travel(batch, self.builder(batch, shortcuts or by_words), shortcuts)
+        prediction, gates, gate_penalty = self.heads(batch, travel, shortcuts or by_words)
         penalty = self.config.slot_penalty * travel.penalty + self.config.gate_penalty * gate_penalty
-        return Output(prediction, penalty, travel.journey._replace(gates=gates), travel.expected_moves)
+        return Output(prediction, penalty, travel.journey._replace(gates=gates), travel.effort)
 
-    def _travel(self, batch: GraphBatch, graph: Graph) -> Travel:
-        if not isinstance(self.guide, Guide):
+    def _travel(self, batch: GraphBatch, graph: Graph, shortcuts: bool) -> Travel:
+        if isinstance(self.guide, WordSteps):
+            return self.guide(batch, graph, may_merge=shortcuts)
+        if isinstance(self.guide, Hops):
             return self.guide(batch, graph)
         guidance = self.guide(batch.words)
         journey = Journey(self.traveler(graph, guidance.directions), guidance.slots, {})

@@ -1,7 +1,6 @@
 """Answers typed questions about scenes."""
 
 import functools
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from ..data.graph import shapes
+from ..data.graph import clevr, shapes
 from ..data.graph.datasets import BUILT_IN
 from ..data.graph.graphs import GraphQuestions, Point, Question, Scene
 from ..data.graph.scene_files import ChosenScene, find_image, read_scene
@@ -27,9 +26,7 @@ from .model import SoftPathModel
 from .perception import picture_reader
 from .routes import Account, Route, account_for
 from .scoring import batches_by_size
-from .word_steps import SENTENCE_END
 
-_FULL_STOP = re.compile(r"\.\s+(?=\w)")
 _NOTHING_FITS = "nothing in the scene fits the question"
 _LEAST_CHANCE = 0.01
 
@@ -92,9 +89,7 @@ def prepare(model: SoftPathModel, dataset: str, queries: Sequence[Query]) -> lis
         warnings: tuple[str, ...] = ()
         if chosen.is_graph_file and not model.schema.labels:
             scene, warnings = _in_a_benchmarks_terms(dataset, scene)
-        text = query.question
-        if SENTENCE_END in model.schema.words and not model.schema.labels:
-            text = _FULL_STOP.sub(f"{SENTENCE_END} ", text)
+        text = clevr.in_its_wording(query.question) if dataset == "clevr" else query.question
         image = query.image
         if image is None and isinstance(query.scene, Path) and chosen.image_name:
             image = find_image(query.scene, chosen.image_name)
@@ -171,6 +166,7 @@ def ask_each(model: SoftPathModel, asked: Sequence[Asked], experience: Experienc
             account = Account({}, [], [])
             if out.journey is not None:
                 account = account_for(model, out.journey, row, words[at], int(data.nodes[at]))
+                warnings[at] += doubts.about_moves(account, asked[at].scene, experience)
             answers[at] = _judged(
                 model, value, float(np.clip(chances[row].item(), 0, 1)), account, warnings[at]
             )

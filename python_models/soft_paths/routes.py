@@ -13,6 +13,7 @@ from .hops import STAY, Hops
 from .journey import Journey
 from .model import SoftPathModel
 
+WAYS = "along", "against", "either way on"  # in which an edge of one's own graph is followed
 _NOTICEABLE = 0.3  # the least loss of membership that counts as filtering
 
 
@@ -63,9 +64,10 @@ def _move_name(model: SoftPathModel, weights: np.ndarray) -> str:
     relation = name.removesuffix(reversed_name(""))
     if not model.builder.both_ways or relation.startswith("<same"):
         return f"move: {name.strip('<>')}"
-    way = "along" if relation != name else "against"
+    along, against, either = WAYS
+    way = along if relation != name else against
     if weights[[names.index(relation), names.index(reversed_name(relation))]].min() > 0.5:
-        way = "either way on"
+        way = either
     return f"move: {way} {relation.strip('<>')}"
 
 

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 COMBINATIONS = ("first", "both", "either")
+COMPARISONS = ("equal", "fewer", "more", "same")
 
 
 def combine(first: Tensor, second: Tensor) -> Tensor:

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 from torch import Tensor, nn
 
 from .. import queries
 from ..data.folders import TABLE
 from ..data.graph import datasets, everyday
-from ..data.graph.graphs import GraphQuestions
+from ..data.graph.graphs import GENERATED, GraphQuestions
 from ..data.graph.schema import OTHER, Schema
 from ..errors import InputError, warn
 from ..training import task
@@ -122,6 +123,14 @@ def _form(dataset: str, overrides: dict[str, Any]) -> str:
     return USUAL_FORM.get(dataset, "slots")
 
 
+def _lengths_for_curriculum(data: GraphQuestions) -> np.ndarray:
+    """Everyday questions count as long ones. Met first, their "Is the…" would hide CLEVR's comparisons."""
+    is_generated = data.group == data.groups.get(GENERATED, -1)
+    if is_generated.all():
+        return data.length
+    return np.where(is_generated, int(np.quantile(data.length[~is_generated], 0.95)) + 1, data.length)
+
+
 class Training(task.Training):
     @staticmethod
     def plan(model: str, folder: Path | None, overrides: dict[str, Any]) -> tuple[str, Any, Settings]:
@@ -134,6 +143,11 @@ class Training(task.Training):
             other = "a table's options need no head" if dataset == TABLE else f"{dataset} has no options"
             raise InputError(
                 "AI2D needs heads=choice" if dataset == "ai2d" else f"heads=choice is for AI2D; {other}"
+            )
+        if dataset == TABLE and config.form != "hops" and config.follows_paths:
+            warn(
+                f"form={config.form} suits questions like CLEVR's, whose anchor follows its relation; "
+                "on other wording the default form=hops, without --init from a CLEVR model, learns far better"
             )
         defaults = SoftPathConfig(**changes), SoftPathConfig(**preset("clevr", config.form)[0])
         for name in sorted(UNUSED_SETTINGS[config.form]):
@@ -178,7 +192,7 @@ class Training(task.Training):
     def __init__(self, trained: Trained, data: GraphQuestions, settings: Settings) -> None:
         self.trained = trained
         self.batcher = trained.batcher(data, settings.pad_to).with_targets
-        self.order = BatchOrder(settings, data.length, data.nodes)
+        self.order = BatchOrder(settings, _lengths_for_curriculum(data), data.nodes)
         self.shortcuts = True
 
     def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
@@ -192,8 +206,7 @@ class Training(task.Training):
         out = model(batch[0], self.shortcuts)
         loss = -(out.prediction.likelihood(batch[1]) + 1e-6).log().mean()
         loss = loss + (1 - progress / _PENALTY_ENDS).clamp(min=0) * out.penalty
-        if out.expected_moves is None:
+        if out.effort is None:
             return loss
-        return (
-            loss + (progress >= _MOVE_COST_BEGINS) * self.trained.saved.config.move_cost * out.expected_moves
-        )
+        move_cost = (progress >= _MOVE_COST_BEGINS) * self.trained.saved.config.move_cost
+        return loss + move_cost * out.effort

@@ -2,6 +2,10 @@
 
 A phrase then means the same wherever it stands. Sentences are taken in order, and each is read from
 its last word to its first, so a phrase's anchor must follow it: "the cube left of the ball".
+
+A sentence is about one set or two. The graph is walked for each reading: once without a "hold", and
+once with exactly one, at a word that the sentence chooses. The gates then choose between the answers.
+Were holding each word's own choice, shortcuts that need no second set would be found first, and stay.
 """
 
 from typing import NamedTuple
@@ -12,19 +16,18 @@ from torch import Tensor, nn
 
 import vrkernels
 from vrkernels.nn.init import Linear
-from vrkernels.ops.word_walk import OPERATIONS
 
 from ..data.graph.schema import Schema
 from . import sets
 from .config import SoftPathConfig
 from .graph import Graph, GraphBuilder
 from .inputs import GraphBatch
-from .journey import Journey, Travel
+from .journey import Endings, Journey, Travel
 from .word_tables import GAIN, Filters, WordReader, mismatch, zero_table
 
 SENTENCE_END = ";"
-_SKIP, _MOVE, _MERGE, _RECALL = (OPERATIONS.index(name) for name in ("skip", "move", "merge", "recall"))
-_OF_A_WORD = len(OPERATIONS) - len(sets.COMBINATIONS)  # the others keep a sentence's result
+_CHOICES = ("skip", "move", "merge", "recall")  # of each word
+_SKIP, _MOVE, _MERGE, _RECALL = range(len(_CHOICES))
 _LEFT, _RIGHT = 3, 2  # the neighbours that a word sees
 _OPENING = 2  # and the words that open its sentence
 _SKIP_BIAS = 4.0
@@ -38,6 +41,8 @@ class Sentences(NamedTuple):
     number: Tensor
     first: Tensor  # the place of the sentence's first word
     last: Tensor  # and of its last
+    in_last: Tensor  # whether it is a word of the last sentence
+    fellows: Tensor  # [B, S, S]: the words of its sentence
 
 
 def find_sentences(words: Tensor, mark: int) -> Sentences:
@@ -49,7 +54,18 @@ def find_sentences(words: Tensor, mark: int) -> Sentences:
     first = (F.pad(is_mark[:, :-1], (1, 0)) * places).cummax(1).values
     ends = torch.where(is_mark, places, length)
     last = ends.flip(1).cummin(1).values.flip(1) - 1
-    return Sentences(is_mark, is_word, number, first, last)
+    fellows = (number[:, :, None] == number[:, None]) & is_word[:, None]
+    return Sentences(is_mark, is_word, number, first, last, fellows[:, -1], fellows)
+
+
+def _softmax_among(logits: Tensor, allowed: Tensor) -> Tensor:
+    return logits.masked_fill(~allowed, torch.finfo(logits.dtype).min).softmax(-1)
+
+
+def _operations(choices: Tensor, hold: Tensor, keeping: Tensor) -> Tensor:
+    """`[B, S, 8]`, as `word_walk` takes them. The hold displaces its word's own choice."""
+    before, after = (choices * (1 - hold[..., None])).split(2, -1)
+    return torch.cat([before, hold[..., None], after, keeping], -1)
 
 
 def _take(values: Tensor, places: Tensor) -> Tensor:
@@ -78,20 +94,21 @@ class WordSteps(nn.Module):
         self.reader = WordReader(schema, config.word_dim)
         # One half of the context chooses operations, and the other sets the gates.
         self.context = Linear((_LEFT + 1 + _RIGHT + _OPENING) * config.word_dim, 2 * width)
-        self.to_operations = nn.Linear(width, _OF_A_WORD)
+        self.to_operations = nn.Linear(width, len(_CHOICES) + 1)  # the last is the claim to the hold
         with torch.no_grad():
             self.to_operations.weight.mul_(0.1)
             self.to_operations.bias.zero_()[_SKIP] = _SKIP_BIAS
-        self.operations = zero_table(words, _OF_A_WORD)
+        self.operations = zero_table(words, len(_CHOICES) + 1)
         self.relations = zero_table(words, builder.edge_dim)
         self.filters = Filters(schema, builder.node_dim)
+        self.comparisons = [row for row, head in enumerate(gates["head"]) if head in sets.COMPARISONS]
         self.gate_attention = nn.Linear(width, len(gates), bias=False)
         self.gates = nn.ModuleDict({name: nn.Linear(width, len(choices)) for name, choices in gates.items()})
 
     def tables(self) -> list[nn.Module]:
         return [self.operations, self.relations, self.filters]
 
-    def forward(self, batch: GraphBatch, graph: Graph) -> Travel:
+    def forward(self, batch: GraphBatch, graph: Graph, may_merge: bool = True) -> Travel:
         words = self.reader.words(batch)
         sentences = find_sentences(words, self.mark)
         # Reversing each sentence moves no word out of it, so `sentences` also describes the steps.
@@ -103,8 +120,17 @@ class WordSteps(nn.Module):
         question, gate_logits, keeping = self._set_gates(for_gates, sentences)
 
         read = words.gather(1, order)
-        operations, penalty = self._choose_operations(read, for_operations, sentences)
-        operations = torch.cat([operations, keeping * sentences.is_mark[..., None]], -1)
+        logits = (self.to_operations(for_operations) + GAIN * self.operations(read)).float()
+        choices, penalty = _choose(logits[..., :-1], sentences, may_merge)
+        # A word that describes things cannot also divide the sentence.
+        claims = logits[..., -1] + self.filters.log_least_passing(read).detach()
+        hold = _softmax_among(claims[:, None], sentences.fellows).diagonal(0, 1, 2) * sentences.is_word
+        # An earlier sentence holds as far as its own set gate asks for two sets.
+        earlier_hold = hold * (1 - keeping[..., 0]) * ~sentences.in_last
+        keeping = keeping * sentences.is_mark[..., None]
+        holds = earlier_hold, earlier_hold + hold * sentences.in_last
+        readings = [_operations(choices, holding, keeping) for holding in holds]
+
         # "as" alone could not say which attribute is the same, so a move asks its two neighbours too.
         named = _take(self.relations(words), around[..., _LEFT - 1 : _LEFT + 2]).sum(2)
         relations = (GAIN * named).float().softmax(-1)
@@ -114,37 +140,45 @@ class WordSteps(nn.Module):
         filters = filters.masked_fill(sentences.is_mark[..., None], 1)
 
         with torch.autocast(words.device.type, enabled=False):  # probabilities need float32
-            states = vrkernels.word_walk(
-                operations, relations, filters, graph.edges.float(), mask=graph.mask, step_mask=words > 0
-            )
-        current_and_held = states[:, :, :2].transpose(1, 2)
-        return Travel(
-            Journey(current_and_held, None, {}, relations[:, None], operations, order),
-            question,
-            penalty,
-            gate_logits=gate_logits,
-            expected_moves=(operations[..., _MOVE] + operations[..., _MERGE]).sum(1).mean(),
-        )
+            walk = relations, filters, graph.edges.float()
+            one, two = (vrkernels.word_walk(r, *walk, mask=graph.mask, step_mask=words > 0) for r in readings)
+        current, *combined = sets.combine(two[:, -1, 0], two[:, -1, 1]).unbind(1)
+        set_gate = gate_logits["set"].float().softmax(-1)
+        endings = Endings(torch.stack([current, one[:, -1, 0], *combined], 1), F.pad(set_gate, (1, 1)))
 
-    def _choose_operations(self, words: Tensor, context: Tensor, sentences: Sentences) -> tuple[Tensor, Tensor]:
-        """Each word's mixture `[B, S, 5]`, and the mixtures' cross-entropy to uniform."""
-        # With the words on the last axis, the softmax over a handful of operations is vectorised.
-        logits = (self.to_operations(context) + GAIN * self.operations(words)).float().mT.contiguous()
-        surprise = -logits[:, :_RECALL].log_softmax(1).mean(1)
-        penalty = ((surprise * sentences.is_word).sum(1) / sentences.is_word.sum(1)).mean()
-        is_recall = torch.arange(_OF_A_WORD, device=words.device)[:, None] == _RECALL
-        logits = logits.masked_fill((sentences.number == 0)[:, None] & is_recall, -torch.inf)
-        return (logits.softmax(1) * sentences.is_word[:, None]).mT, penalty
+        of_two = self._chance_of_two_sets(gate_logits["head"], set_gate)
+        # Claims learn to say whether a hold is needed at all. Otherwise nothing would lower them in a
+        # sentence about one set, and such a word could take the hold where it meets "or" for the first time.
+        claimed = claims.masked_fill(~sentences.in_last, -torch.inf).logsumexp(1)
+        false_claims = F.binary_cross_entropy_with_logits(claimed, of_two.detach())
+        effort = ((choices[..., _MOVE] + choices[..., _MERGE]).sum(1) + of_two).mean() + false_claims
+
+        share = of_two[:, None, None]
+        paths = one[:, :, :2].lerp(two[:, :, :2], share[..., None]).transpose(1, 2)
+        journey = Journey(paths, None, {}, relations[:, None], readings[0].lerp(readings[1], share), order)
+        return Travel(journey, question, penalty, None, gate_logits, effort, endings)
+
+    def _chance_of_two_sets(self, head_logits: Tensor, set_gate: Tensor) -> Tensor:
+        heads = head_logits.float().softmax(-1)
+        compares = sum(heads[:, row] for row in self.comparisons)
+        return 1 - (1 - compares) * set_gate[:, 0]
 
     def _set_gates(self, states: Tensor, sentences: Sentences) -> tuple[Tensor, dict[str, Tensor], Tensor]:
-        """The question's vector, the last sentence's gates, and at each mark its own sentence's set gate."""
+        """The question's vector, the last sentence's gates, and at each place its sentence's set gate."""
         attention = self.gate_attention(states).float().mT  # [B, gates, S]
-        lowest = torch.finfo(attention.dtype).min
-        in_last = sentences.is_word & (sentences.number == sentences.number[:, -1:])
-        pooled = attention.masked_fill(~in_last[:, None], lowest).softmax(-1).to(states.dtype) @ states
+        pooled = _softmax_among(attention, sentences.in_last[:, None]).to(states.dtype) @ states
         logits = {name: gate(pooled[:, row]) for row, (name, gate) in enumerate(self.gates.items())}
-
-        together = (sentences.number[:, :, None] == sentences.number[:, None]) & sentences.is_word[:, None]
-        weights = attention[:, list(self.gates).index("set"), None].masked_fill(~together, lowest).softmax(-1)
+        weights = _softmax_among(attention[:, list(self.gates).index("set"), None], sentences.fellows)
         keeping = (weights.to(states.dtype) @ self.gates["set"](states)).float().softmax(-1)
         return pooled[:, 0], logits, keeping
+
+
+def _choose(logits: Tensor, sentences: Sentences, may_merge: bool) -> tuple[Tensor, Tensor]:
+    """Each word's mixture `[B, S, _CHOICES]`, and the mixtures' cross-entropy to uniform."""
+    logits = logits.mT.contiguous()  # with the words on the last axis, the softmax is vectorised
+    surprise = -logits[:, :_RECALL].log_softmax(1).mean(1)
+    penalty = ((surprise * sentences.is_word).sum(1) / sentences.is_word.sum(1)).mean()
+    choice = torch.arange(len(_CHOICES), device=logits.device)[:, None]
+    barred = (sentences.number == 0)[:, None] & (choice == _RECALL)
+    logits = logits.masked_fill(barred if may_merge else barred | (choice == _MERGE), -torch.inf)
+    return (logits.softmax(1) * sentences.is_word[:, None]).mT, penalty

@@ -54,6 +54,10 @@ class Filters(nn.Module):
         logits = GAIN * self.table(words) @ nodes.mT + _PASSES
         return logits if mismatch is None else logits - _MISMATCH * mismatch
 
+    def log_least_passing(self, words: Tensor) -> Tensor:
+        """`[B, S]`: how well a node with each word's least liked value would pass."""
+        return F.logsigmoid(GAIN * self.table(words).amin(-1) + _PASSES)
+
 
 def mismatch(batch: GraphBatch, attributes: Tensor | None = None) -> Tensor | None:
     """`[B, S, N]`: 1 where a word spells a label that a node lacks.

@@ -1,23 +1,29 @@
 import itertools
 import json
 import math
+import re
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
-from python_models import families
-from python_models.data.graph import cog, datasets
+import python_models
+from python_models import InputError, families
+from python_models.data.graph import cog, datasets, everyday
+from python_models.data.graph.graphs import GraphQuestions, Question
+from python_models.data.graph.scene_files import read_scene
 from python_models.data.graph.schema import Schema
-from python_models.soft_paths import SoftPathConfig, SoftPathModel, sets
+from python_models.errors import InputWarning
+from python_models.soft_paths import SoftPathConfig, SoftPathModel
 from python_models.soft_paths.batches import Batcher
-from python_models.soft_paths.scoring import summarize
+from python_models.soft_paths.scoring import majority_answers, mark_majority, summarize
+from python_models.soft_paths.task import Training
+from python_models.training import loading
 from python_models.training.run import SHIPPED
-from tests.support import zoo
+from tests.support import fake_cuda, zoo
 from tests.support.training import assert_backends_train_alike
 
 SCENE = Path(__file__).parents[2] / "examples" / "scene.json"
@@ -30,6 +36,7 @@ LOGICAL = {
 }
 CONFIGS = [{}, {"guide": "conv"}, {"directions": "question"}, {"slots": "alike", "reading_order": 6}, LOGICAL]
 CONFIGS += [{"length": 1}, {"heads": ("learned",)}, {"reasoning": "question"}, {"reasoning": "nodes"}]
+CONFIGS += [{"form": "steps"}, {"form": "paper"}, {"form": "paper", "length": 1}]
 COG_SCENE = {
     "epochs": 2,
     "objects": [
@@ -56,22 +63,137 @@ def test_padding_changes_no_answer(clevr, changes):
     assert (alone >= -1e-6).all() and (alone.sum(1) <= 1 + 1e-5).all()
 
 
-def test_reference_and_fused_losses_agree_over_twenty_steps(clevr):
+@pytest.mark.parametrize("form", ["slots", "steps"])
+def test_reference_and_fused_losses_agree_over_twenty_steps(clevr, form):
     batcher = build(clevr)[1]
 
     def loss(model):
         batch, targets = batcher.with_targets(torch.randint(96, (8,)).numpy())
         return -(model(batch).prediction.likelihood(targets) + 1e-6).log().mean()
 
-    assert_backends_train_alike(lambda: build(clevr)[0], loss)
+    assert_backends_train_alike(lambda: build(clevr, form=form)[0], loss)
 
 
-@given(st.lists(st.floats(0, 1), min_size=1, max_size=6))
-def test_the_count_distribution_sums_over_all_subsets(chances):
-    expected = [0] * (len(chances) + 1)
-    for members in itertools.product((0, 1), repeat=len(chances)):
-        expected[sum(members)] += math.prod(p if m else 1 - p for m, p in zip(members, chances, strict=True))
-    assert sets.count_distribution(torch.tensor(chances)).tolist() == pytest.approx(expected, abs=1e-6)
+@pytest.mark.parametrize("form", ["slots", "steps", "hops"])
+def test_a_step_compiles_whole_and_never_waits_for_the_device(clevr, form):
+    folder = SCENE.parent / "graphs" if form == "hops" else clevr
+    _, config, _ = Training.plan(
+        "soft-paths", folder, {"form": form, "guide": "lstm" if form == "steps" else "conv"}
+    )
+    data = datasets.load(folder, "val")
+    schema = Training.describe(config, data).schema
+    model = SoftPathModel(config, schema)  # with convolutions, as PyTorch does not trace an LSTM
+    batch, targets = Batcher(data, schema).with_targets(np.arange(3))
+    torch.compiler.reset()
+    traced = torch.compile(model, fullgraph=True, backend="eager")(batch, False).prediction
+    torch.testing.assert_close(traced.likelihood(targets), model(batch, False).prediction.likelihood(targets))
+    with fake_cuda.fake_cuda():
+        fake_cuda.move(model)
+        batch, targets = loading.send((batch, targets), fake_cuda.DEVICE)
+        with fake_cuda.NoHostTraffic():
+            out = model(batch)
+            (out.prediction.likelihood(targets).sum() + out.penalty).backward()
+
+
+def test_sentences_are_taken_in_order_and_each_is_read_backwards(clevr):
+    scene = next(datasets.read_examples(clevr, "val"))[0]
+    data = GraphQuestions([(scene, [Question(text, "yes") for text in ("a b c; d e; f", "a b;", "; a")])])
+    model = SoftPathModel(SoftPathConfig(form="steps"), Schema.of(data))
+    journey = model(Batcher(data, model.schema)(np.arange(3))).journey
+    assert [row[:n] for row, n in zip(journey.order.tolist(), (8, 3, 2), strict=True)] == [
+        [2, 1, 0, 3, 5, 4, 6, 7],
+        [2, 1, 0],
+        [0, 1],
+    ]
+    keeps, recalls = journey.operations[0, :, 5:].sum(1), journey.operations[0, :, 4]
+    assert keeps.tolist() == pytest.approx([0, 0, 0, 1, 0, 0, 1, 0])
+    assert (recalls > 0).tolist() == [False] * 4 + [True, True, False, True]
+
+
+def test_the_papers_form_has_untied_steps_and_sees_an_edges_source(clevr):
+    _, config, _ = Training.plan("soft-paths", clevr, {"form": "paper"})
+    model, batcher = build(clevr, **msgspec.structs.asdict(config))
+    batch, targets = batcher.with_targets(np.arange(8))
+    model(batch).prediction.likelihood(targets).sum().backward()
+    assert (config.guide, config.directions, model.builder.edge_names) == (
+        "conv",
+        "question",
+        model.schema.relations,
+    )
+    for weight in (model.traveler.source, model.traveler.walk.weight):
+        assert len(weight) == config.length - 1 and weight.grad.flatten(1).any(1).all()
+    assert model.heads.learned.mlp[-1].weight.grad.any()
+
+
+def test_older_commands_for_clevr_still_mean_the_slots(clevr):
+    forms = [
+        Training.plan("soft-paths", clevr, given)[1].form
+        for given in ({}, {"shortcuts_from": 0.55}, {"length": 2})
+    ]
+    assert forms == ["steps", "slots", "slots"]
+    with pytest.warns(InputWarning, match="hidden has no effect"):
+        Training.plan("soft-paths", clevr, {"form": "steps", "hidden": 7})
+    with pytest.raises(InputError, match="choice is for AI2D"):
+        Training.plan("soft-paths", clevr, {"heads": "choice"})
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"form": "steps", "image_features": "alone"}, {"form": "paper", "image_features": "added"}],
+    ids=str,
+)
+def test_a_cnn_reads_what_only_the_image_shows(tmp_path, changes):
+    """Every annotation says grey, and the image is red or blue where the object is."""
+    scenes, questions = [], []
+    (tmp_path / "images").mkdir()
+    for number, (color, x) in enumerate(itertools.product(("red", "blue"), (120, 360))):
+        image = Image.new("RGB", (480, 320), "blue" if color == "red" else "red")
+        image.paste(color, (x - 120, 0, x + 120, 320))
+        image.save(tmp_path / "images" / f"{number}.png")
+        thing = {
+            "color": "gray",
+            "material": "metal",
+            "shape": "cube",
+            "size": "large",
+            "pixel_coords": [x, 160, 10],
+        }
+        scenes.append({"image_index": number, "image_filename": f"{number}.png", "objects": [thing]})
+        questions.append({"image_index": number, "question": "What color is it?", "answer": color})
+    scenes.append(
+        {
+            "image_index": 4,
+            "image_filename": "0.png",
+            "objects": [thing | {"color": "red"}, thing | {"color": "blue"}],
+            "relationships": {"left": [[1], []]},
+        }
+    )
+    questions.append({"image_index": 4, "question": "Is it?", "answer": "yes"})
+    zoo.write(tmp_path / "CLEVR_train_scenes.json", {"scenes": scenes})
+    zoo.write(tmp_path / "CLEVR_train_questions.json", {"questions": questions})
+    quick = {"steps": 50, "warmup_steps": 0, "curriculum_steps": 0, "learning_rate": 0.01}
+    model = python_models.train("soft-paths", data=tmp_path, out=tmp_path / "run", **quick, **changes)
+    assert python_models.evaluate(tmp_path / "run", data=tmp_path, split="train")["accuracy"] == 1
+    with pytest.raises(InputError, match="--image"):
+        model.predict("What color is it?", scene=scenes[0])
+    assert (
+        model.predict("What color is it?", scene=scenes[0], image=tmp_path / "images" / "2.png").answer
+        == "blue"
+    )
+
+
+def test_everyday_questions_hold_no_closure_construction_and_change_no_fingerprint(clevr):
+    asked = [
+        q
+        for seed, (scene, _) in enumerate(datasets.read_examples(clevr, "train"))
+        for q in everyday.generate(scene, 40, seed)
+    ]
+    assert len(asked) == 480
+    with_same = [question.text for question in asked if "same" in question.text]
+    assert with_same and all(
+        re.fullmatch(r"Are the (\w+ ){1,4}and the (\w+ ){1,4}the same \w+\?", text) for text in with_same
+    )
+    plain, extended = (datasets.load(clevr, "train", generated=count) for count in (0, 2))
+    assert len(extended) == len(plain) + 24 and extended.fingerprint() == plain.fingerprint()
 
 
 def test_cog_skips_invalid_frames_and_averages_over_tasks(tmp_path):
@@ -100,6 +222,9 @@ def test_fitting_gqa_scene_graphs(tmp_path, vrzoo):
     )
     scores = vrzoo.json("evaluate", run, "--data", tmp_path)
     assert (scores["accuracy"], scores["majority"]["accuracy"]) == (1, pytest.approx(1 / 3))
+    graphs = next(tmp_path.glob("val_sceneGraphs.json"))
+    one = read_scene("gqa", next(iter(json.loads(graphs.read_text()).values()))).scene
+    assert one.nodes == read_scene("gqa", graphs).scene.nodes
 
 
 def test_fitting_ai2d_diagrams(tmp_path, vrzoo):
@@ -142,7 +267,8 @@ def test_shipped_models_are_small_and_say_how_they_were_trained(name):
 
 @zoo.needs_samples
 @pytest.mark.parametrize(
-    ("name", "folder", "least"), [("clevr", "clevr-genuine", 0.995), ("cog", "cog", 0.99)]
+    ("name", "folder", "least"),
+    [("clevr", "clevr-genuine", 0.995), ("clevr", "closure", 0.99), ("cog", "cog", 0.99)],
 )
 def test_shipped_accuracy(vrzoo, name, folder, least):
     assert (
@@ -158,10 +284,51 @@ def test_shipped_accuracy(vrzoo, name, folder, least):
         ("how many cylinders are there", "2"),
         ("Are there more spheres than cubes?", "yes"),
         ("What color is the large rubber sphere?", None),
+        ("How many things are left of the blue cube?", None),
+        ("Is the cube red?", "yes"),
+        ("Is the cube green?", "no"),
+        ("What colour is the rubber ball?", "cyan"),
+        ("How many things are there?", "6"),
+        ("How big is the purple cylinder?", "small"),
+        ("There is a red box. What is it made of?", "metal"),
     ],
 )
 def test_typed_questions(vrzoo, question, expected):
     assert answer(vrzoo, question) == expected
+
+
+@pytest.mark.parametrize(
+    ("question", "changes", "doubt"),
+    [
+        ("Cube the of left color what?", {}, "wording is unfamiliar"),
+        ("Is the ball left of the cube red?", {}, "no question this long"),
+        ("What color is the sphere?", {}, "several things"),
+        ("Is there an orange cube?", {}, "not trained on 'orange'"),
+        ("How many things are left of the cube?", {"relationships": {}}, "no relation .*'left'"),
+        (
+            "How many things are behind the cube?",
+            {"directions": {"left": [-1, 0, 0]}},
+            "no relation 'behind'",
+        ),
+        ("How many things are left of the cube?", {"directions": {"west": [-1, 0, 0]}}, "'west'"),
+    ],
+)
+def test_a_doubtful_answer_comes_with_a_warning(question, changes, doubt):
+    with pytest.warns(InputWarning):
+        found = python_models.load("soft-paths-clevr").predict(
+            question, scene=json.loads(SCENE.read_text()) | changes, allow_unknown=True
+        )
+    assert any(re.search(doubt, warning) for warning in found.warnings), found.warnings
+
+
+def test_a_list_of_questions_gives_the_same_answers_without_a_doubt():
+    model = python_models.load("soft-paths-clevr")
+    questions = ["Is the cube red?", "How many things are behind the small sphere that is left of the cube?"]
+    together = model.predict(questions, scene=SCENE)
+    assert [(a.answer, a.warnings) for a in together] == [("yes", ()), ("4", ())]
+    assert [a.probability for a in together] == pytest.approx(
+        [model.predict(q, scene=SCENE).probability for q in questions], abs=1e-5
+    )
 
 
 def test_typed_questions_about_cog(tmp_path, vrzoo):
@@ -187,6 +354,10 @@ def test_unusual_input_gets_a_sensible_answer_or_a_message(tmp_path, vrzoo):
     assert "'cubbe' in the question (it knows 'cube')" in vrzoo.refusal(
         *command, "Is there a cubbe?", "--scene", SCENE
     )
+    far = zoo.write(
+        tmp_path / "far.json", scene | {"objects": [scene["objects"][0] | {"3d_coords": [1e39, 0, 0]}]}
+    )
+    assert "must be finite" in vrzoo.refusal(*command, "Is there a cube?", "--scene", far)
     assert "1 to 512" in vrzoo.refusal(*command, "cube " * 600, "--scene", SCENE)
 
 
@@ -198,4 +369,19 @@ def test_the_drawn_path_ends_on_the_answer(tmp_path, vrzoo):
     assert (
         json.loads(SCENE.read_text())["objects"][np.argmax(drawn["paths"][0]["mass"][-1])]["color"] == "cyan"
     )
+    steps = {entry["word"]: entry["step"] for entry in drawn["words"]}
+    assert (steps["cube"], steps["what"]) == ("filter", "skip") and "move: left" in steps.values()
     assert (tmp_path / "a.svg").stat().st_size > 10000
+
+
+def test_the_majority_needs_no_kinds_of_question(clevr):
+    scene = next(datasets.read_examples(clevr, "val"))[0]
+    training = GraphQuestions([(scene, [Question("a", answer, kind) for answer, kind in ("1c", "xq", "xq")])])
+    asked = [
+        Question("a", "x"),
+        Question("a", "1"),
+        Question("a", "1", "c"),
+        Question("a", "y", candidates=["y", "z"]),
+    ]
+    guessed = mark_majority(GraphQuestions([(scene, asked)]), majority_answers(training))
+    assert guessed.tolist() == [True, False, True, True]

@@ -91,6 +91,15 @@ def to_scene(record: SceneRecord, name: str) -> Scene:
     return Scene(name, nodes, relations, record.image_filename)
 
 
+def in_its_wording(question: str) -> str:
+    """A typed question with CLEVR's mark between sentences, and with "what size" for "how big".
+
+    Both are CLEVR's phrases, but in the second a model may take "big" for a description.
+    """
+    question = re.sub(r"(?<=\w)\.\s+(?=\w)", "; ", question)
+    return re.sub(r"(?i)\bhow (big|large) (?=is\b)", "what size ", question)
+
+
 def read_scenes(path: Path) -> Iterator[SceneRecord]:
     return decode_each(read_json(path, _Scenes).scenes, SceneRecord, f"{path}: scene")
 

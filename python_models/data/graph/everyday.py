@@ -178,11 +178,10 @@ class _Asker:
 
     def verify(self) -> tuple[str, bool]:
         attribute = self.rng.choice(list(self.things[0]))
-        among, fields = self.setting("{where}")
-        chosen, phrase = self.one(among, attribute)
+        chosen, phrase = self.one(self.everything, attribute)
         value = self.rng.choice((self.things[chosen], self.mixed_thing(), self.mixed_thing()))[attribute]
         link = {"shape": "a", "material": self.rng.choice(("", "made of"))}.get(attribute, "")
-        text = f"Is the {phrase} {fields['where']} {link} {self.word(value)}"
+        text = f"Is the {phrase} {link} {self.word(value)}"
         return text, value == self.things[chosen][attribute]
 
     def verify_place(self) -> tuple[str, bool]:

@@ -24,6 +24,7 @@ from tests.support import zoo
 SAVED_AS = {
     "byte-order mark": lambda text: text.encode("utf-8-sig"),
     "UTF-16": lambda text: text.encode("utf-16"),
+    "UTF-16 without a mark": lambda text: text.encode("utf-16-le"),
     "gzip": lambda text: gzip.compress(text.encode()),
     "blank lines": lambda text: "\n" + text.replace("\n", "\n\n"),
 }

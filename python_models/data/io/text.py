@@ -1,6 +1,7 @@
 """Turns a file's bytes into text. Every reader of text comes through here."""
 
 import io
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,10 +17,9 @@ _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 
 
 def _decoded(data: bytes) -> UnicodeDammit:
-    """In the encoding that a byte-order mark names, or else UTF-8, or else Windows-1252."""
-    return UnicodeDammit(
-        data or b"\n", user_encodings=["utf-8", "windows-1252"]
-    )  # empty bytes would log a warning
+    """In the Unicode encoding that the first bytes show, UTF-8 by default, or else in Windows-1252."""
+    data = data or b"\n"  # empty bytes would log a warning
+    return UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "windows-1252"])
 
 
 def _start(path: Path) -> UnicodeDammit:
@@ -35,7 +35,7 @@ def read_text(path: Path) -> str:
     with opened(path) as file:
         text = _decoded(file.read()).unicode_markup or ""
     if "\0" in text[:_START_BYTES]:
-        raise InputError(f"{path} is not text, or is UTF-16 without a byte-order mark; save it as UTF-8")
+        raise InputError(f"{path} is not text; save it as UTF-8")
     return _LINE_END.sub("\n", text) if "\r" in text else text  # a quicker search, for a gigabyte of JSON
 
 

@@ -12,6 +12,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 RUNS = {"bahdanau_attention.py": (50, 10), "knowledge_graph.py": (10, 90), "video_classifier.py": (70, 72)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", sorted(EXAMPLES.glob("*.py")), ids=lambda script: script.name)
 def test_a_script_learns_on_both_backends(script, monkeypatch, capsys):
     steps, least_accuracy = RUNS[script.name]

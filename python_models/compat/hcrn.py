@@ -22,6 +22,7 @@ DECODERS = {
     "none": "open",
 }
 _LEAST_OBJECTS = 4  # fewer leave the release's second CRN without a layer
+# Our name for each of the release's modules.
 _POOLING = {"q_proj": "queries.0", "v_proj": "rows", "cat": "join", "attn": "score"}
 _PROJECTIONS = {
     "sequence_encoder": "levels.1.summarize",
@@ -38,7 +39,21 @@ _OUTPUT_UNITS = {
 
 
 class HCRNNetwork(ReleasedModule):
-    """`HCRNNetwork` of `thaolmk54/hcrn-videoqa`. In evaluation mode, ours uses fixed subsets."""
+    """The Hierarchical Conditional Relation Network of `thaolmk54/hcrn-videoqa`, for questions on videos.
+
+    In evaluation mode, ours uses fixed subsets.
+
+    Args:
+        vision_dim: the width of the appearance and motion features.
+        module_dim: the width inside the model.
+        word_dim: the width of a word vector.
+        k_max_frame_level: frames in a clip, at least four.
+        k_max_clip_level: clips in a video, at least four.
+        spl_resolution: subsets drawn for each size.
+        vocab: the release's `*_token_to_idx` tables, of which only the lengths matter.
+        question_type: `action` or `transition` (multiple choice), `count`, or `frameqa` or `none`
+            (open-ended).
+    """
 
     def __init__(
         self,
@@ -81,10 +96,12 @@ class HCRNNetwork(ReleasedModule):
     def _relations_layout(self, frames: int, clips: int, dim: int) -> Layout:
         layout: Layout = {}
         for level, (name, objects) in enumerate((("clip", frames), ("video", clips))):
-            for by, n in (("motion", objects), ("question", objects - 2)):
-                released = f"visual_input_unit.{name}_level_{by}_cond."
-                ours = f"model.visual.levels.{level}.by_{by}"
-                layout |= crn_layout(released, ours, self.unused, layers_in_use(n, n), dim, by == "question")
+            # The first CRN gives the second an object for each size, which is two fewer than it took.
+            for condition, count in (("motion", objects), ("question", objects - 2)):
+                released = f"visual_input_unit.{name}_level_{condition}_cond."
+                ours = f"model.visual.levels.{level}.by_{condition}"
+                layers = layers_in_use(count, count)
+                layout |= crn_layout(released, ours, self.unused, layers, dim, gated=condition == "question")
         return layout
 
     def forward(

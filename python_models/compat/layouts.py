@@ -17,6 +17,7 @@ def same_layout(released: str, ours: str, children: dict[str, str], owner: nn.Mo
 
 
 def text_layout(released: str, ours: str) -> Layout:
+    """The release has one bidirectional LSTM, where we have one for each direction."""
     layout = {f"{released}.encoder_embed.weight": Part(f"{ours}.embedding.weight")}
     for way, ending in (("onward", ""), ("backward", "_reverse")):
         layout |= {

@@ -16,12 +16,23 @@ from . import settings
 from .layouts import same_layout, text_layout
 
 _UNIT = "model.backbone.unit"
+# Our name for each of the release's modules.
 _OBJECTS = {"object_feat_proj": "appearance", "spatial_feat_proj": "place", "object_spatial_cat": "join"}
 _OUTPUT_UNIT = {"question_proj": "question", "classifier": "classifier"}
 
 
 class LOGNet(ReleasedModule):
-    """`LOGNet` of `thaolmk54/LOGNet-VQA`, on any device, at any width, and for questions in any order."""
+    """The Language-binding Object Graph Network of `thaolmk54/LOGNet-VQA`, for questions on images.
+
+    Ours runs on any device, at any width, and on questions in any order.
+
+    Args:
+        cfg: as in `vrkernels.compat.LOGUnits`.
+        img_size: the width of an object's features.
+        max_step: steps of reasoning.
+        vocab: the release's `*_token_to_idx` tables, of which only the lengths matter.
+        module_dim: the width inside the model.
+    """
 
     def __init__(
         self, cfg: Any, img_size: int, max_step: int, vocab: Mapping[str, Sized], *, module_dim: int = 512

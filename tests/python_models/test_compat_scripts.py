@@ -323,6 +323,7 @@ def test_an_assignment_takes_effect_or_raises():
     assert not hasattr(model, "input") and not hasattr(model.input_unit, "decoder")
 
 
+@pytest.mark.slow
 def test_the_models_need_only_torch():
     script = """
 import sys, torch._dynamo

@@ -93,6 +93,7 @@ def test_every_module_is_covered(model):
     assert public <= {type(module) for module in model.modules()}
 
 
+@pytest.mark.slow
 def test_the_program_has_only_pytorchs_operators_and_takes_any_batch(model, program):
     assert [node.target for node in program.graph.nodes if "vrkernels" in str(node.target)] == []
     torch.export.save(program, io.BytesIO())
@@ -102,6 +103,7 @@ def test_the_program_has_only_pytorchs_operators_and_takes_any_batch(model, prog
         assert_close(run(inputs), model(inputs))
 
 
+@pytest.mark.slow
 def test_onnx_runtime_gives_the_same_at_another_batch(model, program):
     onnxruntime = pytest.importorskip("onnxruntime")
     exported = torch.onnx.export(program, optimize=False, verbose=False)

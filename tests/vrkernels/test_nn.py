@@ -87,6 +87,7 @@ def test_soft_path_keeps_softmax_mass(tied):
     assert len(walk.weight) == (1 if tied else 3)
 
 
+@pytest.mark.slow
 def test_modules_trace_as_one_graph_in_training():
     log, relation = nn.LOGUnit(8, 2, layers=1), nn.ConditionalRelation(8, 4, gated=True)
 

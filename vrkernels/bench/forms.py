@@ -31,22 +31,25 @@ def onednn_linear(x: Tensor, weight: Tensor) -> Tensor:
 
 def _per_size_product(rows: Tensor, weight: Tensor) -> Tensor:
     pairs = zip(rows.unbind(), weight.unbind(), strict=True)
-    return torch.stack([onednn_linear(r, w) for r, w in pairs])
+    return torch.stack([onednn_linear(*pair) for pair in pairs])
 
 
-def _project(hidden: Tensor, weight: Tensor, p: float) -> Tensor:
-    return onednn_linear(hidden * torch.rand_like(hidden).ge_(p) if p else hidden, weight / (1 - p))
+def _project(hidden: Tensor, weight: Tensor, dropout_p: float) -> Tensor:
+    """Dropout's scale goes into the weight, which is the smaller tensor."""
+    kept = hidden * torch.rand_like(hidden).ge_(dropout_p) if dropout_p else hidden
+    return onednn_linear(kept, weight / (1 - dropout_p))
 
 
 def _pair_scores(
-    a: Tensor,
-    b: Tensor,
-    w: Tensor,
+    source: Tensor,
+    target: Tensor,
+    weight: Tensor,
     activation: str = "tanh",
     edges: Tensor | None = None,
     edge_weight: Tensor | None = None,
     negative_slope: float = 0.2,
 ) -> Tensor:
+    """A few samples at a time, so that their hidden units stay in the cache."""
     is_tanh = activation == "tanh"
     scale = 2 if is_tanh else 1  # tanh(x) = 2 sigmoid(2x) - 1
     activations: dict[str, Operator] = {
@@ -54,15 +57,16 @@ def _pair_scores(
         "relu": torch.relu_,
         "leaky_relu": partial(F.leaky_relu, negative_slope=negative_slope, inplace=negative_slope > 0),
     }
-    chunk = max(1, 2**20 // (a.shape[1] * b[0].numel()))
+    chunk = max(1, 2**20 // (source.shape[1] * target[0].numel()))
     parts = []
     edge_chunks = () if edges is None else edges.split(chunk)
-    for i, (u, v) in enumerate(zip((scale * a).split(chunk), (scale * b).split(chunk), strict=True)):
-        hidden = u[:, :, None] + v[:, None]
+    chunks = zip((scale * source).split(chunk), (scale * target).split(chunk), strict=True)
+    for index, (sources, targets) in enumerate(chunks):
+        hidden = sources[:, :, None] + targets[:, None]
         if edge_weight is not None:
-            hidden += F.linear(edge_chunks[i], scale * edge_weight)
-        parts.append(activations[activation](hidden) @ (scale * w))
-    return torch.cat(parts) - w.sum() * is_tanh
+            hidden += F.linear(edge_chunks[index], scale * edge_weight)
+        parts.append(activations[activation](hidden) @ (scale * weight))
+    return torch.cat(parts) - weight.sum() * is_tanh
 
 
 _TUNING: dict[str, dict[str, Operator]] = {

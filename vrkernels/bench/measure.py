@@ -12,6 +12,8 @@ from torch import Tensor
 from .. import _native
 
 Step = Callable[[], Any]
+_ROUND_SECONDS = 0.005
+_MOST_CALLS = 50
 
 
 def _synchronize(device: torch.device) -> None:
@@ -35,8 +37,9 @@ def interleaved(steps: dict[str, Step], device: torch.device, rounds: int) -> di
     for warm_up in steps.values():
         warm_up()
     # Quick steps repeat within a round, to rise above the cost of the clock and of synchronising.
-    calls = {k: max(1, min(50, int(0.005 / wall_time(step, device)[0]))) for k, step in steps.items()}
-    samples = [{k: wall_time(step, device, calls[k]) for k, step in steps.items()} for _ in range(rounds)]
+    once = {name: wall_time(step, device)[0] for name, step in steps.items()}
+    calls = {name: max(1, min(_MOST_CALLS, int(_ROUND_SECONDS / seconds))) for name, seconds in once.items()}
+    samples = [{name: wall_time(steps[name], device, calls[name]) for name in steps} for _ in range(rounds)]
     timings = {}
     for name in steps:
         total, host = zip(*(sample[name] for sample in samples), strict=True)

@@ -20,8 +20,10 @@ def layers_in_use(num_objects: int, max_subset_size: int) -> range:
 def crn_layout(
     prefix: str, ours: str, spare: nn.ParameterDict, layers: range, dim: int, gated: bool
 ) -> Layout:
-    """For the relation module `ours`. A layer that is stored but never run joins `spare`, which its
-    owner must hold as `unused`."""
+    """Places a released CRN's layers, whose keys start with `prefix`, in our relation module `ours`.
+
+    Layer 0, where it is stored but never run, is added to `spare`, which must be the owner's `unused`.
+    """
     layout: Layout = {}
     for kind in ("", "gate_") if gated else ("",):
         name = f"{prefix}{kind}k_objects_fusion"
@@ -30,13 +32,21 @@ def crn_layout(
             spare[f"{key}_weight"] = unused(xavier(1, dim, 2 * dim))
             spare[f"{key}_bias"] = unused(torch.zeros(1, dim))
             layout |= stacked_layout(f"{name}.0", f"unused.{key}_weight", f"unused.{key}_bias", 0)
-        for s, layer in enumerate(layers):
-            layout |= stacked_layout(f"{name}.{layer}", f"{ours}.{kind}weight", f"{ours}.{kind}bias", s)
+        for index, layer in enumerate(layers):
+            layout |= stacked_layout(f"{name}.{layer}", f"{ours}.{kind}weight", f"{ours}.{kind}bias", index)
     return layout
 
 
 class CRN(ReleasedModule):
-    """`CRN` of `thaolmk54/hcrn-videoqa`. In evaluation mode, ours uses fixed subsets."""
+    """The Conditional Relation Network of `thaolmk54/hcrn-videoqa`, with fixed subsets in evaluation.
+
+    Args:
+        module_dim: the width of objects, the condition and the results.
+        num_objects: the length of `object_list`.
+        max_subset_size: despite its name, limits how many sizes are used, counted from the largest.
+        gating: multiply each subset's result by a sigmoid gate.
+        spl_resolution: subsets drawn for each size.
+    """
 
     def __init__(
         self,
@@ -47,7 +57,7 @@ class CRN(ReleasedModule):
         spl_resolution: int = 1,
     ) -> None:
         super().__init__()
-        d = self.module_dim = check_int("module_dim", module_dim, 1)
+        dim = self.module_dim = check_int("module_dim", module_dim, 1)
         self.num_objects = check_int("num_objects", num_objects, 1)
         self.max_subset_size = check_int("max_subset_size", max_subset_size, 0)
         self.gating = gating
@@ -58,10 +68,10 @@ class CRN(ReleasedModule):
         self.relation = None
         if sizes:
             t = min(spl_resolution, max(math.comb(num_objects, size) for size in sizes))
-            self.relation = ConditionalRelation(d, num_objects, sizes=sizes, t=t, gated=gating)
+            self.relation = ConditionalRelation(dim, num_objects, sizes=sizes, t=t, gated=gating)
 
         self.unused = nn.ParameterDict()
-        self.use_released_layout(crn_layout("", "relation", self.unused, layers, d, gating))
+        self.use_released_layout(crn_layout("", "relation", self.unused, layers, dim, gating))
 
     def forward(self, object_list: Sequence[Tensor], cond_feat: Tensor) -> list[Tensor]:
         """n tensors `[B, d]` or `[B, K, d]` give a list of such, largest subsets first."""

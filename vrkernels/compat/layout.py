@@ -63,6 +63,8 @@ def unused(tensor: Tensor) -> nn.Parameter:
 
 
 class _Translation:
+    """The hooks of `state_dict` and `load_state_dict`. A class, as closures could not be pickled."""
+
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.our_keys = list(dict.fromkeys(part.key for part in layout.values()))
@@ -91,7 +93,7 @@ class _Translation:
             if given is None:
                 missing.append(prefix + released)
                 continue
-            if ours[part.key].is_meta:
+            if ours[part.key].is_meta:  # it has no memory to copy into, as before `assign=True`
                 ours[part.key] = torch.zeros_like(ours[part.key], device=given.device)
             view = part.view(ours[part.key])
             if given.shape == view.shape:
@@ -107,6 +109,7 @@ class _Translation:
 def translate_state_dicts(module: nn.Module, layout: Layout) -> None:
     """`state_dict()` then gives views under the released keys, and loading takes those keys."""
     translation = _Translation(layout)
-    save: Callable[..., None] = functools.partial(translation.save)  # the hook takes attributes
+    # PyTorch sets an attribute on this hook, which a bound method would refuse.
+    save: Callable[..., None] = functools.partial(translation.save)
     module.register_state_dict_post_hook(save)
     module.register_load_state_dict_pre_hook(translation.load)

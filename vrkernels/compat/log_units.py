@@ -67,7 +67,10 @@ def _unit_layout(unit: str, steps: int) -> Layout:
 
 
 def adopt_release(cfg: Any, unit: nn.Module, name: str) -> tuple[nn.ParameterDict, Layout]:
-    """For the owner of a released `LOGUnit` called `name`: its `unused` weights, and the layout of both."""
+    """Fits a `LOGUnit`, which its owner holds under `name`, to the release.
+
+    Returns the weights that the owner must hold as `unused`, and the layout of those and the unit's.
+    """
     if not cfg.train.control_input_unshared:
         raise ValueError("cfg.train.control_input_unshared must be true, as in the release")
     if cfg.train.weight_init != "xavier_uniform":
@@ -85,6 +88,7 @@ def adopt_release(cfg: Any, unit: nn.Module, name: str) -> tuple[nn.ParameterDic
 
 
 def attention_arrays(word_attention: Tensor, factor: Tensor, binding: Tensor) -> dict[str, np.ndarray]:
+    """Under the names that the release's `vis=True` gives them."""
     tensors = {
         "ctrl_head_1": word_attention[:, :, 0],
         "ctrl_head_2": word_attention[:, :, 1],
@@ -95,7 +99,14 @@ def attention_arrays(word_attention: Tensor, factor: Tensor, binding: Tensor) ->
 
 
 class LOGUnits(ReleasedModule):
-    """`LOGUnits` of `thaolmk54/LOGNet-VQA`, on any device and with a mask for padded objects."""
+    """The reasoning steps of `thaolmk54/LOGNet-VQA`, on any device and with a mask for padded objects.
+
+    Args:
+        cfg: the release's configuration, with `train.control_input_unshared` true and
+            `train.weight_init` `xavier_uniform`.
+        module_dim: the width of words, objects and the memory.
+        max_step: steps of reasoning.
+    """
 
     def __init__(self, cfg: Any, module_dim: int = 512, max_step: int = 4) -> None:
         super().__init__()

@@ -12,7 +12,13 @@ _BOTTLENECK = 256
 
 
 class RelationModuleMultiScale(nn.Module):
-    """The multi-scale module of `zhoubolei/TRN-pytorch`. In evaluation, ours uses fixed subsets."""
+    """The multi-scale Temporal Relation Network of `zhoubolei/TRN-pytorch`, with fixed subsets in evaluation.
+
+    Args:
+        img_feature_dim: the width of a frame.
+        num_frames: of a video. Up to three subsets are drawn of each size, from all frames down to two.
+        num_class: the width of the result.
+    """
 
     def __init__(self, img_feature_dim: int, num_frames: int, num_class: int) -> None:
         super().__init__()
@@ -42,7 +48,7 @@ class RelationModuleMultiScale(nn.Module):
             )
         subsets = self.sampler(input.device)
         scores = []
-        for s, block in enumerate(self.fc_fusion_scales):
-            rows = subsets[:, s, : self.subsample_scales[s], : self.scales[s]]
+        for index, block in enumerate(self.fc_fusion_scales):
+            rows = subsets[:, index, : self.subsample_scales[index], : self.scales[index]]
             scores.append(block(subset_gather(input, rows).flatten(2)))
         return torch.cat(scores, 1).sum(1)

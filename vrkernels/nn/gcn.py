@@ -6,7 +6,14 @@ from .init import xavier, zeros
 
 
 class LowRankGCN(nn.Module):
-    """Residual GCN layers on the adjacency `factor factorᵀ`, with `tied` or separate weights."""
+    """Residual graph convolutions on the adjacency `factor factorᵀ`; owns the weights of `lowrank_gcn`.
+
+    Args:
+        dim: the width of a node.
+        layers: how many convolutions follow each other.
+        dropout: within each layer, in training.
+        tied: use the same weights in every layer.
+    """
 
     def __init__(self, dim: int, layers: int, *, dropout: float = 0.0, tied: bool = True) -> None:
         super().__init__()
@@ -20,9 +27,9 @@ class LowRankGCN(nn.Module):
 
     def forward(self, x: Tensor, factor: Tensor, mask: Tensor | None = None) -> Tensor:
         """`x [B, N, dim]`, `factor [B, N, r]` and `mask [B, N]` give `[B, N, dim]`."""
-        p = self.dropout if self.training else 0.0
+        dropout_p = self.dropout if self.training else 0.0
         weights = self.w1, self.b1, self.w2
-        return lowrank_gcn(x, factor, *weights, layers=self.layers, dropout_p=p, mask=mask)
+        return lowrank_gcn(x, factor, *weights, layers=self.layers, dropout_p=dropout_p, mask=mask)
 
     def extra_repr(self) -> str:
         return f"dim={self.dim}, layers={self.layers}, dropout={self.dropout}"

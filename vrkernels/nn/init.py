@@ -7,6 +7,8 @@ from ..ops.dense import dense
 
 
 class Linear(nn.Linear):
+    """`nn.Linear`, on our own CPU product where that is the faster."""
+
     def forward(self, input: Tensor) -> Tensor:
         return dense(input, self.weight, self.bias)
 

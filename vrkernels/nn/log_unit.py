@@ -17,11 +17,21 @@ from .init import linear, xavier, zeros
 
 
 class LOGOutput(NamedTuple):
-    memory: Tensor  # [B, dim], after the last step
-    word_attention: Tensor  # [B, steps, heads, S]
-    factor: Tensor  # [B, steps, N, rank]; a step's adjacency is factor @ factor.mT
-    binding: Tensor | None  # [B, steps, N, S], gate included
-    object_attention: Tensor  # [B, steps, N]
+    """What `LOGUnit` concluded, and where it looked at each step.
+
+    Attributes:
+        memory: `[B, dim]`, after the last step.
+        word_attention: `[B, steps, heads, S]`, of the control.
+        factor: `[B, steps, N, rank]`. A step's adjacency is `factor @ factor.mT`.
+        binding: `[B, steps, N, S]`, each object's gated attention over the words; None without binding.
+        object_attention: `[B, steps, N]`, of the readout.
+    """
+
+    memory: Tensor
+    word_attention: Tensor
+    factor: Tensor
+    binding: Tensor | None
+    object_attention: Tensor
 
 
 _register_namedtuple(LOGOutput, serialized_type_name="vrkernels.nn.LOGOutput")  # for torch.export.save
@@ -42,7 +52,10 @@ class _Config:
 
 
 class _Control(nn.Module):
-    """Eqs. 6.4 to 6.7. No step's control depends on the memory, so all come first."""
+    """Picks the words that each step attends to (Eqs. 6.4 to 6.7).
+
+    No step's control depends on the memory, so all are computed before the first step.
+    """
 
     def __init__(self, dim: int, steps: int, heads: int, scorers: int, released: bool) -> None:
         super().__init__()
@@ -51,27 +64,30 @@ class _Control(nn.Module):
         self.step_bias = zeros(steps, dim)
         self.head_mix = None if released else zeros(steps, heads)
         self.join = linear(2 * dim, dim)
+        # [scorers, heads, dim], each head initialised as a layer with one output.
         self.heads = nn.Parameter(xavier(scorers, heads, 1, dim).detach()[:, :, 0])
 
     def forward(self, words: Tensor, question: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         """The sum of the heads' controls `[B, steps, dim]`, and their attention."""
-        seed = question if self.shared is None else self.shared(question).tanh()
-        queries = dense(seed, self.step_weight.flatten(0, 1), self.step_bias.flatten())
+        encoded = question if self.shared is None else self.shared(question).tanh()
+        queries = dense(encoded, self.step_weight.flatten(0, 1), self.step_bias.flatten())
         queries = queries.unflatten(-1, self.step_bias.shape)
+        # The join's half that takes the query does not depend on earlier steps, so it is applied at once.
         from_past, from_query = self.join.weight.chunk(2, 1)
         joined = dense(queries, from_query, self.join.bias)
         start = question if self.head_mix is None else queries[:, 0]
         controls = start[:, None].expand(-1, self.heads.shape[1], -1)
         sums = []
         attention = []
-        for t, (query, base) in enumerate(zip(queries.unbind(1), joined.unbind(1), strict=True)):
+        for step, (query, joined_query) in enumerate(zip(queries.unbind(1), joined.unbind(1), strict=True)):
             if self.head_mix is None:
                 share = query.sigmoid()
                 first, second = controls.unbind(1)
                 past = share * first + (1 - share) * second
             else:
-                past = (self.head_mix[t].softmax(0)[:, None] * controls).sum(1)
-            probes = (base + dense(past, from_past))[:, None] * self.heads[t % len(self.heads)]
+                past = (self.head_mix[step].softmax(0)[:, None] * controls).sum(1)
+            scorer = self.heads[step % len(self.heads)]
+            probes = (joined_query + dense(past, from_past))[:, None] * scorer
             weights = masked_softmax(probes @ words.mT, None if mask is None else mask[:, None])
             controls = weights @ words
             sums.append(controls.sum(1))
@@ -80,7 +96,7 @@ class _Control(nn.Module):
 
 
 class _Modulation(nn.Module):
-    """`W [k; m * k]` (Eq. 6.3), split so that the half without the memory can be reused."""
+    """`W [objects; memory * objects]` (Eq. 6.3), split so that the first half serves every step."""
 
     def __init__(self, dim: int, released: bool, with_memory: bool) -> None:
         super().__init__()
@@ -91,28 +107,33 @@ class _Modulation(nn.Module):
         self.join = linear(dim * (1 + with_memory), dim)
 
     def prepare(self, objects: Tensor) -> tuple[Tensor, ...]:
-        k = self.objects(objects)
-        return k, dense(k, self.join.weight[:, : k.shape[-1]], self.join.bias)
+        keys = self.objects(objects)
+        return keys, dense(keys, self.join.weight[:, : keys.shape[-1]], self.join.bias)
 
     def forward(self, prepared: tuple[Tensor, ...], memory: Tensor) -> Tensor:
-        k, h = prepared
+        keys, nodes = prepared
         if self.with_memory:
-            h = h + dense(self.memory(memory)[:, None] * k, self.join.weight[:, k.shape[-1] :])
-        return F.elu(h) if self.released else h
+            modulated = self.memory(memory)[:, None] * keys
+            nodes = nodes + dense(modulated, self.join.weight[:, keys.shape[-1] :])
+        return F.elu(nodes) if self.released else nodes
 
 
 class _Binding(nn.Module):
-    """Eqs. 6.10 to 6.12, and the projection of a bound node back to `dim`."""
+    """Lets each object attend to the words (Eqs. 6.10 to 6.12), and projects both back to `dim`."""
 
-    def __init__(self, c: _Config) -> None:
+    def __init__(self, config: _Config) -> None:
         super().__init__()
-        self.attention = AdditiveAttention(c.dim)
-        self.gate_hidden = linear(c.dim, c.dim)
-        self.gate = linear(c.dim, 1)
-        self.update = linear(2 * c.dim, c.dim)
+        self.attention = AdditiveAttention(config.dim)
+        self.gate_hidden = linear(config.dim, config.dim)
+        self.gate = linear(config.dim, 1)
+        self.update = linear(2 * config.dim, config.dim)
 
     def prepare(self, words: Tensor) -> tuple[Tensor, ...]:
-        """The words' keys, gates and values. Attention is linear in the last, so they are projected now."""
+        """The words' keys, gates and values.
+
+        A weighted sum commutes with a projection, so the values take `update`'s second half once
+        here, in place of each step's result.
+        """
         # The gate's two layers have nothing between them, so they fold into one vector.
         folded = self.gate.weight @ self.gate_hidden.weight, self.gate(self.gate_hidden.bias)
         values = dense(words, self.update.weight[:, words.shape[-1] :])
@@ -141,66 +162,74 @@ class _Inputs(NamedTuple):
 class _Cell(nn.Module):
     """One step: build the graph, bind words to it, refine it, and update the memory."""
 
-    def __init__(self, c: _Config) -> None:
+    def __init__(self, config: _Config) -> None:
         super().__init__()
-        self.config = c
-        self.graph = _Modulation(c.dim, c.released, c.graph_memory)
-        self.factor = linear(c.dim, c.rank, bias=False)
+        self.config = config
+        self.graph = _Modulation(config.dim, config.released, config.graph_memory)
+        self.factor = linear(config.dim, config.rank, bias=False)
         # The release refines the binding's nodes; the thesis refines the graph's.
-        has_queries = c.binding or c.released
-        self.queries = _Modulation(c.dim, c.released, c.binding_memory) if has_queries else None
-        self.binding = _Binding(c) if c.binding else None
-        self.gcn = LowRankGCN(c.dim, c.layers, dropout=c.dropout, tied=c.tied_layers)
-        self.readout = linear(c.dim, 1, bias=False)
-        self.memory = linear(2 * c.dim, c.dim)
-        self.drop = nn.Dropout(c.dropout if c.released else 0.0)
+        has_queries = config.binding or config.released
+        self.queries = (
+            _Modulation(config.dim, config.released, config.binding_memory) if has_queries else None
+        )
+        self.binding = _Binding(config) if config.binding else None
+        self.gcn = LowRankGCN(config.dim, config.layers, dropout=config.dropout, tied=config.tied_layers)
+        self.readout = linear(config.dim, 1, bias=False)
+        self.memory = linear(2 * config.dim, config.dim)
+        self.drop = nn.Dropout(config.dropout if config.released else 0.0)
 
-    def prepare(self, x: _Inputs) -> dict[str, tuple[Tensor, ...]]:
+    def prepare(self, inputs: _Inputs) -> dict[str, tuple[Tensor, ...]]:
         """Whatever is the same at every step."""
-        prepared = {"graph": self.graph.prepare(x.objects)}
+        prepared = {"graph": self.graph.prepare(inputs.objects)}
         if self.binding is not None:
-            prepared["binding"] = self.binding.prepare(x.words)
+            prepared["binding"] = self.binding.prepare(inputs.words)
+        # Dropout on the objects is drawn anew at each step, so their projection cannot then be shared.
         if self.queries is not None and not (self.training and self.drop.p):
-            prepared["queries"] = self.queries.prepare(x.objects)
+            prepared["queries"] = self.queries.prepare(inputs.objects)
         return prepared
 
     def forward(
-        self, x: _Inputs, prepared: dict[str, tuple[Tensor, ...]], memory: Tensor, control: Tensor
+        self, inputs: _Inputs, prepared: dict[str, tuple[Tensor, ...]], memory: Tensor, control: Tensor
     ) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
-        c = self.config
-        rows = None if x.object_mask is None else x.object_mask[..., None]
+        config = self.config
+        real_rows = None if inputs.object_mask is None else inputs.object_mask[..., None]
         nodes = self.graph(prepared["graph"], memory)
-        described = nodes * control[:, None] if c.graph_language else nodes
-        if c.released:
+        described = nodes * control[:, None] if config.graph_language else nodes
+        if config.released:
             described = self.drop(F.elu(described))
-        factor = masked_softmax(self.factor(described), rows, dim=1)
+        factor = masked_softmax(self.factor(described), real_rows, dim=1)
 
         weights = None
         if self.queries is not None:
-            ready = prepared.get("queries") or self.queries.prepare(self.drop(x.objects))
+            ready = prepared.get("queries") or self.queries.prepare(self.drop(inputs.objects))
             queries = self.queries(ready, memory)
-            nodes = queries if c.released else nodes
+            nodes = queries if config.released else nodes
         if self.binding is not None:
-            nodes, weights = self.binding(prepared["binding"], nodes, queries, x.words, x.word_mask)
-            weights = keep_rows(weights, x.object_mask)
+            nodes, weights = self.binding(prepared["binding"], nodes, queries, inputs.words, inputs.word_mask)
+            weights = keep_rows(weights, inputs.object_mask)
 
-        nodes = self.gcn(nodes, factor, x.object_mask)
-        attention = masked_softmax(self.readout(nodes)[..., 0], x.object_mask)
+        nodes = self.gcn(nodes, factor, inputs.object_mask)
+        attention = masked_softmax(self.readout(nodes)[..., 0], inputs.object_mask)
         summary = (attention[:, None] @ nodes)[:, 0]
         return self.memory(torch.cat([memory, summary], -1)), factor, weights, attention
 
 
 class LOGUnit(nn.Module):
-    """LOGNet's recurrent unit, run for all its steps.
+    """The recurrent unit of LOGNet (Language-binding Object Graph Network), run for all its steps.
+
+    Each step builds a graph of the objects, binds words to its nodes, refines it with graph
+    convolutions, and adds what it found to a memory.
 
     Args:
         dim: width of words, objects and memory.
+        steps: of reasoning.
         form: `thesis` follows the equations; `released` is what the authors' code computes,
             which needs two heads.
         rank: of each step's adjacency.
         heads: of the control's attention over words.
         layers: of the GCN, whose weights are shared if `tied_layers`.
         tied_steps: share all weights between steps, except the question's projection.
+        dropout: in training.
         graph_memory, graph_language, binding, binding_memory: False gives the thesis's ablations
             (Table 6.4) without that part.
     """
@@ -236,7 +265,8 @@ class LOGUnit(nn.Module):
         cells = 1 if tied_steps else steps
         self.initial_memory = nn.Parameter(torch.randn(1, dim))
         self.control = _Control(dim, steps, heads, cells, released)
-        self.control.requires_grad_(graph_language)  # it would stall distributed training unused
+        # Without `graph_language` the control gets no gradient, for which distributed training would wait.
+        self.control.requires_grad_(graph_language)
         self.cells = nn.ModuleList(_Cell(config) for _ in range(cells))
 
     def forward(
@@ -256,15 +286,16 @@ class LOGUnit(nn.Module):
         objects = check.floats("objects", objects, "B", "N", "dim")
         words = keep_rows(words, check.mask("word_mask", word_mask, "B", "S"))
         objects = keep_rows(objects, check.mask("object_mask", object_mask, "B", "N"))
-        x = _Inputs(words, objects, word_mask, object_mask)
+        inputs = _Inputs(words, objects, word_mask, object_mask)
 
         controls, word_attention = self.control(words, question, word_mask)
         cells: list[_Cell] = list(self.cells)  # type: ignore[arg-type]
-        prepared = [cell.prepare(x) for cell in cells]
+        prepared = [cell.prepare(inputs) for cell in cells]
         memory = self.initial_memory.expand(words.shape[0], -1)
         traces = []
-        for t, control in enumerate(controls.unbind(1)):
-            memory, *trace = cells[t % len(cells)](x, prepared[t % len(cells)], memory, control)
+        for step, control in enumerate(controls.unbind(1)):
+            index = step % len(cells)
+            memory, *trace = cells[index](inputs, prepared[index], memory, control)
             traces.append(trace)
         factors, weights, attention = zip(*traces, strict=True)
         binding = None if weights[0] is None else torch.stack(weights, 1)

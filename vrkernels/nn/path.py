@@ -9,12 +9,12 @@ from .init import xavier, zeros
 
 
 class SoftPath(nn.Module):
-    """Owns the edge scorer of `soft_path`.
+    """Moves mass along a graph's edges, step by step; owns the edge scorer of `soft_path`.
 
     Args:
-        hidden: h.
+        hidden: h, the hidden units of the scorer.
         steps: T - 1, the number of moves after the start.
-        edge_dim: E, or zero for no edge features.
+        edge_dim: E, the features of an edge, or zero for none.
         norm, activation: as in `soft_path`.
         tied: use one scorer for all steps.
     """
@@ -37,6 +37,7 @@ class SoftPath(nn.Module):
         self.norm = norm_names(for_each_step(check_norm(norm, steps), steps))
         self.activation = activation
         scorers = 1 if tied else steps
+        # [scorers, hidden], each row initialised as a layer with one output.
         self.weight = nn.Parameter(xavier(scorers, 1, hidden).detach()[:, 0])
         self.bias = zeros(scorers)
         self.edge_weight = xavier(scorers, hidden, edge_dim) if edge_dim else None

@@ -15,11 +15,11 @@ _SEQUENTIAL_FORMS = ("sequential", "sequential-additive")
 
 
 class ConditionalRelation(nn.Module):
-    """A CRN unit: relations among subsets of objects, under one or more conditions.
+    """A Conditional Relation Network (CRN) unit: relates subsets of objects, under conditions.
 
     Args:
         dim: width of objects, conditions and results.
-        num_objects: n.
+        num_objects: n, such as the frames of a clip.
         sizes: subset sizes. The default is n - 1 down to 2, or just n for one or two objects.
         t: subsets drawn for each size.
         form: `additive`, `multiplicative`, or `sequential`, which runs a bidirectional LSTM over
@@ -49,19 +49,19 @@ class ConditionalRelation(nn.Module):
         if sizes is None:
             sizes = range(n - 1, 1, -1) if n > 2 else [n]
         self.sampler = SubsetSampler(n, sizes, t)
-        S = len(self.sampler.sizes)
+        size_count = len(self.sampler.sizes)
         fan_in = (1 + conditions * (1 if form.endswith("additive") else 2)) * dim
         if form in _SEQUENTIAL_FORMS:
             if gated or dim % 2:
                 raise ValueError("the sequential form needs an even dim, and cannot be gated")
             self.encoders = nn.ModuleList(
-                Lstm(fan_in, dim // 2, batch_first=True, bidirectional=True) for _ in range(S)
+                Lstm(fan_in, dim // 2, batch_first=True, bidirectional=True) for _ in range(size_count)
             )
             return
-        self.weight = xavier(S, dim, fan_in)
-        self.bias = zeros(S, dim)
-        self.gate_weight = xavier(S, dim, fan_in) if gated else None
-        self.gate_bias = zeros(S, dim) if gated else None
+        self.weight = xavier(size_count, dim, fan_in)
+        self.bias = zeros(size_count, dim)
+        self.gate_weight = xavier(size_count, dim, fan_in) if gated else None
+        self.gate_bias = zeros(size_count, dim) if gated else None
 
     def forward(self, x: Tensor, cond: Tensor, subsets: Tensor | None = None) -> Tensor:
         """`x [..., n, K, dim]` and `cond [..., C, dim]` give `[..., sizes, K, dim]`.
@@ -83,23 +83,24 @@ class ConditionalRelation(nn.Module):
         return conditional_relation(x, cond, subsets, *layers, form=self.form)
 
     def _sequential(self, x: Tensor, cond: Tensor, subsets: Tensor) -> Tensor:
-        lead = x.shape[:-3]
-        K = x.shape[-2]
-        batch = math.prod(lead)
-        conds = [c[..., None, None, :].expand_as(x) for c in cond.unbind(-2)]
-        products = [x * c for c in conds] if self.form == "sequential" else []
-        joined = torch.cat([x, *products, *conds], -1)
+        leading = x.shape[:-3]
+        rows_per_object = x.shape[-2]
+        batch = math.prod(leading)
+        conditions = [each[..., None, None, :].expand_as(x) for each in cond.unbind(-2)]
+        products = [x * each for each in conditions] if self.form == "sequential" else []
+        joined = torch.cat([x, *products, *conditions], -1)
         joined = joined.reshape(batch, *joined.shape[-3:])
-        subsets = subsets.expand(*lead, -1, -1, -1).reshape(batch, *subsets.shape[-3:])
+        subsets = subsets.expand(*leading, -1, -1, -1).reshape(batch, *subsets.shape[-3:])
         results = []
-        for s, (size, encoder) in enumerate(zip(self.sampler.sizes, self.encoders, strict=True)):
-            rows = subsets[:, s, :, :size]
+        for index, (size, encoder) in enumerate(zip(self.sampler.sizes, self.encoders, strict=True)):
+            rows = subsets[:, index, :, :size]
             members = subset_gather(joined, rows).transpose(2, 3)  # [batch, t, K, size, fan_in]
             states = encoder(members.flatten(0, 2))[0].amax(1)
+            # A size with fewer than t subsets has empty rows, which the mean leaves out.
             drawn = (rows[..., 0] >= 0).to(states.dtype)[..., None, None]
-            total = (states.view(*rows.shape[:2], K, self.dim) * drawn).sum(1)
+            total = (states.view(*rows.shape[:2], rows_per_object, self.dim) * drawn).sum(1)
             results.append(total / drawn.sum(1).clamp(min=1))
-        return torch.stack(results, 1).view(*lead, len(results), K, self.dim)
+        return torch.stack(results, 1).view(*leading, len(results), rows_per_object, self.dim)
 
     def extra_repr(self) -> str:
         return f"dim={self.dim}, form={self.form}, conditions={self.conditions}"

@@ -1,6 +1,6 @@
 """Builds the native extensions. They do not link libtorch, so the build needs no PyTorch.
 
-VRKERNELS_STRICT_BUILD=1 makes a part that cannot be built an error instead of a warning.
+VRKERNELS_STRICT_BUILD=1 makes errors of a part that cannot be built, and of the compiler's warnings.
 VRKERNELS_SANITIZE=1 builds for `tests/sanitize.sh`.
 """
 
@@ -37,6 +37,7 @@ if X86:
     INSTRUCTION_SETS |= {"avx2": (8, AVX2), "avx512": (16, AVX2 if SANITIZE else AVX512)}
 
 FLAGS = ["-O3", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math", "-Wno-psabi"]
+FLAGS += ["-Wall", "-Wextra", "-Werror"] if STRICT and not SANITIZE else []
 FLAGS += ["-Wno-uninitialized"]  # GCC 12 warns about its own AVX-512 headers
 FLAGS += ["-DVRK_X86"] if X86 else []
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if SANITIZE else []

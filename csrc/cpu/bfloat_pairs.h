@@ -33,8 +33,7 @@ VRK_INLINE void add_pair_products(Vec& total, Vec a, Vec b) {
 }
 
 VRK_INLINE Vec pairs_across(Vec even, Vec odd) {
-  const auto rounded = [](Vec x) { return ((Bits)x + 0x7FFFu + ((Bits)x >> 16 & 1u)) >> 16; };
-  return (Vec)(rounded(even) | rounded(odd) << 16);
+  return (Vec)(round_to_bfloat16(even) | round_to_bfloat16(odd) << 16);
 }
 
 VRK_INLINE Vec pairs_along(Vec first, Vec second) {

@@ -1,8 +1,9 @@
 // The low-rank residual GCN. With U the factor, a layer is
 //   pooled = U^T x,  mixed = pooled W1^T,  hidden = dropout(ELU(U mixed + b1)),
 //   x' = ELU(x + hidden W2^T).
-// Masked nodes are squeezed out first, so no product spends time on them. Forward keeps x' and
-// the two thin matrices; backward rebuilds `hidden` and its dropout mask.
+// The products take the nodes of all samples as one matrix, with masked nodes squeezed out. The
+// passes between them take a row at a time, and do all the elementwise work on it at once.
+// Forward keeps x' and the two thin [B r, d] matrices; backward rebuilds `hidden` and its dropout.
 #include <cmath>
 
 #include "dropout.h"
@@ -64,6 +65,11 @@ struct Gcn {
     return base;
   }
 
+  // total[q] += values . matrix[q], for each q
+  void add_dots(const float* values, const float* matrix, float* total) const {
+    multiply({1, r, d, {values, d}, Matrix{matrix, d}.transposed(), total, r, true});
+  }
+
   template <class Body>
   void for_samples(Body body) const {
     team.for_each(B, 8.0 * N * d, body);
@@ -94,88 +100,97 @@ struct Gcn {
 }  // namespace
 
 void gcn_forward(const Call& call) {
-  const Gcn g{call};
-  const Index d = g.d, r = g.r;
+  const Gcn gcn{call};
+  const Index d = gcn.d, r = gcn.r;
   call.prefer_huge_pages({"states", "hidden", "out"});
-  float* out = call.floats("out", {g.B, g.N, d});
-  g.for_samples([&](Index b) {
-    float* pooled = g.pooled(0) + b * r * d;
+  float* out = call.floats("out", {gcn.B, gcn.N, d});
+  gcn.for_samples([&](Index b) {
+    float* pooled = gcn.pooled(0) + b * r * d;
     clear(pooled, r * d);
-    for (Index row = g.first[b]; row < g.first[b + 1]; ++row) g.pool(row, g.input(0, row), pooled);
-    g.clear_masked(out, b, d);
+    for (Index row = gcn.first[b]; row < gcn.first[b + 1]; ++row)
+      gcn.pool(row, gcn.input(0, row), pooled);
+    gcn.clear_masked(out, b, d);
   });
-  for (Index layer = 0; layer < g.layers; ++layer) {
-    const Matrix w1{g.w1 + g.weights(layer), d}, w2{g.w2 + g.weights(layer), d};
-    const bool last = layer + 1 == g.layers;
-    multiply(g.team, {{g.B * r, d, d, {g.pooled(layer), d}, w1.transposed(), g.mixed(layer), d}});
-    g.fill_hidden(layer);
-    multiply(g.team, {{g.rows, d, d, {g.hidden, d}, w2.transposed(), g.output(layer), d}});
-    g.for_samples([&](Index b) {
-      float* pooled = g.pooled(layer + 1) + b * r * d;
+  for (Index layer = 0; layer < gcn.layers; ++layer) {
+    const Matrix w1{gcn.w1 + gcn.weights(layer), d}, w2{gcn.w2 + gcn.weights(layer), d};
+    const bool last = layer + 1 == gcn.layers;
+    multiply(gcn.team,
+             {{gcn.B * r, d, d, {gcn.pooled(layer), d}, w1.transposed(), gcn.mixed(layer), d}});
+    gcn.fill_hidden(layer);
+    multiply(gcn.team, {{gcn.rows, d, d, {gcn.hidden, d}, w2.transposed(), gcn.output(layer), d}});
+    gcn.for_samples([&](Index b) {
+      float* pooled = gcn.pooled(layer + 1) + b * r * d;
       if (!last) clear(pooled, r * d);
-      for (Index row = g.first[b]; row < g.first[b + 1]; ++row) {
-        const float* before = g.input(layer, row);
-        float* after = g.output(layer) + row * d;
+      for (Index row = gcn.first[b]; row < gcn.first[b + 1]; ++row) {
+        const float* before = gcn.input(layer, row);
+        float* after = gcn.output(layer) + row * d;
         for_lanes(d, [=](Index j, auto lanes) VRK_LAMBDA {
           lanes.store(after + j, elu(lanes.load(after + j) + lanes.load(before + j)));
         });
         if (last)
-          std::copy_n(after, d, out + g.node[row] * d);
+          std::copy_n(after, d, out + gcn.node[row] * d);
         else
-          g.pool(row, after, pooled);
+          gcn.pool(row, after, pooled);
       }
     });
   }
   // The states are results of a registered operator, so even their unused rows must repeat.
-  const Index unused = (g.B * g.N - g.rows) * d;
-  g.team.for_each(g.slots, unused, [&](Index slot) { clear(g.output(slot) + g.rows * d, unused); });
+  const Index unused = (gcn.B * gcn.N - gcn.rows) * d;
+  gcn.team.for_each(gcn.slots, unused,
+                    [&](Index slot) { clear(gcn.output(slot) + gcn.rows * d, unused); });
 }
 
+// For each layer, last first, with z = U mixed + b1 and grad_sum the gradient of x + hidden W2^T:
+//   grad_z = (grad_sum W2) * dropout * ELU'(z)    grad_W2 = grad_sum^T hidden
+//   grad_mixed = U^T grad_z                       grad_W1 = grad_mixed^T pooled
+//   grad_pooled = grad_mixed W1                   grad_U += grad_z mixed^T + x grad_pooled^T
+//   grad_x = grad_sum + U grad_pooled, which times ELU' is the grad_sum of the layer before.
 void gcn_backward(const Call& call) {
-  const Gcn g{call};
-  const Index d = g.d, r = g.r, thin_rows = g.B * r;
-  if (g.slots != g.layers || g.thin_slots != g.layers)
+  const Gcn gcn{call};
+  const Index d = gcn.d, r = gcn.r, thin_rows = gcn.B * r;
+  if (gcn.slots != gcn.layers || gcn.thin_slots != gcn.layers)
     reject("states", "were not kept for backward");
   call.prefer_huge_pages({"hidden", "grad_sum", "grad_x"});
-  const float* grad_out = call.floats("grad_out", {g.B, g.N, d});
-  float* grad_x = call.floats("grad_x", {g.B, g.N, d});
-  float* grad_factor = call.floats("grad_factor", {g.B, g.N, r});
-  float* grad_w1 = call.floats("grad_w1", {g.stack, d, d});
-  float* grad_b1 = call.floats("grad_b1", {g.B, g.stack, d});  // for each sample
-  float* grad_w2 = call.floats("grad_w2", {g.stack, d, d});
-  float* grad_sum = call.floats("grad_sum", {g.B * g.N, d});  // of x + hidden W2^T, squeezed
+  const float* grad_out = call.floats("grad_out", {gcn.B, gcn.N, d});
+  float* grad_x = call.floats("grad_x", {gcn.B, gcn.N, d});
+  float* grad_factor = call.floats("grad_factor", {gcn.B, gcn.N, r});
+  float* grad_w1 = call.floats("grad_w1", {gcn.stack, d, d});
+  float* grad_b1 = call.floats("grad_b1", {gcn.B, gcn.stack, d});  // for each sample
+  float* grad_w2 = call.floats("grad_w2", {gcn.stack, d, d});
+  float* grad_sum = call.floats("grad_sum", {gcn.B * gcn.N, d});  // of x + hidden W2^T, squeezed
   float* grad_mixed = call.floats("grad_summaries", {2, thin_rows, d});
-  float* grad_pooled = grad_mixed + g.thin;
+  float* grad_pooled = grad_mixed + gcn.thin;
   float* grad_hidden = grad_x;  // which is not needed until the end
 
-  g.for_samples([&](Index b) {
-    clear(grad_factor + b * g.N * r, g.N * r);
-    clear(grad_b1 + b * g.stack * d, g.stack * d);
-    for (Index row = g.first[b]; row < g.first[b + 1]; ++row) {
-      const float *grad = grad_out + g.node[row] * d, *y = g.output(g.layers - 1) + row * d;
+  gcn.for_samples([&](Index b) {
+    clear(grad_factor + b * gcn.N * r, gcn.N * r);
+    clear(grad_b1 + b * gcn.stack * d, gcn.stack * d);
+    for (Index row = gcn.first[b]; row < gcn.first[b + 1]; ++row) {
+      const float *grad = grad_out + gcn.node[row] * d, *y = gcn.output(gcn.layers - 1) + row * d;
       for_lanes(d, [=](Index j, auto lanes) VRK_LAMBDA {
         lanes.store(grad_sum + row * d + j,
                     lanes.load(grad + j) * elu_slope_from_output(lanes.load(y + j)));
       });
     }
   });
-  for (Index layer = g.layers - 1; layer >= 0; --layer) {
-    const Index weights = g.weights(layer);
-    const bool seen = g.stack == 1 && layer + 1 < g.layers;
+  for (Index layer = gcn.layers - 1; layer >= 0; --layer) {
+    const Index weights = gcn.weights(layer);
+    // Tied weights add to what the later layers left.
+    const bool accumulate = gcn.stack == 1 && layer + 1 < gcn.layers;
     const Matrix per_node{grad_sum, d}, per_rank{grad_mixed, d};
-    multiply(g.team, {{g.rows, d, d, per_node, {g.w2 + weights, d}, grad_hidden, d}});
-    g.team.run(g.B, 16.0 * g.N * d, [&](Tasks& tasks) {
+    multiply(gcn.team, {{gcn.rows, d, d, per_node, {gcn.w2 + weights, d}, grad_hidden, d}});
+    gcn.team.run(gcn.B, 16.0 * gcn.N * d, [&](Tasks& tasks) {
       const Dropout dropout(call, d);
-      const float* bias = g.b1 + layer % g.stack * d;
+      const float* bias = gcn.b1 + layer % gcn.stack * d;
       for (Index b; tasks.next(b);) {
-        const float* message = g.mixed(layer) + b * r * d;
-        float* grad_bias = grad_b1 + (b * g.stack + layer % g.stack) * d;
+        const float* message = gcn.mixed(layer) + b * r * d;
+        float* grad_bias = grad_b1 + (b * gcn.stack + layer % gcn.stack) * d;
         clear(grad_mixed + b * r * d, r * d);
-        for (Index row = g.first[b]; row < g.first[b + 1]; ++row) {
-          const float *keep = dropout.factors(layer, g.node[row]), *u_row = g.u(row);
-          float *grad = grad_hidden + row * d, *hidden = g.hidden + row * d;
+        for (Index row = gcn.first[b]; row < gcn.first[b + 1]; ++row) {
+          const float *keep = dropout.factors(layer, gcn.node[row]), *u_row = gcn.u(row);
+          float *grad = grad_hidden + row * d, *hidden = gcn.hidden + row * d;
           for_lanes(d, [&](Index j, auto lanes) VRK_LAMBDA {
-            const Vec z = g.expand(u_row, message, lanes.load(bias + j), j, lanes),
+            const Vec z = gcn.expand(u_row, message, lanes.load(bias + j), j, lanes),
                       kept = load(keep + j);
             const Exponential negative = exponential(clamp(z, -88.f, 0.f));
             const Vec grad_z = lanes.load(grad + j) * kept * negative.value();
@@ -183,42 +198,35 @@ void gcn_backward(const Call& call) {
             lanes.store(grad + j, grad_z);
             lanes.add(grad_bias + j, grad_z);
           });
-          g.pool(row, grad, grad_mixed + b * r * d);
-          multiply({1,
-                    r,
-                    d,
-                    {grad, d},
-                    Matrix{message, d}.transposed(),
-                    grad_factor + g.node[row] * r,
-                    r,
-                    true});
+          gcn.pool(row, grad, grad_mixed + b * r * d);
+          gcn.add_dots(grad, message, grad_factor + gcn.node[row] * r);
         }
       }
     });
     multiply(
-        g.team,
-        {{d, d, g.rows, per_node.transposed(), {g.hidden, d}, grad_w2 + weights, d, seen},
-         {d, d, thin_rows, per_rank.transposed(), {g.pooled(layer), d}, grad_w1 + weights, d, seen},
-         {thin_rows, d, d, per_rank, {g.w1 + weights, d}, grad_pooled, d}});
-    g.for_samples([&](Index b) {
+        gcn.team,
+        {{d, d, gcn.rows, per_node.transposed(), {gcn.hidden, d}, grad_w2 + weights, d, accumulate},
+         {d,
+          d,
+          thin_rows,
+          per_rank.transposed(),
+          {gcn.pooled(layer), d},
+          grad_w1 + weights,
+          d,
+          accumulate},
+         {thin_rows, d, d, per_rank, {gcn.w1 + weights, d}, grad_pooled, d}});
+    gcn.for_samples([&](Index b) {
       const float* back = grad_pooled + b * r * d;
-      if (!layer) g.clear_masked(grad_x, b, d);
-      for (Index row = g.first[b]; row < g.first[b + 1]; ++row) {
-        const float *x = g.input(layer, row), *u_row = g.u(row);
+      if (!layer) gcn.clear_masked(grad_x, b, d);
+      for (Index row = gcn.first[b]; row < gcn.first[b + 1]; ++row) {
+        const float *x = gcn.input(layer, row), *u_row = gcn.u(row);
         float* grad = grad_sum + row * d;
-        float* result = layer ? grad : grad_x + g.node[row] * d;
+        float* result = layer ? grad : grad_x + gcn.node[row] * d;
         for_lanes(d, [&](Index j, auto lanes) VRK_LAMBDA {
-          const Vec total = g.expand(u_row, back, lanes.load(grad + j), j, lanes);
+          const Vec total = gcn.expand(u_row, back, lanes.load(grad + j), j, lanes);
           lanes.store(result + j, layer ? total * elu_slope_from_output(lanes.load(x + j)) : total);
         });
-        multiply({1,
-                  r,
-                  d,
-                  {x, d},
-                  Matrix{back, d}.transposed(),
-                  grad_factor + g.node[row] * r,
-                  r,
-                  true});
+        gcn.add_dots(x, back, grad_factor + gcn.node[row] * r);
       }
     });
   }

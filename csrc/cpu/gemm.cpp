@@ -1,5 +1,21 @@
-// A register-blocked product: a few rows of `a` stay in L1 while a packed block of `b` streams
-// from L2. Thin products, for which packing would cost as much as the arithmetic, skip it.
+// c[m, n] = a[m, k] b[k, n], where k is called the depth. From the outermost loop inwards:
+//
+//   block   256 deep and 256 columns of `b`, and 96 rows of `a`. Sized so that b's part stays in
+//   L2. strip   6 rows of the block's `a`, against all of its `b`. Those rows stay in L1. tile
+//   those rows against one panel, which is 2 or 4 vectors of b's columns. The tile's totals
+//           stay in registers; a step of depth loads one row of the panel, and adds its product
+//           with each of 6 broadcast elements of `a`.
+//
+// Packing copies an operand into the order in which the tiles read it:
+//
+//   b   [panel][depth][kPanel]      always if it is transposed, and otherwise if it would not fit
+//   L1 a   [strip][depth][kTileRows]   only if it is transposed and would not fit L1
+//
+// With `Bfloat16`, each float of the operands first becomes two bfloat16 neighbours along the depth
+// (bfloat_pairs.h), so the same loops cover twice the depth.
+//
+// In a thin product with a transposed `b`, packing would cost as much as the arithmetic. Both
+// operands then run along the depth in memory, so `dot_tile` takes dot products of them in place.
 #include "gemm.h"
 
 #include <vector>
@@ -16,7 +32,7 @@ constexpr Index kBlockDepth = 256, kBlockColumns = 256, kBlockRows = 16 * kTileR
 constexpr Index kFitsL1 = 6144;  // floats
 
 // `ahead`, if given, is two later rows of `a`, which are fetched into L2 during the arithmetic.
-template <bool Pairs, int Rows, int Vectors, class Lanes>
+template <bool Bfloat16, int Rows, int Vectors, class Lanes>
 VRK_INLINE void tile(Index depth, Matrix a, const float* b, Index b_stride, float* c,
                      Index c_stride, bool accumulate, Lanes lanes, const float* ahead = nullptr) {
   Vec total[Rows][Vectors] = {};
@@ -34,7 +50,7 @@ VRK_INLINE void tile(Index depth, Matrix a, const float* b, Index b_stride, floa
       VRK_UNROLL for (int i = 0; i < Rows; ++i) {
         const Vec scale = splat(column[i * a.row_stride]);
         VRK_UNROLL for (int j = 0; j < Vectors; ++j) {
-          if constexpr (Pairs)
+          if constexpr (Bfloat16)
             add_pair_products(total[i][j], scale, row[j]);
           else
             total[i][j] += scale * row[j];
@@ -62,33 +78,36 @@ struct Panels {
   Index row_stride, panel_stride;
 };
 
-// The first of `rows` rows, as many as a tile has.
-template <bool Pairs, int Rows = kTileRows>
+// Multiplies the first kTileRows of `rows` rows, or all if they are fewer. Each tile prefetches two
+// rows of the next strip.
+template <bool Bfloat16, int Rows = kTileRows>
 void strip(Index rows, Index n, Index depth, Matrix a, Panels b, float* c, Index c_stride,
            bool accumulate) {
   if constexpr (Rows > 1)
-    if (rows < Rows) return strip<Pairs, Rows - 1>(rows, n, depth, a, b, c, c_stride, accumulate);
+    if (rows < Rows)
+      return strip<Bfloat16, Rows - 1>(rows, n, depth, a, b, c, c_stride, accumulate);
   const float* panel = b.data;
   const Index fetched = a.column_stride == 1 && depth >= 64 ? std::min<Index>(rows, 2 * Rows) : 0;
   for (Index i = Rows; n >= kPanel; n -= kPanel, c += kPanel, panel += b.panel_stride, i += 2)
-    tile<Pairs, Rows, kTileVectors>(depth, a, panel, b.row_stride, c, c_stride, accumulate,
-                                    AllLanes{}, i + 2 <= fetched ? a.from(i, 0).data : nullptr);
+    tile<Bfloat16, Rows, kTileVectors>(depth, a, panel, b.row_stride, c, c_stride, accumulate,
+                                       AllLanes{}, i + 2 <= fetched ? a.from(i, 0).data : nullptr);
   for_lanes(n, [&](Index j, auto lanes) VRK_LAMBDA {
-    tile<Pairs, Rows, 1>(depth, a, panel + j, b.row_stride, c + j, c_stride, accumulate, lanes);
+    tile<Bfloat16, Rows, 1>(depth, a, panel + j, b.row_stride, c + j, c_stride, accumulate, lanes);
   });
 }
 
+// A transposed `b` is turned in squares of four by four, and its ragged edges one by one.
 void pack_panels(Matrix b, Index depth, Index n, float* packed) {
-  const auto at = [=](Index p, Index j) {
-    return packed + (j / kPanel * depth + p) * kPanel + j % kPanel;
+  const auto at = [=](Index step, Index j) {
+    return packed + (j / kPanel * depth + step) * kPanel + j % kPanel;
   };
   if (b.column_stride == 1) {
-    for (Index p = 0; p < depth; ++p) {
-      const float* row = b.data + p * b.row_stride;
-      const float* ahead = b.data + std::min(p + 4, depth - 1) * b.row_stride;
+    for (Index step = 0; step < depth; ++step) {
+      const float* row = b.data + step * b.row_stride;
+      const float* ahead = b.data + std::min(step + 4, depth - 1) * b.row_stride;
       for_lanes(n, [&](Index j, auto lanes) VRK_LAMBDA {
         __builtin_prefetch(ahead + j);
-        store(at(p, j), lanes.load(row + j));
+        store(at(step, j), lanes.load(row + j));
       });
     }
     return;
@@ -98,76 +117,77 @@ void pack_panels(Matrix b, Index depth, Index n, float* packed) {
     const float* in = b.data + j * stride;
     const float* ahead = b.data + std::min(j + 4, whole_n - 4) * stride;
     float* out = at(0, j);
-    for (Index p = 0; p < whole_depth; p += 4) {
-      Quad q[4];
-      __builtin_prefetch(ahead + (p / 4 % 4) * stride + p);
-      VRK_UNROLL for (int i = 0; i < 4; ++i) q[i] = load<Quad>(in + i * stride + p);
-      transpose(q[0], q[1], q[2], q[3]);
-      VRK_UNROLL for (int i = 0; i < 4; ++i) store(out + (p + i) * kPanel, q[i]);
+    for (Index step = 0; step < whole_depth; step += 4) {
+      Quad quads[4];
+      __builtin_prefetch(ahead + (step / 4 % 4) * stride + step);
+      VRK_UNROLL for (int i = 0; i < 4; ++i) quads[i] = load<Quad>(in + i * stride + step);
+      transpose(quads[0], quads[1], quads[2], quads[3]);
+      VRK_UNROLL for (int i = 0; i < 4; ++i) store(out + (step + i) * kPanel, quads[i]);
     }
   }
   for (Index j = 0; j < n; ++j)
-    for (Index p = j < whole_n ? whole_depth : 0; p < depth; ++p)
-      *at(p, j) = b.data[j * stride + p];
+    for (Index step = j < whole_n ? whole_depth : 0; step < depth; ++step)
+      *at(step, j) = b.data[j * stride + step];
 }
 
 // A transposed `a` would touch a new cache line, often of one cache set, at each step of a tile.
 void pack_strips(Matrix a, Index m, Index depth, float* packed) {
-  for (Index p = 0; p < depth; ++p) {
-    const float* in = a.data + p * a.column_stride;
-    const float* ahead = a.data + std::min(p + 8, depth - 1) * a.column_stride;
+  for (Index step = 0; step < depth; ++step) {
+    const float* in = a.data + step * a.column_stride;
+    const float* ahead = a.data + std::min(step + 8, depth - 1) * a.column_stride;
     for (Index i = 0; i < m; i += 16) __builtin_prefetch(ahead + i);
     Index i = 0;
     for (; i + kTileRows <= m; i += kTileRows)
-      std::memcpy(packed + i * depth + p * kTileRows, in + i, kTileRows * sizeof(float));
-    std::copy(in + i, in + m, packed + i * depth + p * kTileRows);
+      std::memcpy(packed + i * depth + step * kTileRows, in + i, kTileRows * sizeof(float));
+    std::copy(in + i, in + m, packed + i * depth + step * kTileRows);
   }
 }
 
-template <bool Pairs>
-void multiply_blocked(const Product& p) {
+template <bool Bfloat16>
+void multiply_blocked(const Product& product) {
   // Kept between calls, because fresh pages would cost more than a small product.
-  static thread_local const Scratch<> packed_b(kBlockDepth * kBlockColumns * (1 + Pairs));
-  static thread_local const Scratch<> packed_a(kBlockDepth * kBlockRows * (1 + Pairs));
-  constexpr Index kStep = kBlockDepth * (1 + Pairs);
-  for (Index j = 0; j < p.n; j += kBlockColumns) {
-    const Index n = std::min(kBlockColumns, p.n - j);
-    for (Index at = 0; at < p.k; at += kStep) {
-      const Index step = std::min(kStep, p.k - at), depth = ceil_div(step, 1 + Pairs);
-      Matrix b = p.b.from(at, j);
-      if constexpr (Pairs) b = to_pairs(b, step, n, packed_b + kBlockDepth * kBlockColumns);
+  static thread_local const Scratch<> packed_b(kBlockDepth * kBlockColumns * (1 + Bfloat16));
+  static thread_local const Scratch<> packed_a(kBlockDepth * kBlockRows * (1 + Bfloat16));
+  constexpr Index kSpan = kBlockDepth * (1 + Bfloat16);
+  for (Index j = 0; j < product.n; j += kBlockColumns) {
+    const Index n = std::min(kBlockColumns, product.n - j);
+    for (Index at = 0; at < product.k; at += kSpan) {
+      const Index span = std::min(kSpan, product.k - at), depth = ceil_div(span, 1 + Bfloat16);
+      Matrix b = product.b.from(at, j);
+      if constexpr (Bfloat16) b = to_pairs(b, span, n, packed_b + kBlockDepth * kBlockColumns);
       Panels panels{b.data, b.row_stride, kPanel};
-      if (b.column_stride != 1 || (p.m > kTileRows && depth * b.row_stride > kFitsL1)) {
+      if (b.column_stride != 1 || (product.m > kTileRows && depth * b.row_stride > kFitsL1)) {
         pack_panels(b, depth, n, packed_b);
         panels = {packed_b, kPanel, depth * kPanel};
       }
-      for (Index block = 0; block < p.m; block += kBlockRows) {
-        const Index m = std::min(kBlockRows, p.m - block);
-        Matrix a = p.a.from(block, at);
-        if constexpr (Pairs)
-          a = to_pairs(a.transposed(), step, m, packed_a + kBlockDepth * kBlockRows).transposed();
+      for (Index block = 0; block < product.m; block += kBlockRows) {
+        const Index m = std::min(kBlockRows, product.m - block);
+        Matrix a = product.a.from(block, at);
+        if constexpr (Bfloat16)
+          a = to_pairs(a.transposed(), span, m, packed_a + kBlockDepth * kBlockRows).transposed();
         const bool pack_a = a.column_stride != 1 && depth * a.column_stride > kFitsL1;
         if (pack_a) pack_strips(a, m, depth, packed_a);
         for (Index i = 0; i < m; i += kTileRows) {
           const Matrix rows = pack_a ? Matrix{packed_a + i * depth, 1, kTileRows} : a.from(i, 0);
-          strip<Pairs>(m - i, n, depth, rows, panels, p.c + (block + i) * p.c_stride + j,
-                       p.c_stride, p.accumulate || at > 0);
+          strip<Bfloat16>(m - i, n, depth, rows, panels,
+                          product.c + (block + i) * product.c_stride + j, product.c_stride,
+                          product.accumulate || at > 0);
         }
       }
     }
   }
 }
 
-// Rows of `a` against four columns of a transposed `b`, as dot products.
+// Rows of `a` against four columns of a transposed `b`, as dot products. Returns how many rows.
 template <int Rows = kRegisters == 32 ? 6 : 3>
-Index dot_tile(const Product& p, Index i, Index j) {
+Index dot_tile(const Product& product, Index i, Index j) {
   if constexpr (Rows > 1)
-    if (p.m - i < Rows) return dot_tile<Rows - 1>(p, i, j);
-  const Index columns = std::min<Index>(4, p.n - j);
-  const float *a = p.a.from(i, 0).data, *b[4];
-  for (int c = 0; c < 4; ++c) b[c] = p.b.from(0, j + std::min<Index>(c, columns - 1)).data;
+    if (product.m - i < Rows) return dot_tile<Rows - 1>(product, i, j);
+  const Index columns = std::min<Index>(4, product.n - j);
+  const float *a = product.a.from(i, 0).data, *b[4];
+  for (int c = 0; c < 4; ++c) b[c] = product.b.from(0, j + std::min<Index>(c, columns - 1)).data;
   Vec total[Rows][4] = {};
-  for_lanes(p.k, [&, stride = p.a.row_stride](Index at, auto lanes) VRK_LAMBDA {
+  for_lanes(product.k, [&, stride = product.a.row_stride](Index at, auto lanes) VRK_LAMBDA {
     Vec row[Rows];
     VRK_UNROLL for (int r = 0; r < Rows; ++r) row[r] = lanes.load(a + r * stride + at);
     VRK_UNROLL for (int c = 0; c < 4; ++c) {
@@ -177,31 +197,33 @@ Index dot_tile(const Product& p, Index i, Index j) {
   });
   VRK_UNROLL for (int r = 0; r < Rows; ++r) {
     const Quad result = sums(total[r]);
-    float* out = p.c + (i + r) * p.c_stride + j;
+    float* out = product.c + (i + r) * product.c_stride + j;
     if (columns == 4)
-      store(out, p.accumulate ? load<Quad>(out) + result : result);
+      store(out, product.accumulate ? load<Quad>(out) + result : result);
     else
-      for (Index c = 0; c < columns; ++c) out[c] = p.accumulate ? out[c] + result[c] : result[c];
+      for (Index c = 0; c < columns; ++c)
+        out[c] = product.accumulate ? out[c] + result[c] : result[c];
   }
   return Rows;
 }
 
-bool suits_dots(const Product& p) {
-  return p.a.column_stride == 1 && p.b.row_stride == 1 && p.k >= 4 * kLanes &&
-         std::min(p.m, p.n) <= 40;
+bool suits_dots(const Product& product) {
+  return product.a.column_stride == 1 && product.b.row_stride == 1 && product.k >= 4 * kLanes &&
+         std::min(product.m, product.n) <= 40;
 }
 
-void multiply_block(const Product& p, bool by_dots, bool in_pairs = false) {
-  if (p.k == 0) {
-    for (Index i = 0; i < p.m && !p.accumulate; ++i) clear(p.c + i * p.c_stride, p.n);
+void multiply_block(const Product& product, bool by_dots, bool in_bfloat16 = false) {
+  if (product.k == 0) {
+    for (Index i = 0; i < product.m && !product.accumulate; ++i)
+      clear(product.c + i * product.c_stride, product.n);
   } else if (!by_dots) {
-    in_pairs ? multiply_blocked<kLanes == 16>(p) : multiply_blocked<false>(p);
-  } else if (p.m <= p.n) {  // the long operand passes through once
-    for (Index j = 0; j < p.n; j += 4)
-      for (Index i = 0; i < p.m;) i += dot_tile(p, i, j);
+    in_bfloat16 ? multiply_blocked<kLanes == 16>(product) : multiply_blocked<false>(product);
+  } else if (product.m <= product.n) {  // the long operand passes through once
+    for (Index j = 0; j < product.n; j += 4)
+      for (Index i = 0; i < product.m;) i += dot_tile(product, i, j);
   } else {
-    for (Index i = 0, rows = p.m; i < p.m; i += rows)
-      for (Index j = 0; j < p.n; j += 4) rows = dot_tile(p, i, j);
+    for (Index i = 0, rows = product.m; i < product.m; i += rows)
+      for (Index j = 0; j < product.n; j += 4) rows = dot_tile(product, i, j);
   }
 }
 
@@ -223,22 +245,25 @@ void multiply(const Team& team, const Product* products, Index count) {
   };
   std::vector<Block> blocks;
   for (Index index = 0; index < count; ++index) {
-    const Product& p = products[index];
-    if (p.m == 0 || p.n == 0) continue;
-    const Index narrowest = p.m > 64 ? 128 : 64;
-    const Index column_parts = std::clamp<Index>(p.n / narrowest, 1, threads);
-    const Index columns = round_up(ceil_div(p.n, column_parts), kPanel);
-    const Index rows = round_up(ceil_div(p.m, ceil_div(threads, column_parts)), kTileRows);
-    for (Index i = 0; i < p.m; i += rows)
-      for (Index j = 0; j < p.n; j += columns)
-        blocks.push_back({{std::min(rows, p.m - i), std::min(columns, p.n - j), p.k, p.a.from(i, 0),
-                           p.b.from(0, j), p.c + i * p.c_stride + j, p.c_stride, p.accumulate},
-                          suits_dots(p)});
+    const Product& product = products[index];
+    if (product.m == 0 || product.n == 0) continue;
+    const Index narrowest = product.m > 64 ? 128 : 64;
+    const Index column_parts = std::clamp<Index>(product.n / narrowest, 1, threads);
+    const Index columns = round_up(ceil_div(product.n, column_parts), kPanel);
+    const Index rows = round_up(ceil_div(product.m, ceil_div(threads, column_parts)), kTileRows);
+    for (Index i = 0; i < product.m; i += rows)
+      for (Index j = 0; j < product.n; j += columns)
+        blocks.push_back(
+            {{std::min(rows, product.m - i), std::min(columns, product.n - j), product.k,
+              product.a.from(i, 0), product.b.from(0, j), product.c + i * product.c_stride + j,
+              product.c_stride, product.accumulate},
+             suits_dots(product)});
   }
-  const bool pairs = team.bfloat16_products;
+  const bool in_bfloat16 = team.bfloat16_products;
   const auto tasks = static_cast<Index>(blocks.size());
-  team.for_each(tasks, work / std::max<Index>(tasks, 1),
-                [&](Index i) { multiply_block(blocks[i].product, blocks[i].by_dots, pairs); });
+  team.for_each(tasks, work / std::max<Index>(tasks, 1), [&](Index i) {
+    multiply_block(blocks[i].product, blocks[i].by_dots, in_bfloat16);
+  });
 }
 
 }  // namespace vrk::VRK_ISA

@@ -42,22 +42,24 @@ struct Block {
 
 // One thread's squeezed and padded copy of a slice of one graph's step.
 struct Tile {
-  const Pairs& p;
-  const Index most_pairs = p.E ? std::max(p.S, kEdgeBlock / p.widest) : 0;
-  PairList list{p.masks};
-  const Scratch<> a{p.N * p.widest}, b{p.S * p.widest}, w{p.widest};
-  const Scratch<> features{p.E ? p.N * p.S * p.E : 0}, projection{p.E * p.widest};
-  const Scratch<> extra{most_pairs * p.widest};
+  const Pairs& problem;
+  const Index most_pairs = problem.E ? std::max(problem.S, kEdgeBlock / problem.widest) : 0;
+  PairList list{problem.masks};
+  // Rows of `width` floats: the sources, the targets, and the weight.
+  const Scratch<> a{problem.N * problem.widest}, b{problem.S * problem.widest}, w{problem.widest};
+  const Scratch<> features{problem.E ? problem.N * problem.S * problem.E : 0},
+      projection{problem.E * problem.widest};
+  const Scratch<> extra{most_pairs * problem.widest};
   Index units = 0, width = 0;  // of this slice, and padded
   bool factored = false;
 
   void select(Index sample, Index top, Index end) {
     list.select(sample, top, end);
-    if (!p.E) return;
+    if (!problem.E) return;
     float* out = features;
     for_pairs(0, list.n, [&](Index pair) VRK_LAMBDA {
-      const float* in = p.edges + (sample * p.N * p.S + pair) * p.E;
-      for (Index e = 0; e < p.E; ++e) *out++ = in[e];
+      const float* in = problem.edges + (sample * problem.N * problem.S + pair) * problem.E;
+      for (Index e = 0; e < problem.E; ++e) *out++ = in[e];
     });
   }
 
@@ -68,22 +70,24 @@ struct Tile {
       for (Index i = top; i < end; ++i) {
         const Index row = list.sources[i];
         const auto columns = columns_of(row);
-        for (Index j = 0; j < columns.count; ++j) body(row * p.S + list.targets[columns[j]]);
+        for (Index j = 0; j < columns.count; ++j) body(row * problem.S + list.targets[columns[j]]);
       }
     });
   }
 
   void fetch(Index sample, Index step, Index first_unit) {
-    units = std::min(kSlice, p.h - first_unit);
+    units = std::min(kSlice, problem.h - first_unit);
     width = round_up(units, kPairWidth);
-    const Index group = sample * p.T + step;
-    const float reach =
-        copy_rows(p.source, group * p.N * p.h + first_unit, list.sources, list.n, a) +
-        copy_rows(p.target, group * p.S * p.h + first_unit, list.targets, list.s, b);
-    copy_row(p.weight, step * p.h + first_unit, w);
-    for (Index e = 0; e < p.E; ++e)
-      copy_row(p.edge_weight, (step * p.E + e) * p.h + first_unit, projection + e * width);
-    factored = !p.relu && !p.E && reach <= FactoredTanh::kLargestSum &&
+    const Index group = sample * problem.T + step;
+    const float reach = copy_rows(problem.source, group * problem.N * problem.h + first_unit,
+                                  list.sources, list.n, a) +
+                        copy_rows(problem.target, group * problem.S * problem.h + first_unit,
+                                  list.targets, list.s, b);
+    copy_row(problem.weight, step * problem.h + first_unit, w);
+    for (Index e = 0; e < problem.E; ++e)
+      copy_row(problem.edge_weight, (step * problem.E + e) * problem.h + first_unit,
+               projection + e * width);
+    factored = !problem.relu && !problem.E && reach <= FactoredTanh::kLargestSum &&
                reach >= FactoredTanh::kSmallestSum;
     if (factored) exponentiate(a, list.n * width), exponentiate(b, list.s * width);
   }
@@ -92,18 +96,18 @@ struct Tile {
   template <class Body>
   void for_blocks(Body body) const {
     list.visit([&](auto columns_of) {
-      if (!p.E) {
+      if (!problem.E) {
         const Block all{0, list.n, 0, list.count};
         if (factored) return body(FactoredTanh{}, std::false_type{}, columns_of, all);
-        if (!p.relu) return body(Tanh{}, std::false_type{}, columns_of, all);
-        if (p.negative_slope == 0) return body(Relu{}, std::false_type{}, columns_of, all);
-        return body(LeakyRelu{p.negative_slope}, std::false_type{}, columns_of, all);
+        if (!problem.relu) return body(Tanh{}, std::false_type{}, columns_of, all);
+        if (problem.negative_slope == 0) return body(Relu{}, std::false_type{}, columns_of, all);
+        return body(LeakyRelu{problem.negative_slope}, std::false_type{}, columns_of, all);
       }
-      if (p.negative_slope != 0) reject("negative_slope", "must be zero with edge features");
+      if (problem.negative_slope != 0) reject("negative_slope", "must be zero with edge features");
       for (Block block{}; block.end < list.n;) {
         block = block_from(block.end);
         project_edges(block);
-        if (p.relu)
+        if (problem.relu)
           body(Relu{}, std::true_type{}, columns_of, block);
         else
           body(Tanh{}, std::true_type{}, columns_of, block);
@@ -118,13 +122,13 @@ struct Tile {
       return list.first(list.sources[i] + 1) - first_pair;
     };
     Index end = top + 1;
-    while (end < list.n && pairs_through(end) * p.widest <= kEdgeBlock) ++end;
+    while (end < list.n && pairs_through(end) * problem.widest <= kEdgeBlock) ++end;
     return {top, end, first_pair, pairs_through(end - 1)};
   }
 
   void project_edges(Block block) const {
-    const Matrix edges{features + block.first_pair * p.E, p.E};
-    multiply({block.pairs, width, p.E, edges, {projection, width}, extra, width});
+    const Matrix edges{features + block.first_pair * problem.E, problem.E};
+    multiply({block.pairs, width, problem.E, edges, {projection, width}, extra, width});
     // An infinite feature times the projection's padding is NaN, which would reach the score.
     for (Index pair = 0; pair < block.pairs && units < width; ++pair)
       clear(extra + pair * width + units, width - units);
@@ -148,9 +152,9 @@ struct Tile {
   float copy_rows(const Stored& in, Index at, const Index* kept, Index count, float* out) const {
     Vec top{};
     for (Index i = 0; i < count; ++i) {
-      const Index ahead = at + kept[std::min(i + 4, count - 1)] * p.h;
+      const Index ahead = at + kept[std::min(i + 4, count - 1)] * problem.h;
       for (Index u = 0; u < units; u += 16) __builtin_prefetch(in.address(ahead + u));
-      top = at_least(top, copy_row(in, at + kept[i] * p.h, out + i * width));
+      top = at_least(top, copy_row(in, at + kept[i] * problem.h, out + i * width));
     }
     return largest(top);
   }
@@ -161,27 +165,29 @@ struct Tile {
   }
 };
 
-// One thread's gradients for a Tile.
+// One thread's gradients for a Tile, each under the name that its operand has there.
 struct TileGradient {
-  const Pairs& p;
-  Tile tile{p};
-  const Scratch<> scores{p.N * p.S}, a{p.N * p.widest}, b{p.S * p.widest}, w{p.widest};
-  const Scratch<> projection{p.E * p.widest}, weighted{p.E * p.widest},
-      features{tile.most_pairs * p.E};
+  const Pairs& problem;
+  Tile tile{problem};
+  const Scratch<> scores{problem.N * problem.S}, a{problem.N * problem.widest},
+      b{problem.S * problem.widest}, w{problem.widest};
+  const Scratch<> projection{problem.E * problem.widest}, weighted{problem.E * problem.widest},
+      features{tile.most_pairs * problem.E};
   float score_total = 0;
 
   void read(const float* grad_scores) {
     const PairList& list = tile.list;
     float* out = scores;
-    if (list.count == p.N * p.S) {
+    if (list.count == problem.N * problem.S) {
       std::copy_n(grad_scores, list.count, out);
-    } else if (p.packed) {
-      for (Index row = 0; row < p.N; ++row)
-        out = std::copy_n(grad_scores + row * p.S, list.first(row + 1) - list.first(row), out);
+    } else if (problem.packed) {
+      for (Index row = 0; row < problem.N; ++row)
+        out =
+            std::copy_n(grad_scores + row * problem.S, list.first(row + 1) - list.first(row), out);
     } else {
       tile.for_pairs(0, list.n, [&](Index pair) VRK_LAMBDA { *out++ = grad_scores[pair]; });
     }
-    if (p.relu || p.E) return;  // only the factored form needs the total
+    if (problem.relu || problem.E) return;  // only the factored form needs the total
     double total = 0;
     for (Index i = 0; i < list.n; ++i) {
       const Index first = list.first(list.sources[i]), end = list.first(list.sources[i] + 1);
@@ -195,19 +201,19 @@ struct TileGradient {
 
   // Adds to `grad_edges`, which is [N, S, E] or null.
   void derive(float* grad_edges) const {
-    const Tile& t = tile;
-    const Index width = t.width;
-    clear(b, t.list.s * width), clear(w, width), clear(projection, p.E * width);
-    for (Index e = 0; e < p.E && grad_edges; ++e)
+    const Index width = tile.width;
+    clear(b, tile.list.s * width), clear(w, width), clear(projection, problem.E * width);
+    for (Index e = 0; e < problem.E && grad_edges; ++e)
       for (Index u = 0; u < width; ++u)
-        weighted[e * width + u] = t.projection[e * width + u] * t.w[u];
-    t.for_blocks([&](auto form, auto has_extra, auto columns_of, Block block) {
+        weighted[e * width + u] = tile.projection[e * width + u] * tile.w[u];
+    tile.for_blocks([&](auto form, auto has_extra, auto columns_of, Block block) {
       for (Index u = 0; u < width; u += kPairWidth)
         for (Index i = block.top; i < block.end; ++i) {
-          const Index row = t.list.sources[i];
+          const Index row = tile.list.sources[i];
           derive_row<decltype(has_extra)::value>(
-              form, t.a + i * width + u, t.b + u, has_extra ? t.extra_of(block, row) + u : nullptr,
-              scores + t.list.first(row), columns_of(row), width, a + i * width + u, b + u, w + u);
+              form, tile.a + i * width + u, tile.b + u,
+              has_extra ? tile.extra_of(block, row) + u : nullptr, scores + tile.list.first(row),
+              columns_of(row), width, a + i * width + u, b + u, w + u);
         }
       if (has_extra) derive_edges(block, grad_edges);
     });
@@ -215,15 +221,16 @@ struct TileGradient {
 
   void derive_edges(Block block, float* grad_edges) const {
     const Index width = tile.width;
-    const Matrix edges{tile.features + block.first_pair * p.E, p.E}, slopes{tile.extra, width};
-    multiply({p.E, width, block.pairs, edges.transposed(), slopes, projection, width, true});
+    const Matrix edges{tile.features + block.first_pair * problem.E, problem.E},
+        slopes{tile.extra, width};
+    multiply({problem.E, width, block.pairs, edges.transposed(), slopes, projection, width, true});
     if (!grad_edges) return;
-    multiply(
-        {block.pairs, p.E, width, slopes, Matrix{weighted, width}.transposed(), features, p.E});
+    multiply({block.pairs, problem.E, width, slopes, Matrix{weighted, width}.transposed(), features,
+              problem.E});
     const float* in = features;
     tile.for_pairs(block.top, block.end, [&](Index pair) VRK_LAMBDA {
-      add_scaled(grad_edges + pair * p.E, in, 1, p.E);
-      in += p.E;
+      add_scaled(grad_edges + pair * problem.E, in, 1, problem.E);
+      in += problem.E;
     });
   }
 
@@ -231,7 +238,7 @@ struct TileGradient {
   void write_rows(const float* squeezed, const Index* kept, Index count, Index rows,
                   const Stored& out, Index at) const {
     const float scale = tile.factored ? 4 : 1, *weight = tile.w;
-    for (Index row = 0, i = 0; row < rows; ++row, at += p.h) {
+    for (Index row = 0, i = 0; row < rows; ++row, at += problem.h) {
       if (i == count || kept[i] != row) {
         out.clear(at, tile.units);
         continue;
@@ -246,8 +253,8 @@ struct TileGradient {
   void add_weights(float* grad_weight, float* grad_edge_weight) const {
     for_lanes(tile.units, [&](Index u, auto lanes) VRK_LAMBDA {
       lanes.add(grad_weight + u, tile.factored ? score_total - 2.f * load(w + u) : load(w + u));
-      for (Index e = 0; e < p.E; ++e)
-        lanes.add(grad_edge_weight + e * p.h + u,
+      for (Index e = 0; e < problem.E; ++e)
+        lanes.add(grad_edge_weight + e * problem.h + u,
                   load(projection + e * tile.width + u) * load(tile.w + u));
     });
   }
@@ -256,40 +263,43 @@ struct TileGradient {
 }  // namespace
 
 void pair_scores_forward(const Call& call) {
-  const Pairs p{call};
-  float* scores = call.floats("scores", {p.B, p.T, p.N, p.S});
-  // The choice of form looks at a whole part, so parts must not depend on the number of threads.
-  const Index rows = p.B * p.T < 16 ? 32 : 256, parts = ceil_div(p.N, rows);
-  const double work = double(std::min(rows, p.N)) * p.S * p.h * (1 + p.E / 2);
-  p.team.run(p.B * parts * p.T, work, [&](Tasks& tasks) {
-    Tile t{p};
-    const Scratch<> row(round_up(p.S, 4));
+  const Pairs problem{call};
+  float* scores = call.floats("scores", {problem.B, problem.T, problem.N, problem.S});
+  // A task is one step of a part, which is up to `rows` of a sample's sources. The form of tanh is
+  // chosen for a whole part, so parts must not depend on the number of threads, or the bits would.
+  const Index rows = problem.B * problem.T < 16 ? 32 : 256, parts = ceil_div(problem.N, rows);
+  const double work =
+      double(std::min(rows, problem.N)) * problem.S * problem.h * (1 + problem.E / 2);
+  problem.team.run(problem.B * parts * problem.T, work, [&](Tasks& tasks) {
+    Tile tile{problem};
+    const Scratch<> row(round_up(problem.S, 4));
     for (Index task, selected = -1; tasks.next(task);) {
-      const Index part = task / p.T, step = task % p.T, sample = part / parts,
+      const Index part = task / problem.T, step = task % problem.T, sample = part / parts,
                   top = part % parts * rows;
-      if (part != selected) t.select(sample, top, std::min(p.N, top + rows));
+      if (part != selected) tile.select(sample, top, std::min(problem.N, top + rows));
       selected = part;
-      for (Index slice = 0; slice < p.slices; ++slice) {
-        t.fetch(sample, step, slice * kSlice);
+      for (Index slice = 0; slice < problem.slices; ++slice) {
+        tile.fetch(sample, step, slice * kSlice);
         Vec weights{};
-        for (Index u = 0; u < t.width; u += kLanes) weights += load(t.w + u);
-        const float offset = t.factored ? sum(weights) : 0, scale = t.factored ? -2 : 1;
-        float* step_scores = scores + (sample * p.T + step) * p.N * p.S;
-        t.for_blocks([&](auto form, auto has_extra, auto columns_of, Block block) {
+        for (Index u = 0; u < tile.width; u += kLanes) weights += load(tile.w + u);
+        const float offset = tile.factored ? sum(weights) : 0, scale = tile.factored ? -2 : 1;
+        float* step_scores = scores + (sample * problem.T + step) * problem.N * problem.S;
+        tile.for_blocks([&](auto form, auto has_extra, auto columns_of, Block block) {
           for (Index i = block.top; i < block.end; ++i) {
-            const Index source = t.list.sources[i];
+            const Index source = tile.list.sources[i];
             const auto columns = columns_of(source);
-            score_row<decltype(has_extra)::value>(form, t.a + i * t.width, t.b,
-                                                  has_extra ? t.extra_of(block, source) : nullptr,
-                                                  t.w, columns, t.width, row);
-            float* out = step_scores + source * p.S;
+            score_row<decltype(has_extra)::value>(
+                form, tile.a + i * tile.width, tile.b,
+                has_extra ? tile.extra_of(block, source) : nullptr, tile.w, columns, tile.width,
+                row);
+            float* out = step_scores + source * problem.S;
             const auto add = [&](Index target, float total) VRK_LAMBDA {
               out[target] = (slice ? out[target] : 0) + (offset + scale * total);
             };
-            if (p.packed || columns.count == p.S)
+            if (problem.packed || columns.count == problem.S)
               for (Index j = 0; j < columns.count; ++j) add(j, row[j]);
             else
-              for (Index j = 0; j < columns.count; ++j) add(t.list.targets[columns[j]], row[j]);
+              for (Index j = 0; j < columns.count; ++j) add(tile.list.targets[columns[j]], row[j]);
           }
         });
       }
@@ -297,43 +307,56 @@ void pair_scores_forward(const Call& call) {
   });
 }
 
+// With g a score's gradient and x a pair's hidden units, which are computed again,
+//   slope[i, j] = g act'(x),   grad_weight = the sum of g act(x) over all pairs,
+//   grad_source[i] = weight * the sum of slope[i, :],   grad_target[j] likewise of slope[:, j].
+// The gradients of `edges` and `edge_weight` are matrix products with weight * slope.
+//
 // The weights' gradients come as partial sums over `chunks` runs of samples, and that of the
 // edges over a few runs of steps. They must start at zero, and the caller adds them up.
 void pair_scores_backward(const Call& call) {
-  const Pairs p{call};
+  const Pairs problem{call};
   const Index chunks = call.dim("grad_weight", 0);
-  const float* grad_scores = call.floats("grad_scores", {p.B, p.T, p.N, p.S});
-  const Stored grad_source{call, "grad_source", {p.B, p.T, p.N, p.h}};
-  const Stored grad_target{call, "grad_target", {p.B, p.T, p.S, p.h}};
-  float* grad_weight = call.floats("grad_weight", {chunks, p.T, p.h});
+  const float* grad_scores =
+      call.floats("grad_scores", {problem.B, problem.T, problem.N, problem.S});
+  const Stored grad_source{call, "grad_source", {problem.B, problem.T, problem.N, problem.h}};
+  const Stored grad_target{call, "grad_target", {problem.B, problem.T, problem.S, problem.h}};
+  float* grad_weight = call.floats("grad_weight", {chunks, problem.T, problem.h});
   float* grad_edge_weight =
-      p.E ? call.floats("grad_edge_weight", {chunks, p.T, p.E, p.h}) : nullptr;
+      problem.E ? call.floats("grad_edge_weight", {chunks, problem.T, problem.E, problem.h})
+                : nullptr;
   const Index edge_runs = call.has("grad_edges") ? call.dim("grad_edges", 0) : 0;
-  float* grad_edges = call.optional_floats("grad_edges", {edge_runs, p.B, p.N, p.S, p.E});
+  float* grad_edges =
+      call.optional_floats("grad_edges", {edge_runs, problem.B, problem.N, problem.S, problem.E});
   // A task lists a sample's pairs once for a run of steps, so runs are long if there are tasks
   // enough. Steps and slices are independent, except that all add to the edges' gradient.
-  const Index runs = grad_edges ? edge_runs : chunks >= 8 * p.team.threads ? 1 : p.T;
-  const Index parts = grad_edges ? 1 : p.team.parts_for(chunks * runs, p.slices);
+  const Index runs = grad_edges ? edge_runs : chunks >= 8 * problem.team.threads ? 1 : problem.T;
+  const Index parts = grad_edges ? 1 : problem.team.parts_for(chunks * runs, problem.slices);
   const Index count = chunks * runs * parts;
-  const double work = 2.0 * p.B * p.T * p.N * p.S * p.h * (1 + p.E / 2);
-  p.team.run(count, work / std::max<Index>(count, 1), [&](Tasks& tasks) {
-    TileGradient g{p};
-    const PairList& list = g.tile.list;
+  const double work =
+      2.0 * problem.B * problem.T * problem.N * problem.S * problem.h * (1 + problem.E / 2);
+  problem.team.run(count, work / std::max<Index>(count, 1), [&](Tasks& tasks) {
+    TileGradient gradient{problem};
+    const PairList& list = gradient.tile.list;
     for (Index task; tasks.next(task);) {
       const Index chunk = task / parts / runs, run = task / parts % runs;
-      for (Index sample = chunk * p.B / chunks; sample < (chunk + 1) * p.B / chunks; ++sample) {
-        g.tile.select(sample, 0, p.N);
-        for (Index step = run * p.T / runs; step < (run + 1) * p.T / runs; ++step) {
-          const Index group = sample * p.T + step, partial = chunk * p.T + step;
-          g.read(grad_scores + group * p.N * p.S);
-          for (Index slice = task % parts; slice < p.slices; slice += parts) {
+      for (Index sample = chunk * problem.B / chunks; sample < (chunk + 1) * problem.B / chunks;
+           ++sample) {
+        gradient.tile.select(sample, 0, problem.N);
+        for (Index step = run * problem.T / runs; step < (run + 1) * problem.T / runs; ++step) {
+          const Index group = sample * problem.T + step, partial = chunk * problem.T + step;
+          gradient.read(grad_scores + group * problem.N * problem.S);
+          for (Index slice = task % parts; slice < problem.slices; slice += parts) {
             const Index unit = slice * kSlice;
-            g.tile.fetch(sample, step, unit);
-            g.derive(advance(grad_edges, (run * p.B + sample) * p.N * p.S * p.E));
-            g.write_rows(g.a, list.sources, list.n, p.N, grad_source, group * p.N * p.h + unit);
-            g.write_rows(g.b, list.targets, list.s, p.S, grad_target, group * p.S * p.h + unit);
-            g.add_weights(grad_weight + partial * p.h + unit,
-                          advance(grad_edge_weight, partial * p.E * p.h + unit));
+            gradient.tile.fetch(sample, step, unit);
+            gradient.derive(advance(
+                grad_edges, (run * problem.B + sample) * problem.N * problem.S * problem.E));
+            gradient.write_rows(gradient.a, list.sources, list.n, problem.N, grad_source,
+                                group * problem.N * problem.h + unit);
+            gradient.write_rows(gradient.b, list.targets, list.s, problem.S, grad_target,
+                                group * problem.S * problem.h + unit);
+            gradient.add_weights(grad_weight + partial * problem.h + unit,
+                                 advance(grad_edge_weight, partial * problem.E * problem.h + unit));
           }
         }
       }

@@ -92,6 +92,8 @@ struct Team {
   void run(Index count, double work_per_task, Worker worker) const {
     if (count <= 0) return;
     const Index size = count > 1 ? threads_for(count * work_per_task) : 1;
+    // Threads take runs of tasks, about 16 each: neighbours share data, and the load still evens
+    // out.
     std::atomic<Index> cursor{0};
     std::exception_ptr failure;
     std::atomic<bool> failed{false};

@@ -26,35 +26,36 @@ struct Walk {
 
 // One thread's view of one graph.
 struct Graph {
-  const Walk& w;
-  const Scratch<> real{w.padded}, allowed{w.padded};  // 1 or 0: nodes, and one row's edges
-  const Scratch<> row{w.padded};
+  const Walk& walk;
+  const Scratch<> real{walk.padded}, allowed{walk.padded};  // 1 or 0: nodes, and one row's edges
+  const Scratch<> row{walk.padded};
   const float* open = real;
   Index b = 0;
 
   void select(Index sample) {
     b = sample;
-    for (Index j = 0; j < w.padded; ++j) real[j] = j < w.N && (!w.mask || w.mask[b * w.N + j]);
-    clear(allowed, w.padded);
+    for (Index j = 0; j < walk.padded; ++j)
+      real[j] = j < walk.N && (!walk.mask || walk.mask[b * walk.N + j]);
+    clear(allowed, walk.padded);
   }
 
   // Fills `row` with the weights of the edges that leave node i, and `open` with which exist.
   VRK_INLINE void weigh(Index step, Index i) {
-    if (w.edge_mask) {
-      const std::uint8_t* edges = w.edge_mask + (b * w.N + i) * w.N;
-      for (Index j = 0; j < w.N; ++j) allowed[j] = edges[j] ? real[j] : 0.f;
+    if (walk.edge_mask) {
+      const std::uint8_t* edges = walk.edge_mask + (b * walk.N + i) * walk.N;
+      for (Index j = 0; j < walk.N; ++j) allowed[j] = edges[j] ? real[j] : 0.f;
       open = allowed;
     }
-    const float* logits = w.logits + ((b * w.steps + step) * w.N + i) * w.N;
-    const float bias = w.bias ? w.bias[step] : 0;
-    if (w.norms[step] == kSoftmax) {
+    const float* logits = walk.logits + ((b * walk.steps + step) * walk.N + i) * walk.N;
+    const float bias = walk.bias ? walk.bias[step] : 0;
+    if (walk.norms[step] == kSoftmax) {
       // A bias cancels in a softmax, but not one of -inf or so low that it swamps the logits.
-      for_lanes(w.N, [&](Index j, auto lanes) VRK_LAMBDA {
+      for_lanes(walk.N, [&](Index j, auto lanes) VRK_LAMBDA {
         store(row + j, load(open + j) != 0.f ? lanes.load(logits + j) + bias : splat(-kInfinity));
       });
-      softmax(row, w.padded);
+      softmax(row, walk.padded);
     } else {
-      for_lanes(w.N, [&](Index j, auto lanes) VRK_LAMBDA {
+      for_lanes(walk.N, [&](Index j, auto lanes) VRK_LAMBDA {
         store(row + j, load(open + j) != 0.f ? sigmoid(lanes.load(logits + j) + bias) : Vec{});
       });
     }
@@ -62,68 +63,73 @@ struct Graph {
 
   // out = values at the real nodes, and zero elsewhere.
   void keep(const float* values, float* out) const {
-    for (Index j = 0; j < w.N; ++j) out[j] = real[j] != 0 ? values[j] : 0.f;
+    for (Index j = 0; j < walk.N; ++j) out[j] = real[j] != 0 ? values[j] : 0.f;
   }
 };
 
 }  // namespace
 
 void propagate_forward(const Call& call) {
-  const Walk w{call};
-  w.check();
-  const float* start = call.floats("start", {w.B, w.N});
-  w.team.run(w.B, w.work, [&](Tasks& tasks) {
-    Graph graph{w};
-    const Scratch<> next(w.padded);
+  const Walk walk{call};
+  walk.check();
+  const float* start = call.floats("start", {walk.B, walk.N});
+  walk.team.run(walk.B, walk.work, [&](Tasks& tasks) {
+    Graph graph{walk};
+    const Scratch<> next(walk.padded);
     for (Index b; tasks.next(b);) {
       graph.select(b);
-      float* mass = w.path + b * (w.steps + 1) * w.N;
-      graph.keep(start + b * w.N, mass);
-      for (Index step = 0; step < w.steps; ++step, mass += w.N) {
-        const bool noisy_or = w.norms[step] == kNoisyOr;
-        clear(next, w.padded);
-        for (Index i = 0; i < w.N; ++i) {
+      float* mass = walk.path + b * (walk.steps + 1) * walk.N;
+      graph.keep(start + b * walk.N, mass);
+      for (Index step = 0; step < walk.steps; ++step, mass += walk.N) {
+        const bool noisy_or = walk.norms[step] == kNoisyOr;
+        clear(next, walk.padded);
+        for (Index i = 0; i < walk.N; ++i) {
           if (graph.real[i] == 0) continue;
           graph.weigh(step, i);
-          for (Index j = 0; j < w.padded; j += kLanes) {
+          for (Index j = 0; j < walk.padded; j += kLanes) {
             const Vec sent = mass[i] * load(graph.row + j), before = load(next + j);
             store(next + j, before + (noisy_or ? sent * (1.f - before) : sent));
           }
         }
-        graph.keep(next, mass + w.N);
+        graph.keep(next, mass + walk.N);
       }
     }
   });
 }
 
+// With m a source's mass, p its row of weights, and g the gradient of the masses after the step,
+// the gradient of m is `through` = p . g, and that of the row's logits is
+//   softmax    m p (g - through)
+//   sigmoid    m p (1 - p) g
+//   noisy_or   as for sigmoid, with g[j] times the product of the other sources' 1 - m p[j].
 void propagate_backward(const Call& call) {
-  const Walk w{call};
-  w.check();
-  const Index N = w.N;
-  const float* grad_path = call.floats("grad_path", {w.B, w.steps + 1, N});
-  float* grad_start = call.floats("grad_start", {w.B, N});
-  float* grad_logits = call.floats("grad_logits", {w.B, w.steps, N, N});
-  float* grad_bias = call.optional_floats("grad_bias", {w.B, w.steps});  // for each sample
-  w.team.run(w.B, 2 * w.work, [&](Tasks& tasks) {
-    Graph graph{w};
-    const Scratch<> arriving(w.padded), leaving(w.padded), others(w.padded);
+  const Walk walk{call};
+  walk.check();
+  const Index N = walk.N;
+  const float* grad_path = call.floats("grad_path", {walk.B, walk.steps + 1, N});
+  float* grad_start = call.floats("grad_start", {walk.B, N});
+  float* grad_logits = call.floats("grad_logits", {walk.B, walk.steps, N, N});
+  float* grad_bias = call.optional_floats("grad_bias", {walk.B, walk.steps});  // for each sample
+  walk.team.run(walk.B, 2 * walk.work, [&](Tasks& tasks) {
+    Graph graph{walk};
+    const Scratch<> arriving(walk.padded), leaving(walk.padded), others(walk.padded);
     for (Index b; tasks.next(b);) {
       graph.select(b);
-      clear(arriving, w.padded);
-      graph.keep(grad_path + (b * (w.steps + 1) + w.steps) * N, arriving);
-      for (Index step = w.steps - 1; step >= 0; --step) {
-        const Index norm = w.norms[step], at = (b * (w.steps + 1) + step) * N;
-        const float* mass = w.path + at;
-        float* grad_step = grad_logits + (b * w.steps + step) * N * N;
+      clear(arriving, walk.padded);
+      graph.keep(grad_path + (b * (walk.steps + 1) + walk.steps) * N, arriving);
+      for (Index step = walk.steps - 1; step >= 0; --step) {
+        const Index norm = walk.norms[step], at = (b * (walk.steps + 1) + step) * N;
+        const float* mass = walk.path + at;
+        float* grad_step = grad_logits + (b * walk.steps + step) * N * N;
         // Noisy-or needs the product over all other sources, and a factor may be zero, so it
         // cannot divide. The later sources' product waits in the gradient's own row.
         if (norm == kNoisyOr) {
-          std::fill_n(+others, w.padded, 1.f);
+          std::fill_n(+others, walk.padded, 1.f);
           for (Index i = N - 1; i >= 0; --i) {
             if (graph.real[i] == 0) continue;
             std::copy_n(+others, N, grad_step + i * N);
             graph.weigh(step, i);
-            for (Index j = 0; j < w.padded; j += kLanes)
+            for (Index j = 0; j < walk.padded; j += kLanes)
               store(others + j, load(others + j) * (1.f - mass[i] * load(graph.row + j)));
           }
         }
@@ -139,7 +145,7 @@ void propagate_backward(const Call& call) {
           const float m = mass[i];
           float through = 0;
           if (norm == kSoftmax) {
-            through = dot(graph.row, arriving, w.padded);
+            through = dot(graph.row, arriving, walk.padded);
             for_lanes(N, [&](Index j, auto lanes) VRK_LAMBDA {
               const Vec g = m * load(graph.row + j) * (load(arriving + j) - through);
               lanes.store(out + j, load(graph.open + j) != 0.f ? g : Vec{});
@@ -163,8 +169,8 @@ void propagate_backward(const Call& call) {
           }
           leaving[i] = through + grad_path[at + i];
         }
-        if (grad_bias) grad_bias[b * w.steps + step] = static_cast<float>(bias_total);
-        clear(arriving, w.padded);
+        if (grad_bias) grad_bias[b * walk.steps + step] = static_cast<float>(bias_total);
+        clear(arriving, walk.padded);
         std::copy_n(+leaving, N, +arriving);
       }
       std::copy_n(+arriving, N, grad_start + b * N);

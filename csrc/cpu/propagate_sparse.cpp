@@ -2,6 +2,7 @@
 //
 // The edges are cut into runs, and each run adds into its own copy of the nodes. The copies then
 // merge in order, so there are no atomics and the bits do not depend on the number of threads.
+// propagate.cpp derives the gradients. Forward keeps three floats for each node and step.
 #include <cmath>
 #include <functional>
 
@@ -17,8 +18,10 @@ constexpr float kMildLogit = 20;
 constexpr float kSmallestMildMass = 1e-20f, kLargestMildMass = 1e20f;
 constexpr float kLowest = std::numeric_limits<float>::lowest();
 
-struct Pair {
-  float first, second;
+// A source's softmax is exp(logit - shift) / total. The total is summed in double, and kept as the
+// nearest float and what that leaves over.
+struct Normalizer {
+  float shift, total, total_rest;
 };
 
 // What noisy-or gathers at a target. The mass has its own sum, as 1 - product would lose a small
@@ -51,10 +54,16 @@ struct Edges {
   const std::int32_t *source = call.indices("edge_index", {2, count}), *target = source + count;
   const float* logits = call.floats("logits", {steps, count});
   float* path = call.floats("path", {steps + 1, nodes});
-  // For each source, the softmax's shift (without one, its total's rounding error) and total; or
-  // for each target, noisy-or's product of non-zero factors and its number of zeros.
-  Pair* statistics = reinterpret_cast<Pair*>(call.floats("statistics", {steps, nodes, 2}));
+  float* statistics = call.floats("statistics", {steps, nodes, 3});
   const Scratch<> copies{3 * runs * nodes};  // room for Arrivals
+
+  // A step's statistics are of one kind or the other, as its norm needs.
+  Normalizer* normalizers(Index step) const {
+    return reinterpret_cast<Normalizer*>(statistics) + step * nodes;
+  }
+  Arrivals* arrivals(Index step) const {
+    return reinterpret_cast<Arrivals*>(statistics) + step * nodes;
+  }
 
   void check() const {
     if (static_cast<Index>(norms.size()) != steps) reject("norm", "needs one entry a step");
@@ -119,8 +128,8 @@ struct Edges {
   VRK_INLINE void weigh(Index step, Index begin, Index n, float* out, bool shifted = false) const {
     const float* in = logits + step * count + begin;
     const bool softmax = norms[step] == kSoftmax;
-    const Pair* of_node = statistics + step * nodes;
-    for (Index e = 0; e < n && shifted; ++e) out[e] = of_node[source[begin + e]].first;
+    const Normalizer* of_node = normalizers(step);
+    for (Index e = 0; e < n && shifted; ++e) out[e] = of_node[source[begin + e]].shift;
     for_lanes(n, [&](Index e, auto lanes) VRK_LAMBDA {
       // The lists are read in turn, in bursts too short for the hardware to see them coming.
       const Index ahead = std::min(begin + e + kBlock, count - 1);
@@ -134,68 +143,68 @@ struct Edges {
   }
 };
 
-void softmax_step(const Edges& g, Index step, float* weights) {
-  const float *mass = g.path + step * g.nodes, *logits = g.logits + step * g.count;
-  Pair* of_node = g.statistics + step * g.nodes;
-  const Scratch<> sent(g.nodes);
-  const bool shifted = g.needs_shift(step);
+void softmax_step(const Edges& graph, Index step, float* weights) {
+  const float *mass = graph.path + step * graph.nodes, *logits = graph.logits + step * graph.count;
+  Normalizer* of_node = graph.normalizers(step);
+  const Scratch<> sent(graph.nodes);
+  const bool shifted = graph.needs_shift(step);
   if (shifted)
-    g.reduce(
+    graph.reduce(
         kLowest,
         [&](float* top, Index begin, Index n) {
           interleave(n, [&](Index e) VRK_LAMBDA {
-            float& at = top[g.source[begin + e]];
+            float& at = top[graph.source[begin + e]];
             at = std::max(at, logits[begin + e]);
           });
         },
         [](float a, float b) { return std::max(a, b); },
-        [&](Index i, float top) { of_node[i].first = top; });
-  g.reduce(
+        [&](Index i, float top) { of_node[i].shift = top; });
+  graph.reduce(
       0.0,
       [&](double* total, Index begin, Index n) {
-        g.weigh(step, begin, n, weights + begin, shifted);
-        interleave(n,
-                   [&](Index e) VRK_LAMBDA { total[g.source[begin + e]] += weights[begin + e]; });
+        graph.weigh(step, begin, n, weights + begin, shifted);
+        interleave(
+            n, [&](Index e) VRK_LAMBDA { total[graph.source[begin + e]] += weights[begin + e]; });
       },
       std::plus<double>{},
       [&](Index i, double total) {
         const auto rounded = static_cast<float>(total);
-        of_node[i] = {shifted ? of_node[i].first : static_cast<float>(total - rounded),
-                      rounded == 0 ? 1 : rounded};
-        sent[i] = mass[i] / of_node[i].second;
+        of_node[i] = {shifted ? of_node[i].shift : 0, rounded == 0 ? 1 : rounded,
+                      static_cast<float>(total - rounded)};
+        sent[i] = mass[i] / of_node[i].total;
       });
-  g.sum(
+  graph.sum(
       [&](float* total, Index begin, Index n) {
         float flow[kBlock];
         VRK_UNROLL for (Index e = 0; e < n; ++e) flow[e] =
-            sent[g.source[begin + e]] * weights[begin + e];
-        VRK_UNROLL for (Index e = 0; e < n; ++e) total[g.target[begin + e]] += flow[e];
+            sent[graph.source[begin + e]] * weights[begin + e];
+        VRK_UNROLL for (Index e = 0; e < n; ++e) total[graph.target[begin + e]] += flow[e];
       },
-      [&](Index j, float total) { g.path[(step + 1) * g.nodes + j] = total; });
+      [&](Index j, float total) { graph.path[(step + 1) * graph.nodes + j] = total; });
 }
 
-void sigmoid_step(const Edges& g, Index step) {
-  const float* mass = g.path + step * g.nodes;
-  g.sum(
+void sigmoid_step(const Edges& graph, Index step) {
+  const float* mass = graph.path + step * graph.nodes;
+  graph.sum(
       [&](float* total, Index begin, Index n) {
         float p[kBlock];
-        g.weigh(step, begin, n, p);
+        graph.weigh(step, begin, n, p);
         for (Index e = 0; e < n; ++e)
-          total[g.target[begin + e]] += mass[g.source[begin + e]] * p[e];
+          total[graph.target[begin + e]] += mass[graph.source[begin + e]] * p[e];
       },
-      [&](Index j, float total) { g.path[(step + 1) * g.nodes + j] = total; });
+      [&](Index j, float total) { graph.path[(step + 1) * graph.nodes + j] = total; });
 }
 
-void noisy_or_step(const Edges& g, Index step) {
-  const float* mass = g.path + step * g.nodes;
-  g.reduce(
+void noisy_or_step(const Edges& graph, Index step) {
+  const float* mass = graph.path + step * graph.nodes;
+  graph.reduce(
       Arrivals{0, 1, 0},
       [&](Arrivals* arrivals, Index begin, Index n) {
         float p[kBlock];
-        g.weigh(step, begin, n, p);
+        graph.weigh(step, begin, n, p);
         for (Index e = 0; e < n; ++e) {
-          const float sent = mass[g.source[begin + e]] * p[e], factor = 1 - sent;
-          Arrivals& at = arrivals[g.target[begin + e]];
+          const float sent = mass[graph.source[begin + e]] * p[e], factor = 1 - sent;
+          Arrivals& at = arrivals[graph.target[begin + e]];
           at.mass += sent * (1 - at.mass);
           factor == 0 ? at.zeros += 1 : at.nonzero_product *= factor;
         }
@@ -205,58 +214,61 @@ void noisy_or_step(const Edges& g, Index step) {
                         a.zeros + b.zeros};
       },
       [&](Index j, Arrivals at) {
-        g.statistics[step * g.nodes + j] = {at.nonzero_product, at.zeros};
-        g.path[(step + 1) * g.nodes + j] = at.mass;
+        graph.arrivals(step)[j] = at;
+        graph.path[(step + 1) * graph.nodes + j] = at.mass;
       });
 }
 
 // Each of these writes the logits' gradients to `out`, and that of the mass to `through`.
-void softmax_backward(const Edges& g, Index step, const float* arriving, float* out,
+void softmax_backward(const Edges& graph, Index step, const float* arriving, float* out,
                       float* through) {
-  const float* mass = g.path + step * g.nodes;
-  const Scratch<Pair> sent_and_through(g.nodes);  // together, for one cache miss an edge
-  const Pair* of_node = g.statistics + step * g.nodes;
-  const bool shifted = g.needs_shift(step);
+  const float* mass = graph.path + step * graph.nodes;
+  struct Source {  // together, for one cache miss an edge
+    float sent, through;
+  };
+  const Scratch<Source> sources(graph.nodes);
+  const Normalizer* of_node = graph.normalizers(step);
+  const bool shifted = graph.needs_shift(step);
   // In double, so that a source whose mass all reaches one node gets gradients of exactly zero.
-  g.reduce(
+  graph.reduce(
       0.0,
       [&](double* total, Index begin, Index n) {
-        float w[kBlock];
-        g.weigh(step, begin, n, w, shifted);
-        VRK_UNROLL for (Index e = begin; e < begin + n; ++e) out[e] = arriving[g.target[e]];
+        float weights[kBlock];
+        graph.weigh(step, begin, n, weights, shifted);
+        VRK_UNROLL for (Index e = begin; e < begin + n; ++e) out[e] = arriving[graph.target[e]];
         interleave(n, [&](Index e) VRK_LAMBDA {
-          total[g.source[begin + e]] += double(w[e]) * out[begin + e];
+          total[graph.source[begin + e]] += double(weights[e]) * out[begin + e];
         });
       },
       std::plus<double>{},
       [&](Index i, double total) {
-        const double rest = shifted ? 0 : of_node[i].first;
-        through[i] = static_cast<float>(total / (of_node[i].second + rest));
-        sent_and_through[i] = {mass[i] / of_node[i].second, through[i]};
+        through[i] = static_cast<float>(total / (double(of_node[i].total) + of_node[i].total_rest));
+        sources[i] = {mass[i] / of_node[i].total, through[i]};
       });
-  g.for_blocks([&](Index, Index begin, Index n) {
-    float w[kBlock];  // an exponential costs less than fetching `arriving` again
-    g.weigh(step, begin, n, w, shifted);
+  graph.for_blocks([&](Index, Index begin, Index n) {
+    float weights[kBlock];  // an exponential costs less than fetching `arriving` again
+    graph.weigh(step, begin, n, weights, shifted);
     VRK_UNROLL for (Index e = 0; e < n; ++e) {
-      const Pair& from = sent_and_through[g.source[begin + e]];
-      out[begin + e] = w[e] * from.first * (out[begin + e] - from.second);
+      const Source& from = sources[graph.source[begin + e]];
+      out[begin + e] = weights[e] * from.sent * (out[begin + e] - from.through);
     }
   });
 }
 
-void sigmoid_backward(const Edges& g, Index step, const float* arriving, float* out,
+void sigmoid_backward(const Edges& graph, Index step, const float* arriving, float* out,
                       float* through) {
-  const float* mass = g.path + step * g.nodes;
-  const Pair* products = g.norms[step] == kNoisyOr ? g.statistics + step * g.nodes : nullptr;
-  g.sum(
+  const float* mass = graph.path + step * graph.nodes;
+  const Arrivals* products = graph.norms[step] == kNoisyOr ? graph.arrivals(step) : nullptr;
+  graph.sum(
       [&](float* total, Index begin, Index n) {
-        g.weigh(step, begin, n, out + begin);
+        graph.weigh(step, begin, n, out + begin);
         for (Index e = begin; e < begin + n; ++e) {
-          const Index i = g.source[e], j = g.target[e];
+          const Index i = graph.source[e], j = graph.target[e];
           const float p = out[e];
           float grad = arriving[j] * p;
           if (products)
-            grad *= product_of_others(1 - mass[i] * p, products[j].first, products[j].second);
+            grad *=
+                product_of_others(1 - mass[i] * p, products[j].nonzero_product, products[j].zeros);
           total[i] += grad;
           out[e] = grad * mass[i] * (1 - p);
         }
@@ -267,36 +279,38 @@ void sigmoid_backward(const Edges& g, Index step, const float* arriving, float* 
 }  // namespace
 
 void sparse_forward(const Call& call) {
-  const Edges g{call};
-  g.check();
+  const Edges graph{call};
+  graph.check();
   call.prefer_huge_pages({"weights"});
-  float* weights = call.floats("weights", {g.count});
-  std::copy_n(call.floats("start", {g.nodes}), g.nodes, g.path);
-  for (Index step = 0; step < g.steps; ++step) {
-    if (g.norms[step] == kSoftmax) {
-      softmax_step(g, step, weights);
-    } else if (g.norms[step] == kNoisyOr) {
-      noisy_or_step(g, step);
+  float* weights = call.floats("weights", {graph.count});
+  std::copy_n(call.floats("start", {graph.nodes}), graph.nodes, graph.path);
+  for (Index step = 0; step < graph.steps; ++step) {
+    if (graph.norms[step] == kSoftmax) {
+      softmax_step(graph, step, weights);
+    } else if (graph.norms[step] == kNoisyOr) {
+      noisy_or_step(graph, step);
     } else {
-      sigmoid_step(g, step);
-      std::fill_n(g.statistics + step * g.nodes, g.nodes, Pair{});
+      sigmoid_step(graph, step);
+      std::fill_n(graph.arrivals(step), graph.nodes,
+                  Arrivals{});  // unused, but a result must repeat
     }
   }
 }
 
 void sparse_backward(const Call& call) {
-  const Edges g{call};
-  g.check();
+  const Edges graph{call};
+  graph.check();
   call.prefer_huge_pages({"grad_logits"});
-  const float* grad_path = call.floats("grad_path", {g.steps + 1, g.nodes});
-  float* grad_logits = call.floats("grad_logits", {g.steps, g.count});
-  float* arriving = call.floats("grad_start", {g.nodes});
-  const Scratch<> through(g.nodes);
-  std::copy_n(grad_path + g.steps * g.nodes, g.nodes, arriving);
-  for (Index step = g.steps - 1; step >= 0; --step) {
-    const auto backward = g.norms[step] == kSoftmax ? softmax_backward : sigmoid_backward;
-    backward(g, step, arriving, grad_logits + step * g.count, through);
-    for (Index i = 0; i < g.nodes; ++i) arriving[i] = through[i] + grad_path[step * g.nodes + i];
+  const float* grad_path = call.floats("grad_path", {graph.steps + 1, graph.nodes});
+  float* grad_logits = call.floats("grad_logits", {graph.steps, graph.count});
+  float* arriving = call.floats("grad_start", {graph.nodes});
+  const Scratch<> through(graph.nodes);
+  std::copy_n(grad_path + graph.steps * graph.nodes, graph.nodes, arriving);
+  for (Index step = graph.steps - 1; step >= 0; --step) {
+    const auto backward = graph.norms[step] == kSoftmax ? softmax_backward : sigmoid_backward;
+    backward(graph, step, arriving, grad_logits + step * graph.count, through);
+    for (Index i = 0; i < graph.nodes; ++i)
+      arriving[i] = through[i] + grad_path[step * graph.nodes + i];
   }
 }
 

@@ -1,6 +1,11 @@
-// The conditional relation: pool every size in one pass over x, run one product a size, then
-// apply ELU, gate and the mean over subsets in one pass. The condition's share of the product is
-// computed once for each distinct condition.
+// The conditional relation, in three passes. A row is one (sample, subset, k) of one size.
+//   pool       pooled[size, row] = [mean; mean * each condition], all sizes in one pass over x
+//   multiply   linear[head, size] = pooled[size] W^T, with W the weight's first columns; its last
+//              columns meet each distinct condition once, which gives `cond_share`
+//   activate   z = linear + cond_share + bias;  out = the subsets' mean of ELU(z) * sigmoid(z_gate)
+// Backward takes the transposes in reverse. With g the output's gradient over the count of subsets,
+//   grad_z = g * gate * ELU'(z),   grad_z_gate = g * ELU(z) * gate * (1 - gate),
+// and their sums over a condition's rows serve that condition, W's last columns and the bias.
 #include <utility>
 #include <vector>
 
@@ -22,8 +27,8 @@ struct Relation {
   // Sample b uses condition (b / cond_repeat) % conds, and likewise for subsets.
   const Index cond_repeat = call.integer("cond_repeat"),
               table_repeat = call.integer("subsets_repeat");
-  const Index products = call.integer("multiplicative") ? C : 0;
-  const Index f = (1 + products) * d, fan_in = f + C * d, rows = B * t * K;
+  const Index products = call.integer("multiplicative") ? C : 0;  // of the mean with a condition
+  const Index row_width = (1 + products) * d, fan_in = row_width + C * d, rows = B * t * K;
   const Index heads = call.has("gate_weight") ? 2 : 1;  // the value, then its gate
 
   const float* cond = call.floats("cond", {conds, C, d});
@@ -32,7 +37,7 @@ struct Relation {
                             {call, "gate_weight", {S, e, fan_in}, true}};
   const Scratch<> wide_weight{weight[0].narrow || weight[1].narrow ? e * fan_in : 0};
   // [mean; mean * conditions] and the linear layers' outputs, which forward keeps for backward.
-  float* pooled = call.floats("pooled", {S, rows, f});
+  float* pooled = call.floats("pooled", {S, rows, row_width});
   float* linear = call.floats("linear", {heads, S, rows, e});
 
   void check() const {
@@ -78,10 +83,10 @@ void pool(const Relation& r) {
       const float* cond = r.cond + r.cond_of(b) * r.C * r.d;
       for (Index s = 0; s < r.S; ++s)
         for (Index i = 0; i < r.t; ++i) {
-          float* mean = r.pooled + r.row(s, b, i, k) * r.f;
+          float* mean = r.pooled + r.row(s, b, i, k) * r.row_width;
           const Index count = members.read(r.subset(b, s, i));
           if (!count) {
-            clear(mean, r.f);
+            clear(mean, r.row_width);
             continue;
           }
           members.sum(x + (b * r.n * r.K + k) * r.d, 1.f / count, mean, r.d);
@@ -118,15 +123,15 @@ void activate(const Relation& r, const float* cond_share) {
             const Vec value =
                 lanes.load(z + j) + (lanes.load(share + j) + lanes.load(bias + s * e + j));
             lanes.store(z + j, value);
-            Vec h = elu(value);
+            Vec activated = elu(value);
             if constexpr (Gated) {
               const Vec gate =
                   lanes.load(z + to_gate + j) +
                   (lanes.load(share + to_gate_share + j) + lanes.load(gate_bias + s * e + j));
               lanes.store(z + to_gate + j, gate);
-              h *= sigmoid(gate);
+              activated *= sigmoid(gate);
             }
-            lanes.add(result + j, h * scale);
+            lanes.add(result + j, activated * scale);
           });
         }
       }
@@ -160,18 +165,18 @@ void activate_backward(const Relation& r, float* grad_linear, float* grad_share)
             for_lanes(e, [=](Index j, auto lanes) VRK_LAMBDA {
               const Vec value = lanes.load(z + j);
               const Exponential negative = exponential(clamp(value, -88.f, 0.f));
-              Vec g = lanes.load(grad + j) * scale;
+              Vec incoming = lanes.load(grad + j) * scale;
               if constexpr (Gated) {
                 const Vec gate = sigmoid(lanes.load(z + to_gate + j));
-                g *= gate;
+                incoming *= gate;
                 const Vec grad_gate =
-                    g * (value > 0.f ? value : negative.minus_one()) * (1.f - gate);
+                    incoming * (value > 0.f ? value : negative.minus_one()) * (1.f - gate);
                 lanes.store(grad_z + to_gate + j, grad_gate);
                 lanes.add(total + to_gate_share + j, grad_gate);
               }
-              g *= negative.value();
-              lanes.store(grad_z + j, g);
-              lanes.add(total + j, g);
+              incoming *= negative.value();
+              lanes.store(grad_z + j, incoming);
+              lanes.add(total + j, incoming);
             });
           }
       });
@@ -196,13 +201,13 @@ void pool_backward(const Relation& r, float* grad_pooled) {
         for (Index i = 0; i < r.t; ++i) {
           const Index count = members.read(r.subset(b, s, i));
           if (!count) continue;
-          const float* mean = r.pooled + r.row(s, b, i, k) * r.f;
-          float* grad = grad_pooled + r.row(s, b, i, k) * r.f;
+          const float* mean = r.pooled + r.row(s, b, i, k) * r.row_width;
+          float* grad = grad_pooled + r.row(s, b, i, k) * r.row_width;
           for (Index c = 0; c < r.products; ++c)
             for_lanes(d, [=](Index j, auto lanes) VRK_LAMBDA {
-              const Vec g = lanes.load(grad + (1 + c) * d + j);
-              lanes.add(grad + j, g * lanes.load(cond + c * d + j));
-              lanes.add(grad_cond + c * d + j, g * lanes.load(mean + j));
+              const Vec incoming = lanes.load(grad + (1 + c) * d + j);
+              lanes.add(grad + j, incoming * lanes.load(cond + c * d + j));
+              lanes.add(grad_cond + c * d + j, incoming * lanes.load(mean + j));
             });
           members.spread(grad, 1.f / count, grad_objects, d);
         }
@@ -225,22 +230,21 @@ void relation_forward(const Call& call) {
   std::vector<Product> products;
   for (Index s = 0; s < r.S; ++s)
     for (Index head = 0; head < r.heads; ++head) {
-      const Matrix w = r.layer(head, s).transposed();
+      const Matrix weight = r.layer(head, s).transposed();
       const Index layer = head * r.S + s;
-      products.push_back({r.rows,
-                          r.e,
-                          r.f,
-                          {r.pooled + s * r.rows * r.f, r.f},
-                          w,
-                          r.linear + layer * r.rows * r.e,
-                          r.e});
+      const Index cond_width = r.C * r.d;
+      const Matrix pooled{r.pooled + s * r.rows * r.row_width, r.row_width};
+      float* linear = r.linear + layer * r.rows * r.e;
+      float* share = cond_share + layer * r.conds * r.e;
+      products.push_back({r.rows, r.e, r.row_width, pooled, weight, linear, r.e});
       products.push_back({r.conds,
                           r.e,
-                          r.C * r.d,
-                          {r.cond, r.C * r.d},
-                          w.from(r.f, 0),
-                          cond_share + layer * r.conds * r.e,
+                          cond_width,
+                          {r.cond, cond_width},
+                          weight.from(r.row_width, 0),
+                          share,
                           r.e});
+      // The next bfloat16 layer is widened into the same scratch, so this one cannot wait.
       if (r.weight[head].narrow) multiply(r.team, std::exchange(products, {}));
     }
   multiply(r.team, products);
@@ -252,34 +256,40 @@ void relation_backward(const Call& call) {
   r.check();
   call.prefer_huge_pages(
       {"grad_linear", "grad_share", "grad_pooled", "grad_weight", "grad_gate_weight", "grad_x"});
-  const Index flat = r.C * r.d;
+  const Index cond_width = r.C * r.d;
   float* grad_linear = call.floats("grad_linear", {r.heads, r.S, r.rows, r.e});
   float* grad_share = call.floats("grad_share", {r.heads, r.S, r.conds, r.e});
-  float* grad_pooled = call.floats("grad_pooled", {r.S, r.rows, r.f});
-  float* grad_cond = call.floats("grad_cond", {r.conds, flat});
+  float* grad_pooled = call.floats("grad_pooled", {r.S, r.rows, r.row_width});
+  float* grad_cond = call.floats("grad_cond", {r.conds, cond_width});
   const Stored grad_weight[2] = {{call, "grad_weight", {r.S, r.e, r.fan_in}, true},
                                  {call, "grad_gate_weight", {r.S, r.e, r.fan_in}, true}};
   const Scratch<> wide_grad(grad_weight[0].narrow || grad_weight[1].narrow ? r.e * r.fan_in : 0);
   r.heads == 2 ? activate_backward<true>(r, grad_linear, grad_share)
                : activate_backward<false>(r, grad_linear, grad_share);
 
-  clear(grad_cond, r.conds * flat);
+  clear(grad_cond, r.conds * cond_width);
   for (Index s = 0; s < r.S; ++s)
     for (Index head = 0; head < r.heads; ++head) {
       const Index layer = head * r.S + s;
-      const Matrix w = r.layer(head, s);
+      const Matrix weight = r.layer(head, s);
       const Matrix per_row{grad_linear + layer * r.rows * r.e, r.e};
       const Matrix per_cond{grad_share + layer * r.conds * r.e, r.e};
-      std::vector<Product> products{
-          {r.rows, r.f, r.e, per_row, w, grad_pooled + s * r.rows * r.f, r.f, head > 0},
-          {r.conds, flat, r.e, per_cond, w.from(0, r.f), grad_cond, flat, true}};
+      std::vector<Product> products{{r.rows, r.row_width, r.e, per_row, weight,
+                                     grad_pooled + s * r.rows * r.row_width, r.row_width, head > 0},
+                                    {r.conds, cond_width, r.e, per_cond,
+                                     weight.from(0, r.row_width), grad_cond, cond_width, true}};
       if (grad_weight[head]) {
-        float* grad_w = grad_weight[head].floats(s * r.e * r.fan_in, wide_grad);
-        const Matrix pooled{r.pooled + s * r.rows * r.f, r.f};
-        products.insert(products.begin(),
-                        {r.e, r.f, r.rows, per_row.transposed(), pooled, grad_w, r.fan_in});
-        products.push_back(
-            {r.e, flat, r.conds, per_cond.transposed(), {r.cond, flat}, grad_w + r.f, r.fan_in});
+        float* grad_layer = grad_weight[head].floats(s * r.e * r.fan_in, wide_grad);
+        const Matrix pooled{r.pooled + s * r.rows * r.row_width, r.row_width};
+        products.insert(products.begin(), {r.e, r.row_width, r.rows, per_row.transposed(), pooled,
+                                           grad_layer, r.fan_in});
+        products.push_back({r.e,
+                            cond_width,
+                            r.conds,
+                            per_cond.transposed(),
+                            {r.cond, cond_width},
+                            grad_layer + r.row_width,
+                            r.fan_in});
       }
       multiply(r.team, products);
       if (grad_weight[head].narrow)
@@ -291,10 +301,11 @@ void relation_backward(const Call& call) {
 
   const float* grad_scale = call.floats("grad_scale", {r.B, r.K, r.products, r.d});
   if (r.products)
-    r.team.for_each(r.conds, double(r.K) * flat, [&](Index c) {
+    r.team.for_each(r.conds, double(r.K) * cond_width, [&](Index c) {
       r.for_samples_of(c, [&](Index b) {
         for (Index k = 0; k < r.K; ++k)
-          add_scaled(grad_cond + c * flat, grad_scale + (b * r.K + k) * flat, 1, flat);
+          add_scaled(grad_cond + c * cond_width, grad_scale + (b * r.K + k) * cond_width, 1,
+                     cond_width);
       });
     });
 }

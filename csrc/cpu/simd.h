@@ -42,6 +42,7 @@ typedef std::int32_t IntQuad __attribute__((vector_size(16)));
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
 
+// Subtracting zero keeps the sign of a zero, so the compiler makes this a plain broadcast.
 VRK_INLINE Vec splat(float x) { return x - Vec{}; }
 
 // Typed rather than memcpy, so that the compiler knows that a store changes only floats.
@@ -61,6 +62,7 @@ VRK_INLINE void store(float* p, T v) {
   reinterpret_cast<Unaligned*>(p)->value = v;
 }
 
+// How a loop body reads and writes: whole vectors, or only the first lanes at the end of a row.
 struct AllLanes {
   static constexpr int count = kLanes;
   VRK_INLINE Vec load(const float* p) const { return VRK_ISA::load(p); }
@@ -117,6 +119,7 @@ VRK_INLINE void add_scaled(float* y, const float* x, float scale, Index n) {
             [=](Index i, auto lanes) VRK_LAMBDA { lanes.add(y + i, scale * lanes.load(x + i)); });
 }
 
+// Adds up the groups of four lanes.
 VRK_INLINE Quad fold(Vec v) {
 #if VRK_LANES == 8 && defined(__AVX2__)
   return _mm256_castps256_ps128(v) + _mm256_extractf128_ps(v, 1);
@@ -179,6 +182,11 @@ VRK_INLINE Vec at_least(Vec x, Vec bound) { return bound > x ? bound : x; }
 VRK_INLINE Vec at_most(Vec x, Vec bound) { return bound < x ? bound : x; }
 #endif
 
+// The nearest bfloat16, with ties to even, in the low half of each lane. Not for a NaN.
+VRK_INLINE Bits round_to_bfloat16(Vec x) {
+  return ((Bits)x + 0x7FFFu + ((Bits)x >> 16 & 1u)) >> 16;
+}
+
 VRK_INLINE Vec magnitude(Vec x) { return (Vec)((Bits)x & 0x7FFFFFFFu); }
 
 VRK_INLINE float largest(Vec v) {
@@ -204,6 +212,8 @@ struct Exponential {
   VRK_INLINE Vec minus_one() const { return power * rest + (power - 1.f); }
 };
 
+// Splits x = n ln 2 + r with |r| <= ln 2 / 2, and takes the Taylor series of e^r - 1. ln 2 comes in
+// two parts, the first short enough for its product with n to be exact.
 // For x in [-88, 88]; from about -87.7 down, `power` is exactly zero.
 VRK_INLINE Exponential exponential(Vec x) {
   constexpr float kRounder = 12582912.f + 127.f;  // leaves the biased exponent in the low bits
@@ -233,9 +243,6 @@ VRK_INLINE Vec tanh(Vec x) {
 VRK_INLINE Vec elu(Vec x) {
   return x > 0.f ? x : exponential(at_least(x, splat(-88.f))).minus_one();
 }
-
-// From the ELU's input, which keeps the relative accuracy of a tiny slope.
-VRK_INLINE Vec elu_slope(Vec x) { return exponential(clamp(x, -88.f, 0.f)).value(); }
 
 VRK_INLINE Vec elu_slope_from_output(Vec y) { return at_most(y, Vec{}) + 1.f; }
 

@@ -12,7 +12,7 @@ class Stored {
       : narrow(call.kind(name) == Kind::bfloat16),
         data_(call.data(name, narrow ? Kind::bfloat16 : Kind::float32, shape, optional)) {}
 
-  const bool narrow;
+  const bool narrow;  // it holds bfloat16
 
   explicit operator bool() const { return data_; }
   void* address(Index at) const { return static_cast<char*>(data_) + at * (narrow ? 2 : 4); }
@@ -44,8 +44,7 @@ class Stored {
       });
     for_lanes(n, [&](Index j, auto lanes) VRK_LAMBDA {
       const Vec v = values(j, lanes);
-      const Bits rounded = ((Bits)v + 0x7FFFu + ((Bits)v >> 16 & 1u)) >> 16;
-      const Halves halves = __builtin_convertvector(v == v ? rounded : 0x7FC0u, Halves);
+      const Halves halves = __builtin_convertvector(v == v ? round_to_bfloat16(v) : kNan, Halves);
       std::memcpy(out + 2 * j, &halves, 2 * lanes.count);
     });
   }
@@ -64,6 +63,7 @@ class Stored {
   }
 
  private:
+  static constexpr std::uint32_t kNan = 0x7FC0;
   typedef std::uint16_t Halves __attribute__((vector_size(kLanes * 2)));
   void* const data_;
 

@@ -60,39 +60,39 @@ void spread_to_maxima(const Members& members, const float* x, const float* grad,
 }  // namespace
 
 void subset_pool_forward(const Call& call) {
-  const Pool p{call};
-  const float* x = call.floats("x", {p.B, p.n, p.F});
-  float* out = call.floats("out", {p.B, p.rows, p.F});
-  p.for_slices([&](Members& members, Index b, Index first, Index features) {
-    const float* objects = x + b * p.n * p.F + first;
-    for (Index r = 0; r < p.rows; ++r) {
-      float* result = out + (b * p.rows + r) * p.F + first;
-      const Index count = members.read(p.row(b, r));
-      if (p.reduce == kMax && count)
+  const Pool pool{call};
+  const float* x = call.floats("x", {pool.B, pool.n, pool.F});
+  float* out = call.floats("out", {pool.B, pool.rows, pool.F});
+  pool.for_slices([&](Members& members, Index b, Index first, Index features) {
+    const float* objects = x + b * pool.n * pool.F + first;
+    for (Index r = 0; r < pool.rows; ++r) {
+      float* result = out + (b * pool.rows + r) * pool.F + first;
+      const Index count = members.read(pool.row(b, r));
+      if (pool.reduce == kMax && count)
         for_lanes(features, [&](Index i, auto lanes) VRK_LAMBDA {
           lanes.store(result + i, maximum(members, objects + i, lanes));
         });
       else
-        members.sum(objects, p.scale(count), result, features);
+        members.sum(objects, pool.scale(count), result, features);
     }
   });
 }
 
 void subset_pool_backward(const Call& call) {
-  const Pool p{call};
-  const float* x = call.floats("x", {p.B, p.n, p.F});
-  const float* grad_out = call.floats("grad_out", {p.B, p.rows, p.F});
-  float* grad_x = call.floats("grad_x", {p.B, p.n, p.F});
-  p.for_slices([&](Members& members, Index b, Index first, Index features) {
-    const Index objects = b * p.n * p.F + first;
-    for (Index i = 0; i < p.n; ++i) clear(grad_x + objects + i * p.F, features);
-    for (Index r = 0; r < p.rows; ++r) {
-      const float* grad = grad_out + (b * p.rows + r) * p.F + first;
-      const Index count = members.read(p.row(b, r));
-      if (p.reduce == kMax)
+  const Pool pool{call};
+  const float* x = call.floats("x", {pool.B, pool.n, pool.F});
+  const float* grad_out = call.floats("grad_out", {pool.B, pool.rows, pool.F});
+  float* grad_x = call.floats("grad_x", {pool.B, pool.n, pool.F});
+  pool.for_slices([&](Members& members, Index b, Index first, Index features) {
+    const Index objects = b * pool.n * pool.F + first;
+    for (Index i = 0; i < pool.n; ++i) clear(grad_x + objects + i * pool.F, features);
+    for (Index r = 0; r < pool.rows; ++r) {
+      const float* grad = grad_out + (b * pool.rows + r) * pool.F + first;
+      const Index count = members.read(pool.row(b, r));
+      if (pool.reduce == kMax)
         spread_to_maxima(members, x + objects, grad, grad_x + objects, features);
       else
-        members.spread(grad, p.scale(count), grad_x + objects, features);
+        members.spread(grad, pool.scale(count), grad_x + objects, features);
     }
   });
 }

@@ -9,7 +9,7 @@ trap 'rm -rf "$build"' EXIT
 
 read -ra compiler <<<"${CROSS_CXX:-aarch64-linux-gnu-g++}"
 flags=(-std=c++17 -O3 -ffp-contract=fast -fno-math-errno -fno-trapping-math -Wno-psabi -Icsrc)
-flags+=(-DVRK_ISA=neon -DVRK_LANES=4 -DVRK_POISON_SCRATCH)
+flags+=(-Wall -Wextra -Werror -DVRK_ISA=neon -DVRK_LANES=4 -DVRK_POISON_SCRATCH)
 for source in csrc/call.cpp csrc/cpu/*.cpp tests/neon/server.cpp; do
     if [[ $source != csrc/cpu/module.cpp ]]; then
         "${compiler[@]}" "${flags[@]}" -c "$source" -o "$build/$(basename "$source").o"

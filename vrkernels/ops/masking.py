@@ -10,6 +10,7 @@ def keep(x: Tensor, mask: Tensor | None) -> Tensor:
 
 
 def keep_rows(x: Tensor, mask: Tensor | None) -> Tensor:
+    """`keep`, for a mask that lacks the last axis."""
     return x if mask is None else keep(x, mask[..., None])
 
 

@@ -11,58 +11,63 @@ from . import Inputs
 READS_BFLOAT16 = ("query", "key", "value", "grads")
 
 
-def allocate(a: Inputs) -> list[Tensor]:
+def allocate(inputs: Inputs) -> list[Tensor]:
     """The output, the weights and the scores."""
-    queries = a.query.shape[:-1]
-    pairs = (*queries, a.key.shape[-2])
+    queries = inputs.query.shape[:-1]
+    pairs = (*queries, inputs.key.shape[-2])
     return [
-        a.value.new_empty(*queries, a.value.shape[-1]),
-        a.weight.new_empty(pairs if a.return_weights else 0),
-        a.weight.new_empty(pairs, dtype=torch.float32),
+        inputs.value.new_empty(*queries, inputs.value.shape[-1]),
+        inputs.weight.new_empty(pairs if inputs.return_weights else 0),
+        inputs.weight.new_empty(pairs, dtype=torch.float32),
     ]
 
 
-def _attend(kernel: str, a: Inputs, **buffers: Tensor | None) -> None:
+def _attend(kernel: str, inputs: Inputs, **buffers: Tensor | None) -> None:
     run_cpu(
         kernel,
-        heads=a.weight.shape[:-1].numel(),
-        value=a.value,
-        gate=a.gate,
-        mask=a.mask,
-        pair_mask=a.pair_mask,
-        seed=a.seed,
-        dropout_threshold=a.dropout_threshold,
-        dropout_scale=a.dropout_scale,
+        heads=inputs.weight.shape[:-1].numel(),
+        value=inputs.value,
+        gate=inputs.gate,
+        mask=inputs.mask,
+        pair_mask=inputs.pair_mask,
+        seed=inputs.seed,
+        dropout_threshold=inputs.dropout_threshold,
+        dropout_scale=inputs.dropout_scale,
         **buffers,
     )
 
 
-def forward(a: Inputs, out: Tensor, weights: Tensor, scores: Tensor) -> None:
-    score(a.pairs(), scores, packed=True)
-    _attend("attend_forward", a, scores=scores, out=out, weights=weights if a.return_weights else None)
+def forward(inputs: Inputs, out: Tensor, weights: Tensor, scores: Tensor) -> None:
+    score(inputs.pairs(), scores, packed=True)
+    _attend(
+        "attend_forward", inputs, scores=scores, out=out, weights=weights if inputs.return_weights else None
+    )
 
 
-def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor | None], needed: Container[str]) -> Gradients:
+def backward(
+    inputs: Inputs, saved: list[Tensor], grads: list[Tensor | None], needed: Container[str]
+) -> Gradients:
     (scores,) = saved
     grad_out, grad_weights = grads
     if grad_out is None:
-        grad_out = a.value.new_zeros(*scores.shape[:-1], a.value.shape[-1])
+        grad_out = inputs.value.new_zeros(*scores.shape[:-1], inputs.value.shape[-1])
     grad_scores = torch.empty_like(scores)
-    grad_value = torch.empty_like(a.value)
-    grad_gate = None if a.gate is None else a.gate.new_empty(a.key.shape[:-1])  # one for each head
+    grad_value = torch.empty_like(inputs.value)
+    # One for each head.
+    grad_gate = None if inputs.gate is None else inputs.gate.new_empty(inputs.key.shape[:-1])
     _attend(
         "attend_backward",
-        a,
+        inputs,
         scores=scores,
         grad_out=grad_out,
-        grad_weights=grad_weights.float() if a.return_weights and grad_weights is not None else None,
+        grad_weights=grad_weights.float() if inputs.return_weights and grad_weights is not None else None,
         grad_scores=grad_scores,
         grad_value=grad_value,
         grad_gate=grad_gate,
     )
     if grad_gate is not None and grad_gate.dim() == 3:
         grad_gate = grad_gate.sum(1)
-    found = score_backward(a.pairs(), grad_scores, packed=True)
+    found = score_backward(inputs.pairs(), grad_scores, packed=True)
     return {
         "query": found["source"],
         "key": found["target"],

@@ -23,22 +23,26 @@ def conditional_relation(
     product: Callable[[Tensor, Tensor], Tensor] = per_size_product,
 ) -> Tensor:
     (n, K, d), (S, t, _) = x.shape[-3:], subsets.shape[-3:]
+    # The means of all subsets are one product of x with a matrix of memberships.
     member = (subsets[..., None] == torch.arange(n, device=x.device)).sum(-2)
     size = member.sum(-1, keepdim=True)
-    g = (member.to(x.dtype) / size.clamp(min=1)).flatten(-3, -2) @ x.flatten(-2)
-    g = g.unflatten(-1, (K, d)).unflatten(-3, (S, t)).movedim(-4, 0)
+    pooled = (member.to(x.dtype) / size.clamp(min=1)).flatten(-3, -2) @ x.flatten(-2)
+    pooled = pooled.unflatten(-1, (K, d)).unflatten(-3, (S, t)).movedim(-4, 0)
     cond = cond.view((1,) * (x.dim() - 1 - cond.dim()) + cond.shape)
     if form == "multiplicative":
-        g = torch.cat([g, *(g * c[..., None, None, :] for c in cond.unbind(-2))], -1)
-    g, flat = g.contiguous(), cond.flatten(-2)[..., None, None, :]
-    flat = flat.expand(S, *flat.shape)
+        pooled = torch.cat([pooled, *(pooled * c[..., None, None, :] for c in cond.unbind(-2))], -1)
+    pooled, flat_cond = pooled.contiguous(), cond.flatten(-2)[..., None, None, :]
+    flat_cond = flat_cond.expand(S, *flat_cond.shape)
 
-    def affine(w: Tensor, b: Tensor) -> Tensor:
-        w_g, w_c = w.split([g.shape[-1], flat.shape[-1]], -1)
-        return product(g, w_g) + (product(flat, w_c) + b.view(S, *[1] * (g.dim() - 2), b.shape[1]))
+    def affine(layer_weight: Tensor, layer_bias: Tensor) -> Tensor:
+        """The condition's share is multiplied once, and not for each subset."""
+        for_pooled, for_cond = layer_weight.split([pooled.shape[-1], flat_cond.shape[-1]], -1)
+        return product(pooled, for_pooled) + (
+            product(flat_cond, for_cond) + layer_bias.view(S, *[1] * (pooled.dim() - 2), layer_bias.shape[1])
+        )
 
-    h = F.elu(affine(weight, bias))
+    activated = F.elu(affine(weight, bias))
     if gate_weight is not None and gate_bias is not None:
-        h = h * affine(gate_weight, gate_bias).sigmoid()
+        activated = activated * affine(gate_weight, gate_bias).sigmoid()
     drawn = (size > 0).to(x.dtype)[..., None]
-    return (h.movedim(0, -4) * (drawn / drawn.sum(-3, keepdim=True).clamp(min=1))).sum(-3)
+    return (activated.movedim(0, -4) * (drawn / drawn.sum(-3, keepdim=True).clamp(min=1))).sum(-3)

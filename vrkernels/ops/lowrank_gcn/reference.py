@@ -3,7 +3,6 @@ from collections.abc import Callable
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..dropout import dropout_constants as dropout_constants
 from ..dropout import seeded_dropout
 from ..masking import keep_rows
 
@@ -26,11 +25,11 @@ def lowrank_gcn(
     project: Callable[[Tensor, Tensor, float], Tensor] = project,
 ) -> Tensor:
     x, factor = keep_rows(x, mask), keep_rows(factor, mask)
-    for h in range(layers):
-        w1_h, b1_h, w2_h = (w1, b1, w2) if w1.dim() == 2 else (w1[h], b1[h], w2[h])
-        hidden = F.elu(factor @ F.linear(factor.mT @ x, w1_h) + b1_h)
+    for layer in range(layers):
+        first, bias, second = (w1, b1, w2) if w1.dim() == 2 else (w1[layer], b1[layer], w2[layer])
+        hidden = F.elu(factor @ F.linear(factor.mT @ x, first) + bias)
         if seed is not None and dropout_p:
-            x = F.elu(x + project(seeded_dropout(hidden, dropout_p, seed, h), w2_h, 0.0))
+            x = F.elu(x + project(seeded_dropout(hidden, dropout_p, seed, layer), second, 0.0))
         else:
-            x = F.elu(x + project(hidden, w2_h, dropout_p))
+            x = F.elu(x + project(hidden, second, dropout_p))
     return keep_rows(x, mask)

@@ -12,33 +12,33 @@ from . import Pairs
 _CHUNKS = 64
 
 
-def _arguments(p: Pairs) -> dict[str, Any]:
-    transposed = None if p.edge_weight is None else p.edge_weight.mT.contiguous()
-    return p._asdict() | {"edge_weight": transposed, "negative_slope": p.negative_slope}
+def _arguments(pairs: Pairs) -> dict[str, Any]:
+    transposed = None if pairs.edge_weight is None else pairs.edge_weight.mT.contiguous()
+    return pairs._asdict() | {"edge_weight": transposed}
 
 
-def score(p: Pairs, scores: Tensor, packed: bool = False) -> None:
+def score(pairs: Pairs, scores: Tensor, packed: bool = False) -> None:
     """With `packed`, each row begins with its unmasked pairs, which saves scattering and gathering them."""
-    if p.source_mask is not None or p.target_mask is not None or p.edge_mask is not None:
+    if pairs.source_mask is not None or pairs.target_mask is not None or pairs.edge_mask is not None:
         scores.zero_()  # the kernel skips masked pairs
-    run_cpu("pair_scores_forward", **_arguments(p), scores=scores, packed=packed)
+    run_cpu("pair_scores_forward", **_arguments(pairs), scores=scores, packed=packed)
 
 
 def score_backward(
-    p: Pairs, grad_scores: Tensor, with_edges: bool = False, packed: bool = False
+    pairs: Pairs, grad_scores: Tensor, with_edges: bool = False, packed: bool = False
 ) -> Gradients:
-    (B, T, _, h), zeros = p.source.shape, p.weight.new_zeros
+    (B, T, _, h), zeros = pairs.source.shape, pairs.weight.new_zeros
     chunks = min(B, _CHUNKS)
-    found: Gradients = {"source": torch.empty_like(p.source), "target": torch.empty_like(p.target)}
+    found: Gradients = {"source": torch.empty_like(pairs.source), "target": torch.empty_like(pairs.target)}
     partial = {"weight": zeros(chunks, T, h)}
-    if p.edges is not None:
-        partial["edge_weight"] = zeros(chunks, T, p.edges.shape[3], h)
+    if pairs.edges is not None:
+        partial["edge_weight"] = zeros(chunks, T, pairs.edges.shape[3], h)
         if with_edges:
             # Threads share samples. Where those are few, they also share two runs of steps.
             runs = 2 if B < 4 and T > 1 else 1
-            partial["edges"] = zeros(runs, *p.edges.shape)
+            partial["edges"] = zeros(runs, *pairs.edges.shape)
     buffers = {f"grad_{name}": grad for name, grad in {**found, **partial}.items()}
-    run_cpu("pair_scores_backward", **_arguments(p), **buffers, grad_scores=grad_scores, packed=packed)
+    run_cpu("pair_scores_backward", **_arguments(pairs), **buffers, grad_scores=grad_scores, packed=packed)
     found["weight"] = partial["weight"].sum(0)
     if "edge_weight" in partial:
         found["edge_weight"] = partial["edge_weight"].sum(0).mT

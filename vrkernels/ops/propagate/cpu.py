@@ -14,21 +14,21 @@ def allocate_path(start: Tensor, steps: int) -> list[Tensor]:
     return [start.new_empty(shape), start.new_empty(shape, dtype=torch.float32)]
 
 
-def allocate(a: Inputs) -> list[Tensor]:
-    return allocate_path(a.start, a.logits.shape[1])
+def allocate(inputs: Inputs) -> list[Tensor]:
+    return allocate_path(inputs.start, inputs.logits.shape[1])
 
 
-def forward(a: Inputs, out: Tensor, path: Tensor) -> None:
-    run_cpu("propagate_forward", **a._asdict(), path=path)
+def forward(inputs: Inputs, out: Tensor, path: Tensor) -> None:
+    run_cpu("propagate_forward", **inputs._asdict(), path=path)
     out.copy_(path)
 
 
-def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
-    found = {"start": torch.empty_like(a.start), "logits": torch.empty_like(a.logits)}
-    grad_bias = None if a.bias is None else a.start.new_empty(a.logits.shape[:2])
+def backward(inputs: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
+    found = {"start": torch.empty_like(inputs.start), "logits": torch.empty_like(inputs.logits)}
+    grad_bias = None if inputs.bias is None else inputs.start.new_empty(inputs.logits.shape[:2])
     run_cpu(
         "propagate_backward",
-        **a._asdict(),
+        **inputs._asdict(),
         **{f"grad_{name}": grad for name, grad in found.items()},
         path=saved[0],
         grad_path=grads[0],

@@ -11,19 +11,19 @@ from . import Inputs
 READS_BFLOAT16 = ("source", "target")
 
 
-def allocate(a: Inputs) -> list[Tensor]:
+def allocate(inputs: Inputs) -> list[Tensor]:
     """The output, its float32 copy, and the edges' scores."""
-    B, steps, N, _ = a.source.shape
-    scores = a.start.new_empty(B, steps, N, N, dtype=torch.float32)
-    return [*propagate.allocate_path(a.start, steps), scores]
+    B, steps, N, _ = inputs.source.shape
+    scores = inputs.start.new_empty(B, steps, N, N, dtype=torch.float32)
+    return [*propagate.allocate_path(inputs.start, steps), scores]
 
 
-def forward(a: Inputs, out: Tensor, path: Tensor, scores: Tensor) -> None:
-    score(a.pairs(), scores)
-    propagate.forward(a.walk(scores), out, path)
+def forward(inputs: Inputs, out: Tensor, path: Tensor, scores: Tensor) -> None:
+    score(inputs.pairs(), scores)
+    propagate.forward(inputs.walk(scores), out, path)
 
 
-def backward(a: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
+def backward(inputs: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
     path, scores = saved
-    found = propagate.backward(a.walk(scores), [path], grads, needed)
-    return found | score_backward(a.pairs(), found["logits"], with_edges="edges" in needed)
+    found = propagate.backward(inputs.walk(scores), [path], grads, needed)
+    return found | score_backward(inputs.pairs(), found["logits"], with_edges="edges" in needed)

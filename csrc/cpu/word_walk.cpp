@@ -45,7 +45,7 @@ struct Mixture {
 // One thread's view of one graph.
 struct Graph {
   const Walk& w;
-  const Scratch<> real{w.padded};                // 1 or 0
+  const Scratch<> real{w.padded};              // 1 or 0
   const Scratch<> rows{w.R * w.N * w.padded};  // [kind, from, to], or [kind, to, from]
 
   void select(Index b, bool reversed) {
@@ -133,9 +133,9 @@ void word_walk_forward(const Call& call) {
   });
 }
 
-// With `arriving` the gradient of a move's result and `shares` the normalised current set, each kind
-// of edge sends back `returning[i] = Σ edges[i, j] arriving[j]`. Its relation's gradient is then
-// `shares · returning`, and the shares' is the relations' sum of `returning`.
+// With `arriving` the gradient of a move's result and `shares` the normalised current set, each
+// kind of edge sends back `returning[i] = Σ edges[i, j] arriving[j]`. Its relation's gradient is
+// then `shares · returning`, and the shares' is the relations' sum of `returning`.
 void word_walk_backward(const Call& call) {
   const Walk w{call};
   const Index N = w.N, R = w.R;

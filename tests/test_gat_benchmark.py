@@ -12,6 +12,7 @@ def test_the_break_even_density_lies_between_the_last_loss_and_the_next_win():
     assert gat.break_even({0.1: 0.9, 0.01: 0.5}) is None
 
 
+@pytest.mark.slow  # importing PyTorch Geometric
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_all_layers_agree_and_train(monkeypatch):
     monkeypatch.setattr(torch, "compile", lambda layer, **_: layer)

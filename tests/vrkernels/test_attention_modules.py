@@ -64,6 +64,7 @@ def test_dropout_acts_in_training_only(weights_of):
     assert_close(dropped, whole * (dropped != 0) / 0.75)
 
 
+@pytest.mark.slow  # importing PyTorch Geometric
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 @pytest.mark.parametrize(
     "options",

@@ -11,14 +11,14 @@ from vrkernels.bench.report import read_report, write_report
 from vrkernels.info import environment
 
 from . import plots, tables
-from .suites import Bench, Rows, models, operators, scatter, sweeps, tree_lstm
+from .suites import Bench, Rows, gat, models, operators, random_shapes, scatter, sweeps, tree_lstm
 
 ROOT = Path(__file__).parent.parent
 SUITES: dict[str, Callable[[Bench], Rows]] = {
     suite.__name__.replace("_", "-"): suite
     for suite in (
         *(operators.operators, operators.single_sample, operators.cpu_settings, operators.first_call),
-        *(sweeps.sweeps, sweeps.sampler, scatter.scatter),
+        *(sweeps.sweeps, sweeps.sampler, scatter.scatter, gat.gat, random_shapes.random_shapes),
         *(models.models, models.hcrn_levels, tree_lstm.tree_lstm),
     )
 }

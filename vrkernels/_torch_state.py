@@ -1,4 +1,4 @@
-"""Asks PyTorch what is watching a call. Every private PyTorch function that we use is here."""
+"""Asks PyTorch what is watching a call. It has no public way to say, so these use private functions."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -20,7 +20,7 @@ from tests.support.stub_gpu import SHARED_MEMORY
 pytest.importorskip("triton")
 pytestmark = [
     pytest.mark.compiles,
-    pytest.mark.xdist_group("stub"),
+    pytest.mark.xdist_group("stub"),  # they share one run of the compiler
     pytest.mark.skipif(not shutil.which("cc"), reason="Triton's launcher needs a C compiler"),
 ]
 
@@ -99,6 +99,7 @@ def test_auto_survives_too_little_shared_memory_and_a_forced_backend_does_not(ho
     assert "shared memory" in refused["forced"]
 
 
+@pytest.mark.slow
 def test_lengths_and_batches_compile_nothing_new():
     found = on_stub("sm_86", "float16", "length-one", "other-lengths")
     assert {row["case"] for row in found["compiled"]} == {"length-one"}

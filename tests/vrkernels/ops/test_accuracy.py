@@ -9,6 +9,13 @@ from tests.support import cases, definitions
 from tests.support.checks import DTYPES, assert_accurate, poisoned, scaled, strided
 from vrkernels.bench.cases import relation_case
 
+# The interpreter runs one program at a time. These still pass one tile of each Triton kernel on every axis.
+FEWER_PROGRAMS = {
+    "relation": lambda: cases.relation((3,), (3,), (1,), 17, 3, 131, 133, 2, 9, 1, "additive", True),
+    "path": lambda: cases.path(1, 17, 67, cases.NORMS[:1], E=18, activation="relu"),
+    "gcn-high-rank": lambda: cases.gcn(2, 9, 24, 9, 2, tied=False),
+}
+
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("operator", cases.TYPICAL)
@@ -45,7 +52,8 @@ def test_small_and_large_inputs(backend, operator, factor, dtype):
 @pytest.mark.parametrize("dtype", DTYPES[:2], ids=str)
 @pytest.mark.parametrize("name", cases.LARGE)
 def test_several_tiles(backend, name, dtype):
-    assert_accurate(cases.LARGE[name](), backend, dtype)
+    calls = cases.LARGE | FEWER_PROGRAMS if backend.interpreted else cases.LARGE
+    assert_accurate(calls[name](), backend, dtype)
 
 
 @pytest.mark.parametrize("nodes", [49, 527, 1041])

@@ -37,7 +37,8 @@ def operators(report: Report, out: Path) -> None:
             middle, low, high = (
                 np.array([t[key] for t in timed.values()]) for key in ("ms", "min_ms", "max_ms")
             )
-            places, spread = np.array(list(timed)) + 0.17 * (offset - 2), (middle - low, high - middle)
+            places = np.array(list(timed)) + 0.17 * (offset - 2)
+            spread = (middle - low, high - middle)
             axes.bar(places, middle, 0.16, yerr=spread, color=color, label=form, error_kw={"linewidth": 0.6})
         labels = [f"{name}\n{row['speedup']:.1f}x" for name, row in rows.items()]
         axes.set_xticks(range(len(rows)), labels, fontsize=8.5)

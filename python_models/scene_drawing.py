@@ -64,7 +64,8 @@ def _label(scene: Scene, node: Node, age: int) -> str:
 
 def _draw_node(axes: Axes, node: Node, age: int, crowded: bool) -> None:
     looks = dict(value.partition("=")[::2] for value in node.values)
-    shape, color = looks.get("shape", ""), looks.get("color", "")
+    shape = looks.get("shape", "")
+    color = looks.get("color", "")
     color = next((c for c in (color, f"xkcd:{color}") if c and colors.is_color_like(c)), "silver")
     size = {"small": 9, "large": 16}.get(looks.get("size", ""), 12) / (1 + crowded)
     axes.plot(

@@ -5,7 +5,7 @@ import importlib.util
 import os
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -193,14 +193,15 @@ def choose_backend(
     items: int = 0,
     width: int = 0,
     *,
-    unsuited: str | None = None,
+    unsuited: Callable[[], str | None] | None = None,
 ) -> str:
     """The backend of one call.
 
     Args:
         items, width: the call's size, by which `auto` finds its rule: how many rows, pairs or edges
             it has, and how wide each is.
-        unsuited: why the kernels would repeat work on this call, so that `auto` passes them over.
+        unsuited: says why the kernels would be slow on this call, if so. It is asked only under `auto`
+            and outside an export, where comparing a size would bound a dynamic one.
     """
     request = requested_backend()
     # A registered operator would drop tangents silently; the reference carries them.
@@ -214,11 +215,14 @@ def choose_backend(
             raise BackendError(f"the {request} backend cannot run {operator}: {problem}")
         reason = "it was requested"
     elif needs_reference:
-        backend, reason = "reference", "torch.func or forward mode is active"
+        backend = "reference"
+        reason = "torch.func or forward mode is active"
     elif torch.compiler.is_exporting():
-        backend, reason = "reference", "an exported program must run without this library"
-    elif unsuited:
-        backend, reason = "reference", unsuited
+        backend = "reference"
+        reason = "an exported program must run without this library"
+    elif unsuited is not None and (flaw := unsuited()):
+        backend = "reference"
+        reason = flaw
     else:
         backend, reason = _automatic(operator, device, dtype, items, width)
     if not torch.compiler.is_compiling() and _request.log is not None:

@@ -100,7 +100,8 @@ def break_even(leads: dict[float, float]) -> float | None:
     won_above = [density for density in leads if lost and density > max(lost)]
     if not won_above:
         return None
-    low, high = max(lost), min(won_above)
+    low = max(lost)
+    high = min(won_above)
     return low * (high / low) ** (math.log(leads[low]) / math.log(leads[low] / leads[high]))
 
 

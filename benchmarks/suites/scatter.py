@@ -49,7 +49,8 @@ def _pool_by_scatter(x: Tensor, subsets: Tensor, reduce: str) -> Tensor:
 
 
 def _compare(bench: Bench, case: Case, peer: forms.Operator) -> dict[str, Any]:
-    case, ours = case.to(bench.device, bench.dtype), forms.ours(case.operator)
+    case = case.to(bench.device, bench.dtype)
+    ours = forms.ours(case.operator)
     operators = {"ours": ours, "eager": vrkernels.use_backend("reference")(ours)}
     if importlib.util.find_spec("torch_scatter"):
         operators["torch-scatter"] = peer

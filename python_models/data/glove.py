@@ -61,7 +61,8 @@ def word_vectors(setting: str, folder: Path | None, words: list[str]) -> dict[st
         raise InputError(f"{folder} has several GloVe files; choose one, as in --set glove={found[0]}")
     if setting == "none" or (setting == "auto" and not found):
         return {}
-    path, wanted = found[0] if found else Path(setting), set(words)
+    path = found[0] if found else Path(setting)
+    wanted = set(words)
     if ".pkl" in path.suffixes:
         return _pickled_vectors(path, wanted)
     return dict(entries(path, wanted))

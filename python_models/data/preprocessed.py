@@ -26,7 +26,8 @@ class Vocabulary:
     """The authors' lists of words and answers, each in the order of its numbers."""
 
     def __init__(self, path: Path) -> None:
-        tables, self.path = read_json(path, _Tables), path
+        tables = read_json(path, _Tables)
+        self.path = path
         self.words = by_number(tables.question_token_to_idx, path)
         self.answers = by_number(tables.answer_token_to_idx, path)
         self.joint_words = by_number(tables.question_answer_token_to_idx, path)  # in multiple choice
@@ -49,7 +50,8 @@ class QuestionPickle:
     """The authors' pickle of questions: a dictionary of columns, with words as numbers."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.fields = path, read_pickle(path)
+        self.path = path
+        self.fields = read_pickle(path)
         self.count = len(self.array("questions"))
 
     def has(self, key: str) -> bool:
@@ -68,7 +70,8 @@ class QuestionPickle:
 
     def sentences(self, key: str, words: list[str]) -> list[Words]:
         """All of them in one list, also where a question has several."""
-        ids, lengths = self.array(key), self.array(f"{key}_len")
+        ids = self.array(key)
+        lengths = self.array(f"{key}_len")
         if ids.dtype.kind not in "iu" or lengths.dtype.kind not in "iu" or ids.shape[:-1] != lengths.shape:
             raise InputError(f"{self.path}: {key} and {key}_len must be integers of matching shapes")
         if len(ids) != self.count or not np.all((ids >= 0) & (ids < len(words))):

@@ -6,7 +6,8 @@ import unicodedata
 
 from ..errors import InputError
 
-PAD, UNKNOWN = "<pad>", "<unknown>"
+PAD = "<pad>"
+UNKNOWN = "<unknown>"
 MAX_WORDS = 512
 _TOKEN = re.compile(r"\w+|[;,]")
 _CLITIC = r"(?:s|re|ll|ve|d|m)\b"

@@ -107,7 +107,8 @@ class Grounder:
     """Stands in for the thesis's MAttNet."""
 
     def __init__(self, name: str, device: torch.device) -> None:
-        self.processor, self.device = from_pretrained(transformers.OwlViTProcessor, name), device
+        self.processor = from_pretrained(transformers.OwlViTProcessor, name)
+        self.device = device
         self.model = from_pretrained(transformers.OwlViTForObjectDetection, name).to(device).eval()
 
     @torch.no_grad()
@@ -115,8 +116,6 @@ class Grounder:
         """`[phrases, regions]`: the best detection of a phrase, discounted by its overlap with a region."""
         inputs = self.processor(text=[list(phrases)], images=image, truncation=True, return_tensors="pt")
         out = self.model(**inputs.to(self.device))
-        chances, shared = (
-            out.logits[0].sigmoid().T.cpu().numpy(),
-            overlaps(_corners(out.pred_boxes[0]), regions),
-        )
+        chances = out.logits[0].sigmoid().T.cpu().numpy()
+        shared = overlaps(_corners(out.pred_boxes[0]), regions)
         return np.stack([(own[:, None] * shared).max(0) for own in chances])

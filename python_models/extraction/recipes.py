@@ -14,7 +14,8 @@ from ..training.settings import Count
 
 BACKBONE = "microsoft/resnet-50"
 GROUNDER = "google/owlvit-base-patch32"
-DIFFERENCE, NO_MOTION = "difference", "none"
+DIFFERENCE = "difference"
+NO_MOTION = "none"
 # In revision 0, the backbone's processor crops each frame, motion is blind to the direction of
 # time, and detected regions may repeat each other.
 REVISION = 1

@@ -12,7 +12,8 @@ class EntitiesToWords(nn.Module):
 
     def __init__(self, dim: int) -> None:
         super().__init__()
-        self.entity, self.seen = linear(dim, dim), linear(dim, dim, bias=False)
+        self.entity = linear(dim, dim)
+        self.seen = linear(dim, dim, bias=False)
 
     def forward(
         self, attention: Tensor, entities: Tensor, spans: Tensor, words: Tensor, seen: Tensor

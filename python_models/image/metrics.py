@@ -39,7 +39,8 @@ _SPELLINGS = _restorations() | {word: str(n) for n, word in enumerate(_NUMBERS)}
 
 def normalize_vqa(answer: str) -> str:
     """Spells an answer as VQA's official scorer does: punctuation, numbers, articles and contractions."""
-    text, has_grouped_digits = answer, re.search(r"\d,\d", answer)
+    text = answer
+    has_grouped_digits = re.search(r"\d,\d", answer)
     for mark in _MARKS:
         beside_space = f"{mark} " in answer or f" {mark}" in answer
         text = text.replace(mark, "" if beside_space or has_grouped_digits else " ")

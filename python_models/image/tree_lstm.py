@@ -89,6 +89,7 @@ class TreeLstm(nn.Module):
             kept = dense(below, self.forget, self.forget_bias).sigmoid() * cells.index_select(0, children)
             kept = total.to(kept.dtype).index_add(0, parents, kept)
             new = self._cell(total.index_add(0, parents, below), self.from_children, kept)
-            hidden, cells = torch.cat([hidden, new[0]]), torch.cat([cells, new[1]])
+            hidden = torch.cat([hidden, new[0]])
+            cells = torch.cat([cells, new[1]])
         entities = hidden.index_select(0, forest.nodes.flatten()).unflatten(0, forest.nodes.shape)
         return Text(entities, hidden.index_select(0, forest.roots), forest.spans[..., 1] > 0)

@@ -52,7 +52,8 @@ class Mac(nn.Module):
 
         control = text.summary
         memory = self.initial_memory.expand_as(text.summary)
-        on_words, on_objects = [], []
+        on_words = []
+        on_objects = []
         for query in queries.unflatten(-1, self.step_bias.shape).unbind(1):
             probe = self.control(torch.cat([control, query], -1)) * self.word_score
             on_words.append(masked_softmax((words @ probe[..., None])[..., 0], text.mask))

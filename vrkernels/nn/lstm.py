@@ -14,7 +14,8 @@ class Lstm(nn.LSTM):
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:  # type: ignore[override]
         device = input.device.type
-        if not torch.is_autocast_enabled(device) or torch.get_autocast_dtype(device) != torch.bfloat16:
+        autocasts = not input.is_meta and torch.is_autocast_enabled(device)
+        if not autocasts or torch.get_autocast_dtype(device) != torch.bfloat16:
             return super().forward(input, hx)
         dtype = next(self.parameters()).dtype
         start = None if hx is None else (hx[0].to(dtype), hx[1].to(dtype))

@@ -41,7 +41,8 @@ def _mentions(record: gqa.QuestionRecord) -> Iterator[Mention]:
 def read_gqa_file(path: Path, balanced_only: bool = False) -> Iterator[ImageQuestion]:
     """Each question is in the groups that GQA's own scorer reports."""
     for key, record in gqa.read_records(path, balanced_only):
-        words, kind = benchmark_words(record.question, f"{path}: question {key}"), record.types
+        words = benchmark_words(record.question, f"{path}: question {key}")
+        kind = record.types
         groups = kind.structural, f"about {kind.semantic}", "open" if kind.structural == "query" else "binary"
         answer = None if record.answer is None else normalize(record.answer)
         named = groups[: 1 if kind.structural == "all" else None]

@@ -14,7 +14,8 @@ from .questions import ImageQuestion
 from .scenes import bracket_noun_phrases
 from .trees import Tree, fit_parse
 
-SPACY, CLEVR_GRAMMAR = "spacy:", "clevr"
+SPACY = "spacy:"
+CLEVR_GRAMMAR = "clevr"
 _NOUNS = ("NOUN", "PROPN", "PRON")
 
 
@@ -51,7 +52,8 @@ def from_file(path: Path, questions: Sequence[ImageQuestion], numbered: bool = F
 
 def bracket_dependencies(document: Any) -> str:
     """A spaCy document's heads as phrases. A noun's own chunk is a phrase within its whole one."""
-    opening, closing = [list[tuple[int, str]]() for _ in document], [0] * len(document)
+    opening = [list[tuple[int, str]]() for _ in document]
+    closing = [0] * len(document)
     spans = [(t.left_edge.i, t.right_edge.i, "NP" if t.pos_ in _NOUNS else "X") for t in document]
     spans += [(t.left_edge.i, t.i, "NP") for t in document if t.pos_ in _NOUNS]
     for first, last, label in spans:

@@ -16,7 +16,8 @@ def read(folder: Path, split: str) -> tuple[list[ImageQuestion], dict[str, np.nd
     file = QuestionPickle(find_file(folder, name, f"*_{split}_questions.pt"))
     vocabulary = Vocabulary.find(folder)
     ids = file.column("question_ids") if file.has("question_ids") else range(file.count)
-    texts, answers = file.sentences("questions", vocabulary.words), file.answers(vocabulary.answers)
+    texts = file.sentences("questions", vocabulary.words)
+    answers = file.answers(vocabulary.answers)
     rows = zip(ids, file.column("image_ids"), texts, answers, strict=True)
     asked = [ImageQuestion(str(key), str(image), words, answer) for key, image, words, answer in rows]
     return asked, file.word_vectors(vocabulary.words)

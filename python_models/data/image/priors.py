@@ -46,7 +46,8 @@ class PriorRecord(msgspec.Struct):
 
 def pool(groundings: Iterable[Grounding], words: int, regions: int) -> Prior:
     """Eqs. 7.14 and 7.15, over the expressions that were found in the image."""
-    prior, found = Prior(np.zeros(words, np.float32), np.zeros(regions, np.float32)), 0
+    prior = Prior(np.zeros(words, np.float32), np.zeros(regions, np.float32))
+    found = 0
     for grounding in groundings:
         start, end = grounding.span
         if not 0 <= start < end <= words:
@@ -66,7 +67,8 @@ def pool(groundings: Iterable[Grounding], words: int, regions: int) -> Prior:
 
 def from_file(path: Path, questions: Sequence[ImageQuestion], regions: RegionSource) -> Iterator[Prior]:
     """A question that the file leaves out gets no prior."""
-    asked, found = {question.id: question for question in questions}, {}
+    asked = {question.id: question for question in questions}
+    found = {}
     if len(asked) < len(questions):
         shared = next(question.id for question in questions if asked[question.id] is not question)
         raise InputError(f"{path} cannot be joined to the questions, as several have the id {shared}")
@@ -99,15 +101,14 @@ def from_scenes(
 
 def from_gqa(scene_graphs: Path, questions: Sequence[ImageQuestion], source: RegionSource) -> Iterator[Prior]:
     """An annotated word's objects are boxes in the scene graph; regions score by their overlap."""
-    graphs, priors = gqa.read_keyed(scene_graphs), {}
+    graphs = gqa.read_keyed(scene_graphs)
+    priors = {}
     by_image = sorted(enumerate(questions), key=lambda item: item[1].image)
     for image, members in itertools.groupby(by_image, key=lambda item: item[1].image):
         if image not in graphs:
             raise InputError(f"{scene_graphs} has no image {image}")
-        graph, regions = (
-            decode(graphs[image], gqa.SceneRecord, f"{scene_graphs}: image {image}"),
-            source(image),
-        )
+        graph = decode(graphs[image], gqa.SceneRecord, f"{scene_graphs}: image {image}")
+        regions = source(image)
         corners = np.array([(o.x, o.y, o.x + o.w, o.y + o.h) for o in graph.objects.values()]).reshape(-1, 4)
         shared = overlaps(corners / ([graph.width, graph.height] * 2), regions.boxes[: regions.real])
         scores = dict(zip(graph.objects, shared * (shared >= _LEAST_OVERLAP), strict=True))

@@ -32,7 +32,8 @@ class ExtractedFile(RegionSource):
         self.places = by_image_id(file.rows_by("names", "features").items(), split)
 
     def read(self, place: int) -> Regions:
-        features, boxes = self.file.read("features", place), self.file.read("boxes", place)
+        features = self.file.read("features", place)
+        boxes = self.file.read("boxes", place)
         return Regions.from_pixels(features, boxes, (1, 1))
 
 
@@ -66,7 +67,8 @@ class _GqaFeatures:
 
     def __init__(self, folder: Path, kind: str) -> None:
         self.files = {p.stem.lower(): Hdf5(p) for p in find_files(folder, rf"gqa_{kind}(_\d+)?\.h5")}
-        self.prefix, self.merged = f"gqa_{kind}", f"gqa_{kind}" in self.files
+        self.prefix = f"gqa_{kind}"
+        self.merged = f"gqa_{kind}" in self.files
         name = f"gqa_{kind}{'_merged' * self.merged}_info.json"
         self.places = read_json(find_file(folder, name, name), dict[str, _GqaPlace])
 

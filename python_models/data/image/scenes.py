@@ -60,7 +60,8 @@ def _half_side(node: Node) -> int:
 
 def record_regions(record: clevr.SceneRecord, name: str) -> Regions:
     """A CLEVR scene's objects, placed by their 3D coordinates where the record has them."""
-    axes, places = record.directions or {}, [o.coords for o in record.objects if o.coords]
+    axes = record.directions or {}
+    places = [o.coords for o in record.objects if o.coords]
     ground = None
     if places and len(places) == len(record.objects) and {"right", "behind"} <= axes.keys():
         ground = (np.array(places) @ np.array([axes["right"], axes["behind"]]).T).tolist()
@@ -73,7 +74,8 @@ class SceneObjects(RegionSource):
     layout = "scenes"
 
     def __init__(self, name: str, regions: Iterable[tuple[str, Regions]]) -> None:
-        self.name, self.places = name, dict(regions)
+        self.name = name
+        self.places = dict(regions)
 
     def read(self, place: Regions) -> Regions:
         return place
@@ -88,14 +90,17 @@ class SceneObjects(RegionSource):
 
 def bracket_noun_phrases(words: Words) -> str:
     """A parse for CLEVR's small language: each noun with its adjectives, and the rest nested rightwards."""
-    text, start, clauses = "(S ", 0, 1
+    text = "(S "
+    start = 0
+    clauses = 1
     for end, word in enumerate(words, 1):
         if word.removesuffix("s") in _NOUNS:
             first = end - 1
             while first > start and words[first - 1] in _COLUMNS:
                 first -= 1
             text += f"{_leaves(words[start:first])} (NP {_leaves(words[first:end])}) (S "
-            start, clauses = end, clauses + 1
+            start = end
+            clauses = clauses + 1
     return text + _leaves(words[start:]) + ")" * clauses
 
 

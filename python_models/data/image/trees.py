@@ -29,7 +29,9 @@ class Tree(NamedTuple):
 
     def children(self) -> list[list[int]]:
         """Of each phrase."""
-        spans, top, found = self.spans, list(range(self.words)), []  # top: the highest node from each word
+        spans = self.spans
+        top = list(range(self.words))  # the highest node from each word
+        found = []
         for node, (start, end) in enumerate(self.phrases, self.words):
             found.append([top[start]])
             while (place := spans[found[-1][-1]][1]) < end:
@@ -46,7 +48,8 @@ def _letters(text: str) -> str:
 def _constituents(text: str) -> Iterator[tuple[str, int, int] | str]:
     """Each leaf's letters and, as it closes, each bracket's label and range of letters."""
     open_brackets: list[tuple[str, int]] = []
-    place, closed = 0, False
+    place = 0
+    closed = False
     for token in _TOKEN.finditer(text):
         if closed or not (open_brackets or token[1] is not None):
             raise ValueError(f"{token[0][:40]!r} is outside the tree")
@@ -74,13 +77,16 @@ def read_brackets(text: str, where: str) -> list[tuple[str, int, int] | str]:
 
 def fit_parse(text: str, words: Words, where: str) -> Tree:
     """The tree over the question's own words, which a parser may have divided otherwise."""
-    parts, letters = read_brackets(text, where), [_letters(word) for word in words]
+    parts = read_brackets(text, where)
+    letters = [_letters(word) for word in words]
     if "".join(part for part in parts if isinstance(part, str)) != "".join(letters):
         raise InputError(f"{where}: the parse is not of the words {' '.join(words)!r}")
     # A word belongs where its first letter does, and a mark between phrases to neither.
     starts = [0, *itertools.accumulate(map(len, letters))]
     spelt = [word for word, own in enumerate(letters) if own]
-    firsts, phrases, expressions = [starts[word] for word in spelt], dict[Span, None](), dict[Span, None]()
+    firsts = [starts[word] for word in spelt]
+    phrases = dict[Span, None]()
+    expressions = dict[Span, None]()
     for label, first, last in (part for part in parts if not isinstance(part, str)):
         if inside := spelt[bisect.bisect_left(firsts, first) : bisect.bisect_left(firsts, last)]:
             phrases[inside[0], inside[-1] + 1] = None

@@ -20,8 +20,10 @@ def of_questions(name: str, questions: Iterable[VideoQuestion | ImageQuestion]) 
     """The report on a benchmark's questions."""
     if not (asked := list(questions)):
         return counted(name, asked)
-    first, answers = asked[0], Counter(q.answer for q in asked if q.answer is not None)
-    medium, answer = "video" if isinstance(first, VideoQuestion) else "image", first.answer
+    first = asked[0]
+    answers = Counter(q.answer for q in asked if q.answer is not None)
+    medium = "video" if isinstance(first, VideoQuestion) else "image"
+    answer = first.answer
     if first.options and isinstance(answer, int):
         answer = " ".join(first.options[answer])
     options = {"most_options": max(len(question.options) for question in asked)} if first.options else {}

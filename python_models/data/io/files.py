@@ -57,7 +57,8 @@ def find_files(folder: Path, name: str, depth: int = _SEARCH_DEPTH) -> list[Path
     """Files to `depth` levels below `folder` whose name matches, in any letter case, gzipped or not."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
-    pattern, found = re.compile(rf"({name})(\.gz)?", re.IGNORECASE), {}
+    pattern = re.compile(rf"({name})(\.gz)?", re.IGNORECASE)
+    found = {}
     for root, folders, files in os.walk(folder, followlinks=True):
         deeper = len(Path(root).relative_to(folder).parts) < depth
         folders[:] = [f for f in folders if deeper and f != "images" and not f.startswith((".", "__"))]

@@ -102,7 +102,8 @@ def _chosen(asked: list[VideoQuestion], groups: Collection[str], fraction: float
 def _check_agreement(features: dict[str, Features]) -> None:
     if len(features) < 2:
         return
-    appearance, motion = features["appearance"], features["motion"]
+    appearance = features["appearance"]
+    motion = features["motion"]
     if appearance.shape[0] != motion.shape[0]:
         raise InputError(" but ".join(f"{f.name} has {f.shape[0]} clips" for f in features.values()))
     if appearance.recipe and motion.recipe:

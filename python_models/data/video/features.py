@@ -118,7 +118,9 @@ class FrameFile:
     """TVQA's layout: a `[frames, channels]` dataset for each video, which is cut into clips here."""
 
     def __init__(self, file: Hdf5, questions: Sequence[VideoQuestion]) -> None:
-        self.file, self.name, self.recipe = file, str(file.path), None
+        self.file = file
+        self.name = str(file.path)
+        self.recipe = None
         require_videos(questions, lambda question: question.video in file, f"{file.path} has no features")
         channels = file.shape(questions[0].video)[-1]
         for video in {question.video for question in questions}:

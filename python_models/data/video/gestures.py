@@ -15,7 +15,10 @@ from .subtitles import Cue
 
 TASKS = ("open", "choice", "count")
 GESTURES = ("jump", "spin", "wave", "bow", "clap")
-_CLIPS, _FRAMES, _CHANNELS, _SIDE = 5, 4, 16, 2
+_CLIPS = 5
+_FRAMES = 4
+_CHANNELS = 16
+_SIDE = 2
 _QUESTIONS_A_SEQUENCE = {"train": 24, "val": 6, "test": 6}
 _NOISE = 0.5
 
@@ -27,10 +30,12 @@ def _ask(rng: Random, sequence: list[str], kind: str) -> tuple[str, str] | None:
         count = rng.choice(sorted(set(counts.values())))  # so that 1 is not the usual answer
         gesture = rng.choice([gesture for gesture in counts if counts[gesture] == count])
         return f"how many times does the figure {gesture}?", str(count)
-    (first, second), word = rng.sample(GESTURES, 2), rng.choice(("before", "after"))
+    first, second = rng.sample(GESTURES, 2)
+    word = rng.choice(("before", "after"))
     if sequence.count(first) != 1:
         return None
-    place, step = sequence.index(first), 1 if word == "after" else -1
+    place = sequence.index(first)
+    step = 1 if word == "after" else -1
     if kind == "transition":
         inside = 0 <= place + step < _CLIPS
         return (
@@ -50,7 +55,8 @@ def read(task: str, split: str) -> Questions:
     if split not in _QUESTIONS_A_SEQUENCE:
         raise InputError(f"the built-in task's splits are train, val and test, not {split!r}")
     kinds = {"open": ["order", "count", "transition"], "choice": ["transition"], "count": ["count"]}[task]
-    rng, asked = Random(split), list[VideoQuestion]()
+    rng = Random(split)
+    asked = list[VideoQuestion]()
     for digits in map("".join, itertools.product("01234", repeat=_CLIPS)):
         if {0: "val", 1: "test"}.get(tenth_of(digits), "train") != split:
             continue
@@ -85,11 +91,14 @@ class GestureFeatures:
     """A gesture's own pattern, under noise. In a frame, it fills one cell of the feature map."""
 
     def __init__(self, kind: str) -> None:
-        self.name, self.recipe, self.of_motion = f"the built-in {kind}", None, kind == "motion"
+        self.name = f"the built-in {kind}"
+        self.recipe = None
+        self.of_motion = kind == "motion"
         self.shape = (_CLIPS, _CHANNELS) if self.of_motion else (_CLIPS, _FRAMES, _CHANNELS, _SIDE, _SIDE)
 
     def __call__(self, question: VideoQuestion) -> np.ndarray:
-        rng, sequence = np.random.default_rng(list(question.video.encode())), _sequence(question.video)
+        rng = np.random.default_rng(list(question.video.encode()))
+        sequence = _sequence(question.video)
         features = _NOISE * rng.standard_normal(self.shape, np.float32)
         if self.of_motion:
             return features + _patterns(_CHANNELS)[sequence]

@@ -38,7 +38,8 @@ def read_clip_names(path: Path) -> dict[int, str]:
 
 def _questions(path: Path, records: Iterator[_Record], names: dict[int, str]) -> Iterator[VideoQuestion]:
     for number, record in enumerate(records):
-        key, video = str(number if record.id is None else record.id), record.video_id
+        key = str(number if record.id is None else record.id)
+        video = record.video_id
         words = benchmark_words(record.question, f"{path}: question {key}")
         answer = None if record.answer is None else normalize(str(record.answer))
         group = words[0] if words[0] in ("what", "who", "how", "when", "where") else "other"

@@ -15,7 +15,8 @@ def read_file(path: Path, vocabulary: Vocabulary, task: str) -> Questions:
     chooses = file.has("ans_candidates") and file.array("ans_candidates").ndim == 3
     words = vocabulary.joint_words if chooses else vocabulary.words
     options = file.sentences("ans_candidates", words) if chooses else []
-    each, allowed = len(options) // max(1, file.count), range(COUNT_RANGE[1] + 1)
+    each = len(options) // max(1, file.count)
+    allowed = range(COUNT_RANGE[1] + 1)
     answers: list[str | int | None] = list(file.answers(vocabulary.answers))
     if chooses or task == "count":
         for number, answer in enumerate(labels := file.column("answers")):

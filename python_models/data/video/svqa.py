@@ -31,7 +31,8 @@ def read_file(path: Path) -> Iterator[VideoQuestion]:
     for number, record in enumerate(
         decode_each(read_json(path, list[msgspec.Raw]), _Record, f"{path}: record")
     ):
-        words, video = benchmark_words(record.question, f"{path}: record {number}"), str(record.id)
+        words = benchmark_words(record.question, f"{path}: record {number}")
+        video = str(record.id)
         group = record.program[-1].function if record.program else "all"
         yield VideoQuestion(str(number), video, video, words, normalize(str(record.ans)), group=group)
 

@@ -42,7 +42,8 @@ def read_file(path: Path) -> Iterator[VideoQuestion]:
     """The test file's questions have no answers."""
     for where, record in read_json_lines(path, _Record):
         options = tuple(treebank_words(getattr(record, f"a{i}"))[:MAX_WORDS] for i in range(5))
-        words, video = benchmark_words(record.q, f"{where}: the question"), record.vid_name
+        words = benchmark_words(record.q, f"{where}: the question")
+        video = record.vid_name
         yield VideoQuestion(
             str(record.qid),
             video,

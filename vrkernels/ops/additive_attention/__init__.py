@@ -33,9 +33,13 @@ class Inputs(NamedTuple):
 
     def pairs(self) -> Pairs:
         """Heads take the place of a path's steps."""
-        query, key, weight = self.query, self.key, self.weight
+        query = self.query
+        key = self.key
+        weight = self.weight
         if query.dim() == 3:
-            query, key, weight = query[:, None], key[:, None], weight[None]
+            query = query[:, None]
+            key = key[:, None]
+            weight = weight[None]
         return Pairs(
             query, key, weight, target_mask=self.mask, edge_mask=self.pair_mask,
             relu=self.relu, negative_slope=self.negative_slope,

@@ -25,7 +25,7 @@ class Inputs(NamedTuple):
     cond_repeat: int
     subsets_repeat: int
     multiplicative: bool
-    bfloat16: bool  # the caller's dtype, as the CPU backend gets `x` in float32
+    bfloat16: bool = False  # set by the registry
 
     def on_reference(self) -> tuple[Tensor]:
         sample = torch.arange(len(self.x), device=self.x.device)
@@ -118,6 +118,6 @@ def conditional_relation(
     cond, cond_repeat = _distinct_rows(cond, cond_axes, 2, lead)
     subsets, subsets_repeat = _distinct_rows(subsets, subsets_axes, 3, lead)
     x = x.reshape(math.prod(lead), n, K, d)
-    options = cond_repeat, subsets_repeat, multiplicative, check.dtype == torch.bfloat16
+    options = cond_repeat, subsets_repeat, multiplicative
     out = _fused(x, cond, subsets, *layers, *options, backend)[0]
     return out.view(*lead, *out.shape[1:])

@@ -12,8 +12,10 @@ READS_BFLOAT16 = ("weight", "gate_weight")
 
 def allocate(inputs: Inputs) -> list[Tensor]:
     """The output, the products' left operand, their results, and nothing for Triton's other two."""
-    (B, _, K, d), (S, e, fan_in) = inputs.x.shape, inputs.weight.shape
-    rows, heads = B * inputs.subsets.shape[2] * K, 1 if inputs.gate_weight is None else 2
+    B, _, K, d = inputs.x.shape
+    S, e, fan_in = inputs.weight.shape
+    rows = B * inputs.subsets.shape[2] * K
+    heads = 1 if inputs.gate_weight is None else 2
     new = inputs.x.new_empty
     pooled = new(S, rows, fan_in - inputs.cond.shape[1] * d)
     return [new(B, S, K, e), pooled, new(heads, S, rows, e), new(0), new(0)]
@@ -30,7 +32,8 @@ def forward(inputs: Inputs, out: Tensor, pooled: Tensor, linear: Tensor, *_: Ten
 
 
 def backward(inputs: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
-    (pooled, linear, *_), (B, _, K, d) = saved, inputs.x.shape
+    pooled, linear, *_ = saved
+    B, _, K, d = inputs.x.shape
     found: Gradients = {"x": torch.empty_like(inputs.x), "cond": torch.empty_like(inputs.cond)}
     found |= {n: torch.empty_like(inputs.weight) for n in ("weight", "gate_weight") if n in needed}
     grad_share = _per_condition(inputs, linear)

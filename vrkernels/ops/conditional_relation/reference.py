@@ -22,7 +22,8 @@ def conditional_relation(
     form: str = "additive",
     product: Callable[[Tensor, Tensor], Tensor] = per_size_product,
 ) -> Tensor:
-    (n, K, d), (S, t, _) = x.shape[-3:], subsets.shape[-3:]
+    n, K, d = x.shape[-3:]
+    S, t, _ = subsets.shape[-3:]
     # The means of all subsets are one product of x with a matrix of memberships.
     member = (subsets[..., None] == torch.arange(n, device=x.device)).sum(-2)
     size = member.sum(-1, keepdim=True)
@@ -31,7 +32,8 @@ def conditional_relation(
     cond = cond.view((1,) * (x.dim() - 1 - cond.dim()) + cond.shape)
     if form == "multiplicative":
         pooled = torch.cat([pooled, *(pooled * c[..., None, None, :] for c in cond.unbind(-2))], -1)
-    pooled, flat_cond = pooled.contiguous(), cond.flatten(-2)[..., None, None, :]
+    pooled = pooled.contiguous()
+    flat_cond = cond.flatten(-2)[..., None, None, :]
     flat_cond = flat_cond.expand(S, *flat_cond.shape)
 
     def affine(layer_weight: Tensor, layer_bias: Tensor) -> Tensor:

@@ -29,7 +29,7 @@ class Inputs(NamedTuple):
     dropout_threshold: int
     dropout_scale: float
     for_backward: bool  # otherwise no layer's state is kept
-    bfloat16: bool  # the caller's dtype, as the CPU backend sees only float32
+    bfloat16: bool = False  # set by the registry
 
     def on_reference(self) -> tuple[Tensor]:
         weights = [stack[0] if len(stack) == 1 else stack for stack in (self.w1, self.b1, self.w2)]
@@ -46,6 +46,20 @@ class Inputs(NamedTuple):
 
 
 _fused = register(__name__, Inputs, saved=3)
+
+
+def _unsuited(x: Tensor, factor: Tensor) -> str | None:
+    batch, nodes, width = x.shape
+    rank = factor.shape[2]
+    if x.is_cuda:
+        return (
+            "on a GPU, the products with a factor of high rank belong to cuBLAS"
+            if rank > MOST_GPU_RANK
+            else None
+        )
+    if x.dtype == torch.float32 and rank > MOST_CPU_RANK and width < 4 * rank and batch * nodes > 512:
+        return "the products with the factor dominate, and the CPU kernel takes them a row at a time"
+    return None
 
 
 def lowrank_gcn(
@@ -93,14 +107,8 @@ def lowrank_gcn(
         seed = check.integers("seed", seed, 1).long()
 
     batch, nodes, width = x.shape
-    rank = factor.shape[2]
-    unsuited = None
-    if x.is_cuda and rank > MOST_GPU_RANK:
-        unsuited = f"on a GPU, the products with a factor of rank over {MOST_GPU_RANK} belong to cuBLAS"
-    elif x.dtype == torch.float32 and rank > MOST_CPU_RANK and width < 4 * rank and batch * nodes > 512:
-        unsuited = "the products with the factor dominate, and the CPU kernel takes them a row at a time"
     backend = choose_backend(
-        "lowrank_gcn", check.device, check.dtype, batch * nodes, width, unsuited=unsuited
+        "lowrank_gcn", check.device, check.dtype, batch * nodes, width, unsuited=lambda: _unsuited(x, factor)
     )
     if backend == "reference":
         with check.without_autocast():
@@ -116,5 +124,5 @@ def lowrank_gcn(
     tensors = x, factor, w1, b1, w2
     for_backward = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
     threshold, scale = dropout_constants(dropout_p)
-    options = layers, threshold, scale, for_backward, check.dtype == torch.bfloat16
+    options = layers, threshold, scale, for_backward
     return _fused(*tensors, mask, seed, *options, backend)[0]

@@ -10,7 +10,8 @@ from . import Inputs
 
 def allocate(inputs: Inputs) -> list[Tensor]:
     """The output, each layer's output, `Uᵀx` before and after `w1`, and nothing for Triton's third."""
-    (B, N, d), r = inputs.x.shape, inputs.factor.shape[2]
+    B, N, d = inputs.x.shape
+    r = inputs.factor.shape[2]
     states, summaries = (inputs.layers, inputs.layers) if inputs.for_backward else (min(inputs.layers, 2), 1)
     new = inputs.x.new_empty
     return [new(B, N, d), new(states, B, N, d), new(summaries, 2, B, r, d), new(0)]

@@ -24,7 +24,8 @@ def lowrank_gcn(
     seed: Tensor | None = None,
     project: Callable[[Tensor, Tensor, float], Tensor] = project,
 ) -> Tensor:
-    x, factor = keep_rows(x, mask), keep_rows(factor, mask)
+    x = keep_rows(x, mask)
+    factor = keep_rows(factor, mask)
     for layer in range(layers):
         first, bias, second = (w1, b1, w2) if w1.dim() == 2 else (w1[layer], b1[layer], w2[layer])
         hidden = F.elu(factor @ F.linear(factor.mT @ x, first) + bias)

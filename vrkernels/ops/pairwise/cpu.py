@@ -27,7 +27,8 @@ def score(pairs: Pairs, scores: Tensor, packed: bool = False) -> None:
 def score_backward(
     pairs: Pairs, grad_scores: Tensor, with_edges: bool = False, packed: bool = False
 ) -> Gradients:
-    (B, T, _, h), zeros = pairs.source.shape, pairs.weight.new_zeros
+    B, T, _, h = pairs.source.shape
+    zeros = pairs.weight.new_zeros
     chunks = min(B, _CHUNKS)
     found: Gradients = {"source": torch.empty_like(pairs.source), "target": torch.empty_like(pairs.target)}
     partial = {"weight": zeros(chunks, T, h)}

@@ -32,7 +32,8 @@ def propagate(
     edge_mask: Tensor | None = None,
     norm: str | Sequence[str] = "softmax",
 ) -> Tensor:
-    allowed, path = allowed_edges(mask, edge_mask), [keep(start, mask)]
+    allowed = allowed_edges(mask, edge_mask)
+    path = [keep(start, mask)]
     for t, scores in enumerate(logits.unbind(1)):
         path.append(step(path[-1], scores, allowed, norm if isinstance(norm, str) else norm[t]))
     return torch.stack(path, 1)

@@ -26,11 +26,14 @@ def _step(mass: Tensor, source: Tensor, target: Tensor, logits: Tensor, norm: st
 def propagate_sparse(
     start: Tensor, edge_index: Tensor, logits: Tensor, *, norm: str | Sequence[str] = "softmax"
 ) -> Tensor:
-    nodes, wide = start.shape[0], torch.promote_types(start.dtype, torch.float32)
-    mass, ends = start.to(wide), edge_index.long()
+    nodes = start.shape[0]
+    wide = torch.promote_types(start.dtype, torch.float32)
+    mass = start.to(wide)
+    ends = edge_index.long()
     if start.device.type != "cpu":  # unchecked there: an edge out of range loops on a spare node
         real = ((ends >= 0) & (ends < nodes)).all(0)
-        mass, ends = torch.cat([mass, mass.new_zeros(1)]), ends.masked_fill(~real, nodes)
+        mass = torch.cat([mass, mass.new_zeros(1)])
+        ends = ends.masked_fill(~real, nodes)
         logits = logits.masked_fill(~real, 0)
     path = [mass]
     for t, scores in enumerate(logits.to(wide).unbind()):

@@ -51,6 +51,14 @@ class Inputs(NamedTuple):
 _fused = register(__name__, Inputs, saved=2)
 
 
+def _unsuited(edges: Tensor | None, pairs: int, hidden: int) -> str | None:
+    if edges is not None and edges.is_cuda and edges.shape[3] > MOST_GPU_EDGE_FEATURES:
+        return f"on a GPU, backward repeats its work for every {MOST_GPU_EDGE_FEATURES} edge features"
+    if edges is not None and edges.is_cpu and hidden <= NARROW_ON_CPU and pairs > 8192:
+        return "the CPU kernel would project each edge onto vectors that are mostly padding"
+    return None
+
+
 def soft_path(
     start: Tensor,
     source: Tensor,
@@ -100,12 +108,14 @@ def soft_path(
     tensors = start, source, target, weight, bias
     batch, steps, nodes, hidden = source.shape
     pairs = batch * steps * nodes * nodes
-    unsuited = None
-    if edges is not None and edges.is_cuda and edges.shape[3] > MOST_GPU_EDGE_FEATURES:
-        unsuited = f"on a GPU, backward repeats its work for every {MOST_GPU_EDGE_FEATURES} edge features"
-    elif edges is not None and edges.is_cpu and hidden <= NARROW_ON_CPU and pairs > 8192:
-        unsuited = "the CPU kernel would project each edge onto vectors that are mostly padding"
-    backend = choose_backend("soft_path", check.device, check.dtype, pairs, hidden, unsuited=unsuited)
+    backend = choose_backend(
+        "soft_path",
+        check.device,
+        check.dtype,
+        pairs,
+        hidden,
+        unsuited=lambda: _unsuited(edges, pairs, hidden),
+    )
     if backend == "reference":
         with check.without_autocast():
             return reference.soft_path(

@@ -23,9 +23,11 @@ def soft_path(
     activation: str = "tanh",
     score: Score = pair_scores,
 ) -> Tensor:
-    allowed, path = allowed_edges(mask, edge_mask), [keep(start, mask)]
+    allowed = allowed_edges(mask, edge_mask)
+    path = [keep(start, mask)]
     if mask is not None:
-        source, target = keep_rows(source, mask[:, None]), keep_rows(target, mask[:, None])
+        source = keep_rows(source, mask[:, None])
+        target = keep_rows(target, mask[:, None])
     if edges is not None:
         edges = keep_rows(edges, allowed)
     for t, (a, b) in enumerate(zip(source.unbind(1), target.unbind(1), strict=True)):

@@ -4,9 +4,11 @@ from torch import Tensor
 
 def subset_pool(x: Tensor, subsets: Tensor, reduce: str) -> Tensor:
     """`x [B, n, F]` and `subsets [1 or B, rows, k]` give `[B, rows, F]`."""
-    (batch, n, features), (_, rows, width) = x.shape, subsets.shape
+    batch, n, features = x.shape
+    _, rows, width = subsets.shape
     if width == 0:
-        subsets, width = subsets.new_full((1, rows, 1), -1), 1
+        subsets = subsets.new_full((1, rows, 1), -1)
+        width = 1
     member = (subsets >= 0) & (subsets < n)
     # Padding reads an extra object that changes no result.
     wide = x.to(torch.promote_types(x.dtype, torch.float32))
@@ -14,7 +16,8 @@ def subset_pool(x: Tensor, subsets: Tensor, reduce: str) -> Tensor:
     first = torch.arange(batch, device=x.device)[:, None, None] * (n + 1)
     index = (first + torch.where(member, subsets, n)).flatten()
     members = torch.cat([wide, neutral], 1).flatten(0, 1).index_select(0, index)
-    members, count = members.view(batch, rows, width, features), member.sum(-1, keepdim=True)
+    members = members.view(batch, rows, width, features)
+    count = member.sum(-1, keepdim=True)
     if reduce == "max":
         top = members.amax(2)
         # A maximum of -inf ties with the padding, whose share of the gradient goes back to the members.

@@ -72,7 +72,7 @@ def test_predicting_leaves_the_module_in_its_mode(shipped):
 @pytest.mark.parametrize(
     ("question", "context", "cause"),
     [
-        ([COLOR, "What colour is it?"], {"scene": SMALL}, "question 2: .*colour"),
+        ([COLOR, "What flavour is it?"], {"scene": SMALL}, "question 2: .*colour"),
         ([COLOR, COUNT], {"scene": [SMALL]}, "1 entries, for 2 questions"),
         ("What is the cube\udca0?", {"scene": SMALL}, "UTF-8"),
         (None, {"scene": SMALL}, "must be text"),
@@ -97,8 +97,8 @@ def test_bad_arguments_are_input_errors(tmp_path):
 
 
 def test_a_doubt_is_a_warning_and_part_of_the_answer(shipped):
-    with pytest.warns(InputWarning, match="colour"):
-        assert shipped.predict("What colour is the cube?", scene=SMALL, allow_unknown=True).warnings
+    with pytest.warns(InputWarning, match="flavour"):
+        assert shipped.predict("What flavour is the cube?", scene=SMALL, allow_unknown=True).warnings
 
 
 def test_explain_gives_a_figure_and_writes_nothing(shipped, tmp_path, monkeypatch):
@@ -121,7 +121,7 @@ def test_a_table_of_questions_is_answered_in_order(tmp_path, vrzoo):
     command = "predict", "soft-paths-clevr", "--questions", table, "--scene", small
     zoo.write(table, f"question\n{COUNT}\n{COLOR}\n")
     assert [line.split("\t")[1].split()[0] for line in vrzoo(*command).splitlines()] == ["2", "red"]
-    zoo.write(table, f"question\n{COUNT}\nWhat colour is it?\n")
+    zoo.write(table, f"question\n{COUNT}\nWhat flavour is it?\n")
     assert "a.csv: row 3" in vrzoo.refusal(*command)
 
 

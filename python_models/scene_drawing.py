@@ -1,6 +1,7 @@
 """Draws a scene graph: its objects by their looks, or one's own nodes by their names."""
 
 import textwrap
+from typing import Any
 
 import matplotlib
 import networkx
@@ -40,7 +41,7 @@ def laid_out(scene: Scene) -> Scene:
     )
 
 
-def _relation_colors(scene: Scene) -> dict[str, object]:
+def _relation_colors(scene: Scene) -> dict[str, Any]:
     """For one's own graphs. A benchmark's scene relates nearly every pair, so its edges stay faint."""
     names = sorted({name for _, _, name in scene.relations}) if scene.spellings else []
     return {name: _PALETTE[number % len(_PALETTE)] for number, name in enumerate(names)}

@@ -37,7 +37,7 @@ def _in_pytorch(
     )
     mask = adj.mT | torch.eye(adj.shape[1], dtype=torch.bool, device=adj.device)
     out = attend(receivers, senders, module.att[0], senders, mask=mask, activation="leaky_relu")
-    return join_heads(out) + module.bias
+    return join_heads(out) if module.bias is None else join_heads(out) + module.bias
 
 
 def _dense_forms(module: DenseGATv2, adj: Tensor) -> dict[str, Layer]:

@@ -12,6 +12,8 @@ Form = Literal["slots", "steps", "hops", "paper"]
 
 
 class SoftPathConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The settings of a soft-path model. Each dataset and `form` has a preset of them."""
+
     # `question` and `nodes` are the paper's question-only and question-plus-nodes baselines.
     reasoning: Literal["paths", "question", "nodes"] = "paths"
     guide: Literal["lstm", "conv"] = "lstm"
@@ -44,7 +46,7 @@ class SoftPathConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     # each hop anywhere in the question, and `slots` and `paper` score edges with a hidden layer.
     form: Form = "slots"
     likeness: bool = True  # join the nodes that share an attribute's value
-    move_cost: Weight = 0.03  # of each move, merge or hold that `steps` expects to make
+    move_cost: Weight = 0.03  # of each move, hold, merge or recall that `steps` expects to make
     # A CNN's features of each node's box and each pair's, `added` to the annotations or `alone`.
     image_features: Literal["none", "added", "alone"] = "none"
     everyday: Annotated[int, msgspec.Meta(ge=0, le=100)] = 0  # generated questions for each CLEVR scene

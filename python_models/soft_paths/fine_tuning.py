@@ -21,11 +21,11 @@ def joined_schema(own: Schema, earlier: Schema) -> Schema:
         for name in _union(list(own.attributes), list(earlier.attributes))
         if name in own.attributes or name not in own.labels
     }
-    words = [word for word in _union(own.words, earlier.words) if word not in earlier.synonyms]
+    synonyms = {word: usual for word, usual in earlier.synonyms.items() if word not in own.words}
     return msgspec.structs.replace(
         own,
-        words=_union(words, [earlier.synonyms[word] for word in own.words if word in earlier.synonyms]),
-        synonyms=earlier.synonyms | own.synonyms,
+        words=_union(own.words, earlier.words),
+        synonyms=synonyms | own.synonyms,
         attributes=attributes,
         relations=_union(own.relations, [name for name in earlier.relations if name != OTHER]),
         answers=_union(own.answers, earlier.answers),

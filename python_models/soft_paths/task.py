@@ -30,6 +30,7 @@ from .model import SoftPathModel
 from .perception import pictures_of
 from .scoring import majority_answers, mark, mark_majority, summarize
 
+_INHERITED = "<inherited>"  # among the overrides: the settings of the model that a run starts from
 # As shares of training:
 _PENALTY_ENDS = 0.8
 _MOVE_COST_BEGINS = 0.12  # earlier, no word would ever try a move
@@ -123,6 +124,17 @@ def _form(dataset: str, overrides: dict[str, Any]) -> str:
     return USUAL_FORM.get(dataset, "slots")
 
 
+def _with_inherited(dataset: str, given: dict[str, Any]) -> dict[str, Any]:
+    """A model of another form, such as CLEVR's for one's own graphs, hands on only what its words mean."""
+    overrides = dict(given)
+    if (earlier := overrides.pop(_INHERITED, None)) is None:
+        return overrides
+    form = overrides.get("form", USUAL_FORM[TABLE] if dataset == TABLE else earlier.form)
+    if form != earlier.form:
+        return {"form": form, "word_dim": earlier.word_dim} | overrides
+    return msgspec.structs.asdict(earlier) | {"shortcuts_from": 0, "everyday": 0} | overrides
+
+
 def _lengths_for_curriculum(data: GraphQuestions) -> np.ndarray:
     """Everyday questions count as long ones. Met first, their "Is the…" would hide CLEVR's comparisons."""
     is_generated = data.group == data.groups.get(GENERATED, -1)
@@ -135,6 +147,7 @@ class Training(task.Training):
     @staticmethod
     def plan(model: str, folder: Path | None, overrides: dict[str, Any]) -> tuple[str, Any, Settings]:
         dataset = datasets.recognize(folder)
+        overrides = _with_inherited(dataset, overrides)
         changes, training = preset(dataset, _form(dataset, overrides))
         config, settings = with_overrides(overrides, SoftPathConfig(**changes), Settings(**training))
         if config.everyday and dataset != "clevr":
@@ -147,7 +160,7 @@ class Training(task.Training):
         if dataset == TABLE and config.form != "hops" and config.follows_paths:
             warn(
                 f"form={config.form} suits questions like CLEVR's, whose anchor follows its relation; "
-                "on other wording the default form=hops, without --init from a CLEVR model, learns far better"
+                "on other wording the default form=hops learns far better"
             )
         defaults = SoftPathConfig(**changes), SoftPathConfig(**preset("clevr", config.form)[0])
         for name in sorted(UNUSED_SETTINGS[config.form]):
@@ -178,9 +191,7 @@ class Training(task.Training):
 
     @staticmethod
     def inherited(config: SoftPathConfig) -> dict[str, Any]:
-        settings = msgspec.structs.asdict(config) | {"shortcuts_from": 0}
-        del settings["everyday"]
-        return settings
+        return {_INHERITED: config}  # what carries over depends on the new data, so `plan` decides
 
     @staticmethod
     def extended(saved: Saved, earlier: Saved) -> Saved:

@@ -146,9 +146,14 @@ def test_fine_tuning_the_shipped_model_on_graph_files(tmp_path):
         zoo.write(tmp_path / f"{split}.csv", "\n".join(["graph,question,answer", *rows]))
     with pytest.warns(InputWarning, match="form=steps suits"):
         python_models.train(
-            "soft-paths", data=tmp_path, out=tmp_path / "run", init="soft-paths-clevr", steps=1
+            "soft-paths", data=tmp_path, out=tmp_path / "run", init="soft-paths-clevr", steps=1, form="steps"
         )
     assert python_models.evaluate(tmp_path / "run", data=tmp_path, split="val")["accuracy"] == 1
+    hops = python_models.train(
+        "soft-paths", data=tmp_path, out=tmp_path / "hops", init="soft-paths-clevr", steps=1
+    ).module
+    filters = hops.guide.filters.table.weight[hops.schema.words.index("ball")]
+    assert hops.config.form == "hops" and filters[hops.builder.node_names.index("shape=cube")] < -2
 
 
 def test_the_longest_label_is_matched_in_any_case_and_number():

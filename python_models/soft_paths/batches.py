@@ -91,12 +91,10 @@ class Batcher:
         positions[row, place] = data.position[real.number]
         mask = np.arange(N) < data.nodes[index, None]
 
+        labels = self._labels(self.mentions, index, real, S, N) if self.mentions else None
+        pictures = self._pictures(self.read_picture, index, real, N) if self.read_picture else None
         arrays = words, nodes, age, positions, self._relations(index, N), mask, *self._options(index)
-        return GraphBatch(
-            *map(torch.from_numpy, arrays),
-            labels=self._labels(self.mentions, index, real, S, N) if self.mentions else None,
-            pictures=self._pictures(self.read_picture, index, real, N) if self.read_picture else None,
-        )
+        return GraphBatch._make([*map(torch.from_numpy, arrays), labels, pictures])
 
     def candidates(self, index: np.ndarray) -> Tensor:
         """`[B, most]`: the answers among which each question chooses, padded with -1."""

@@ -46,7 +46,7 @@ class SoftPathConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     # each hop anywhere in the question, and `slots` and `paper` score edges with a hidden layer.
     form: Form = "slots"
     likeness: bool = True  # join the nodes that share an attribute's value
-    move_cost: Weight = 0.03  # of each move, hold, merge or recall that `steps` expects to make
+    move_cost: Weight = 0.03  # of each move, merge or hold that `steps` expects to make
     # A CNN's features of each node's box and each pair's, `added` to the annotations or `alone`.
     image_features: Literal["none", "added", "alone"] = "none"
     everyday: Annotated[int, msgspec.Meta(ge=0, le=100)] = 0  # generated questions for each CLEVR scene

@@ -105,7 +105,9 @@ def draw(asked: Asked, answer: Answer) -> Figure:
     placed = _wrapped(answer.word_steps, _LETTERS_AN_INCH * width)
     strip_height = 0.6 * (placed[-1][0] + 1)
     with new_figure(width, panel_height * rows + strip_height + 1) as figure:
-        strip, body = figure.subfigures(2, height_ratios=[strip_height, panel_height * rows])
+        strip, body = figure.subfigures(
+            2, 1, squeeze=False, height_ratios=[strip_height, panel_height * rows]
+        ).flat
         _draw_words(strip, placed)
         for number, (route, step) in enumerate(panels, 1):
             axes = body.add_subplot(rows, columns, number)

@@ -24,7 +24,7 @@ class Output(NamedTuple):
     prediction: Prediction
     penalty: Tensor  # keeps words and gates from committing early in training
     journey: Journey | None  # None for the baselines
-    effort: Tensor | None = None  # where each word is a step: how many are expected not to skip
+    effort: Tensor | None = None  # where each word is a step: the expected moves, merges and holds
 
 
 def _check(config: SoftPathConfig, schema: Schema) -> None:

@@ -65,7 +65,7 @@ def mark_majority(data: GraphQuestions, majority: dict[str, str]) -> np.ndarray:
     usual_words = [majority.get(kind, majority.get(_ANY_KIND, "")) for kind in data.kinds]
     guess = np.array([data.answers.get(word, -9) for word in usual_words])[data.kind]
     guess[data.options > 0] = 0
-    for row in np.flatnonzero(data.candidates.lengths):
+    for row in np.flatnonzero(data.candidates.lengths).tolist():
         if guess[row] not in (candidates := data.candidates.row(row)):
             guess[row] = candidates[0]
     central = np.linalg.norm(data.point - 0.5, axis=1) < cog.POINTING_RADIUS

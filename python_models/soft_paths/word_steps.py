@@ -151,7 +151,7 @@ class WordSteps(nn.Module):
         # sentence about one set, and such a word could take the hold where it meets "or" for the first time.
         claimed = claims.masked_fill(~sentences.in_last, -torch.inf).logsumexp(1)
         false_claims = F.binary_cross_entropy_with_logits(claimed, of_two.detach())
-        effort = (choices[..., _MOVE:].sum((1, 2)) + of_two).mean() + false_claims
+        effort = ((choices[..., _MOVE] + choices[..., _MERGE]).sum(1) + of_two).mean() + false_claims
 
         share = of_two[:, None, None]
         paths = one[:, :, :2].lerp(two[:, :, :2], share[..., None]).transpose(1, 2)

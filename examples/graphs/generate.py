@@ -147,16 +147,19 @@ def new_graph(style: Style, size: int, rng: Random) -> Graph:
 
 def _path(style: Style, graph: Graph, rng: Random) -> tuple[str, set[str]] | None:
     """A phrase of one or two hops, and the nodes that it describes."""
-    nodes, start = graph["nodes"], rng.choice(list(graph["nodes"]))
+    nodes = graph["nodes"]
+    start = rng.choice(list(graph["nodes"]))
     anchor = rng.choice(style.anchors)
     if "{values}" in anchor and list(nodes.values()).count(nodes[start]) > 1:
         return None
     values = [(style.words or {}).get(value, value) for value in reversed(nodes[start].values())]
-    phrase, found = anchor.format(name=start, values=" ".join(values)), {start}
+    phrase = anchor.format(name=start, values=" ".join(values))
+    found = {start}
     for _ in range(rng.randint(1, 2)):
         if not found:
             return None
-        relation, way = rng.choice(list(style.relations)), rng.randrange(2)
+        relation = rng.choice(list(style.relations))
+        way = rng.randrange(2)
         pairs = [(a, b) if way == 0 else (b, a) for a, name, b in graph["edges"] if name == relation]
         found = {there for here, there in pairs if here in found}
         form = rng.choice(style.relations[relation][way])
@@ -183,7 +186,8 @@ def new_question(style: Style, graph: Graph, kind: str, rng: Random) -> list[str
     if (path := _path(style, graph, rng)) is None:
         return None
     phrase, found = path
-    nodes, words = graph["nodes"], style.words or {}
+    nodes = graph["nodes"]
+    words = style.words or {}
     attribute = rng.choice(list(style.attributes))
     values = {name: node[attribute] for name, node in nodes.items()}
     named = rng.choice(sorted(found) if found and rng.random() < 0.5 else list(nodes))
@@ -210,7 +214,8 @@ def write_split(style: Style, folder: Path, split: str, questions: int, nodes: i
             ["graph", "question", "answer", "type", *(f"option_{n}" for n in range(style.options))]
         )
         for number in range(questions // _QUESTIONS_A_GRAPH):
-            graph, name = new_graph(style, nodes, rng), f"graphs/{split}-{number}.json"
+            graph = new_graph(style, nodes, rng)
+            name = f"graphs/{split}-{number}.json"
             (folder / name).write_text(json.dumps(graph) + "\n")
             for _ in range(_QUESTIONS_A_GRAPH):
                 kind = rng.choice(list(style.questions))

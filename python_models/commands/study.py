@@ -40,7 +40,9 @@ def _trained(options: argparse.Namespace, name: str, **changes: Any) -> Trained:
 
 def path_length(options: argparse.Namespace, plot: Path) -> dict[str, dict[str, float]]:
     """Accuracy on each kind of question, for each number of nodes on a path."""
-    data, lengths, table = datasets.load(options.data, "val"), sorted(set(options.lengths)), {}
+    data = datasets.load(options.data, "val")
+    lengths = sorted(set(options.lengths))
+    table = {}
     for length in lengths:
         scores = _trained(options, f"length-{length}", length=length).evaluate(data)
         table[f"T = {length}"] = {**scores["groups"], "overall": scores["accuracy"]}
@@ -75,9 +77,11 @@ def transfer(options: argparse.Namespace, plot: Path) -> dict[str, dict[str, flo
     if datasets.recognize(options.data) not in ("clevr", datasets.BUILT_IN):
         raise InputError("the transfer study needs CLEVR or the built-in task")
     tests = {group: _transfer_tests(options.data, group) for group in _TRANSFER_HEADS}
-    table, majority = {}, {}
+    table = {}
+    majority = {}
     for source, head in _TRANSFER_HEADS.items():
-        trained, row = _trained(options, f"from-{head}", groups=(source,), heads=(head,)), {}
+        trained = _trained(options, f"from-{head}", groups=(source,), heads=(head,))
+        row = {}
         for group, parts in tests.items():
             scores = [trained.with_head(_TRANSFER_HEADS[group], part).evaluate(part) for part in parts]
             counts = [len(part) for part in parts]
@@ -86,9 +90,11 @@ def transfer(options: argparse.Namespace, plot: Path) -> dict[str, dict[str, flo
         table[f"trained on {head}"] = row
     table["majority"] = majority
     with saved_figure(plot, 6.4, 3.6) as figure:
-        axes, places = figure.subplots(), np.arange(len(tests))
+        axes = figure.subplots()
+        places = np.arange(len(tests))
         for offset, (name, row) in enumerate(table.items()):
-            heights, color = [100 * row[g] for g in tests], "silver" if row is majority else None
+            heights = [100 * row[g] for g in tests]
+            color = "silver" if row is majority else None
             bars = axes.bar(places + 0.2 * offset - 0.3, heights, 0.19, label=name, color=color)
             axes.bar_label(bars, fmt="%.0f", fontsize=8)
         axes.set_xticks(places, [f"tested on {head}" for head in _TRANSFER_HEADS.values()])

@@ -40,15 +40,14 @@ class Baseline(nn.Module):
             words = (self.option(batch.options) @ words[..., None])[..., 0]
             words = words.masked_fill(~batch.option_mask, -torch.inf)
 
-        places, points = words[:, :0], batch.positions[:, :0]
+        places = words[:, :0]
+        points = batch.positions[:, :0]
         if self.place is not None and self.node is not None:
             places = self.place(joint)[..., 0].masked_fill(~batch.mask, -torch.inf)
             points = node_points(batch.positions, batch.mask)
         elif self.place is not None:
             axis = torch.linspace(0, 1, _GRID, device=words.device)
-            places, points = (
-                self.place(summary),
-                torch.cartesian_prod(axis, axis).expand(words.shape[0], -1, -1),
-            )
+            places = self.place(summary)
+            points = torch.cartesian_prod(axis, axis).expand(words.shape[0], -1, -1)
         chances = torch.cat([words, places], 1).float().softmax(1)
         return Prediction(chances[:, : words.shape[1]], chances[:, words.shape[1] :], points)

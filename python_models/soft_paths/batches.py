@@ -73,11 +73,9 @@ class Batcher:
 
     def __call__(self, index: np.ndarray) -> GraphBatch:
         data = self.data
-        B, S, N = (
-            len(index),
-            self._padded(data.length[index].max()),
-            self._padded(max(1, data.nodes[index].max())),
-        )
+        B = len(index)
+        S = self._padded(data.length[index].max())
+        N = self._padded(max(1, data.nodes[index].max()))
         ids, row, place = data.texts.take(data.text[index])
         words = np.zeros((B, S), np.int64)
         words[row, place] = self.word[ids]
@@ -108,7 +106,10 @@ class Batcher:
 
     def _relations(self, index: np.ndarray, N: int) -> np.ndarray:
         items, row, _ = self.data.relations.take(self.data.scene[index])
-        row, source, target, name = row[::3], items[0::3], items[1::3], self.relation[items[2::3]]
+        row = row[::3]
+        source = items[0::3]
+        target = items[1::3]
+        name = self.relation[items[2::3]]
         seen = (name >= 0) & (np.maximum(source, target) < self.data.nodes[index][row])
         relations = np.zeros((len(index), N, N, len(self.schema.relations)), np.float32)
         relations[row[seen], source[seen], target[seen], name[seen]] = 1
@@ -124,13 +125,15 @@ class Batcher:
     def _multi_hot(
         self, shape: tuple[int, ...], row: np.ndarray, place: np.ndarray, ids: np.ndarray, owner: np.ndarray
     ) -> np.ndarray:
-        out, column = np.zeros((*shape, self.width), np.float32), self.value[ids]
+        out = np.zeros((*shape, self.width), np.float32)
+        column = self.value[ids]
         owner = owner[column >= 0]
         out[row[owner], place[owner], column[column >= 0]] = 1
         return out
 
     def _labels(self, mentions: Mentions, index: np.ndarray, nodes: _Nodes, S: int, N: int) -> Labels:
-        B, A = len(index), len(self.schema.labels)
+        B = len(index)
+        A = len(self.schema.labels)
         texts = self.data.text[index]
         spelled_labels, row, place = mentions.label.take(texts)
         spelled = np.full((B, S), -1)
@@ -140,9 +143,12 @@ class Batcher:
 
         values, owner, _ = self.data.node_values.take(nodes.number)
         known = mentions.attribute_of_value[values] >= 0
-        values, owner = values[known], owner[known]
-        row, place = nodes.row[owner], nodes.place[owner]
-        label, attribute = mentions.label_of_value[values], mentions.attribute_of_value[values]
+        values = values[known]
+        owner = owner[known]
+        row = nodes.row[owner]
+        place = nodes.place[owner]
+        label = mentions.label_of_value[values]
+        attribute = mentions.attribute_of_value[values]
         answers = np.full((B, N, A), -1)
         answers[row, place, attribute] = self.answer_of_label[label]
         matches = np.zeros((B, S, N, A), np.float32)

@@ -35,8 +35,10 @@ class Condition(nn.Module):
             gates: `[B, 2, predicates]`.
             attributes: `[attributes, values]`, 1 where a value belongs to an attribute.
         """
-        first, second = values[:, 0::2], values[:, 1::2]
-        missing, other_missing = nothing[:, 0::2, None], nothing[:, 1::2, None]
+        first = values[:, 0::2]
+        second = values[:, 1::2]
+        missing = nothing[:, 0::2, None]
+        other_missing = nothing[:, 1::2, None]
         named = self.named_value(directions[:, 1::2].sum(2).float()).softmax(-1)
         same = (first * second) @ attributes.T + missing + other_missing - missing * other_missing
         has_value = (first * named).sum(-1, keepdim=True) + missing

@@ -13,9 +13,12 @@ from ..data.vocabulary import refuse_unknown
 from .batches import Batcher
 from .routes import WAYS, Account
 
-_START, _END = "<start>", "<end>"
+_START = "<start>"
+_END = "<end>"
 _MOST_PAIRS = 20_000  # beyond them, wording is too free for a new pair to mean anything
-_NOTHING, _SEVERAL = 0.05, 1.5  # sizes of a soft set
+# Sizes of a soft set:
+_NOTHING = 0.05
+_SEVERAL = 1.5
 _USUAL_SHARE = 0.99
 
 
@@ -74,7 +77,8 @@ def _short_frames(names: list[str], classes: np.ndarray, lengths: np.ndarray) ->
 
 def _word_classes(batcher: Batcher, text: int | None = None) -> tuple[list[str], np.ndarray]:
     """Names, and their numbers for the words of one text or of all. A label counts as its attribute."""
-    schema, texts = batcher.schema, batcher.data.texts
+    schema = batcher.schema
+    texts = batcher.data.texts
     names = [*schema.words, *(f"[{'_'.join(name.split())}]" for name in schema.labels)]
     classes = batcher.word[texts.items if text is None else texts.row(text)]
     if batcher.mentions:
@@ -176,7 +180,8 @@ def about_names(batcher: Batcher, row: int, scene: Scene) -> Iterator[str]:
 
 
 def about_a_split(batcher: Batcher) -> Iterator[str]:
-    data, schema = batcher.data, batcher.schema
+    data = batcher.data
+    schema = batcher.schema
     unknown = _word_classes(batcher)[1] == schema.words.index(UNKNOWN)
     vocabulary = list(data.words)
     for what, found in (
@@ -190,7 +195,8 @@ def about_a_split(batcher: Batcher) -> Iterator[str]:
 
 def sizes_of_single_things(account: Account, by_words: bool) -> list[float]:
     """The size of each set that should hold one thing: one that is asked about, or moved from."""
-    head, routes = account.choices["head"], account.routes
+    head = account.choices["head"]
+    routes = account.routes
     ends = [route.mass[-1] for route in routes]
     if head == "query" and len(ends) == 2:
         ends = [ends[0] * ends[1] if account.choices["set"] == "both" else np.maximum(*ends)]

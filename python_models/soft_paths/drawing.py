@@ -16,7 +16,8 @@ from ..scene_drawing import draw_scene, laid_out, scene_legend
 from .predict import Answer, Asked
 from .routes import Route
 
-_HIGHLIGHT, _HELD = "#ff5c00", "#1f6fd0"
+_HIGHLIGHT = "#ff5c00"
+_HELD = "#1f6fd0"
 _VISIBLE = 0.05  # the least mass that is drawn
 _MOST_ARROWS = 12
 _MOST_COLUMNS = 4
@@ -57,12 +58,15 @@ def _draw_step(axes: Axes, scene: Scene, route: Route, step: int) -> None:
 
 def _wrapped(word_steps: Sequence[tuple[str, str]], letters: float) -> list[tuple[int, float, str, str]]:
     """Each word with its step, after its line and the place of its middle."""
-    placed, line, used = [], 0, 0.0
+    placed = []
+    line = 0
+    used = 0.0
     for word, step in word_steps[:_MOST_WORDS]:
         step = step.replace(": ", ":\n")
         width = max(len(word), 0.75 * max(map(len, step.split("\n")))) + 1.5
         if used and used + width > letters:
-            line, used = line + 1, 0.0
+            line = line + 1
+            used = 0.0
         placed.append((line, (used + width / 2) / letters, word, step))
         used += width
     margins = {line: (1 - middle - len(word) / letters / 2) / 2 for line, middle, word, _ in placed}

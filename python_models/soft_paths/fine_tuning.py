@@ -47,7 +47,9 @@ def weight_labels(model: SoftPathModel) -> Labels:
         found["baseline.option.weight"] = {1: schema.values}
         found |= _rows("baseline.mlp.2", schema.answers) if model.baseline.option is None else {}
     else:
-        nodes, edges, gates = model.builder.node_names, model.builder.edge_names, model.heads.gates
+        nodes = model.builder.node_names
+        edges = model.builder.edge_names
+        gates = model.heads.gates
         kinds = model.guide.kind_names if isinstance(model.guide, Hops) else edges
         found = {
             "guide.reader.embedding.weight": {0: words},

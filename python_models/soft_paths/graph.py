@@ -56,7 +56,8 @@ class GraphBuilder:
         self.edge_dim = len(self.edge_names)
 
     def nodes(self, batch: GraphBatch) -> tuple[Tensor, Tensor]:
-        nodes, mask = batch.nodes, batch.mask
+        nodes = batch.nodes
+        mask = batch.mask
         if self.ages:
             ages = torch.arange(self.ages, device=mask.device)
             age = (batch.age.clamp(max=self.ages - 1)[..., None] == ages) & mask[..., None]

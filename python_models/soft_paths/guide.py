@@ -71,7 +71,8 @@ def known_word_embedding(words: int, width: int, deviation: float) -> nn.Embeddi
 class Guide(nn.Module):
     def __init__(self, config: SoftPathConfig, words: int) -> None:
         super().__init__()
-        self.shape, width = (config.paths, config.length), 2 * config.guide_dim
+        self.shape = (config.paths, config.length)
+        width = 2 * config.guide_dim
         self.reader = QuestionEncoder(config, words)
         self.meanings = None
         if config.directions == "question":
@@ -81,18 +82,21 @@ class Guide(nn.Module):
         self.meanings = known_word_embedding(words, config.direction_dim, 0.5)
         self.from_word = nn.Linear(width, _SLOT_HIDDEN)
         self.from_question = nn.Linear(width, _SLOT_HIDDEN, bias=False)
-        self.sharing, self.reading_order = config.slots, config.reading_order
+        self.sharing = config.slots
+        self.reading_order = config.reading_order
         choosers = config.paths + (config.slots == "shared")
         self.to_slots = nn.Linear(_SLOT_HIDDEN, choosers * (config.length + 1))
 
     def forward(self, words: Tensor) -> Guidance:
-        (states, question), (paths, length) = self.reader(words), self.shape
+        states, question = self.reader(words)
+        paths, length = self.shape
         if self.meanings is None:
             directions = self.project(question).unflatten(-1, (paths, length, -1))
             return Guidance(question, directions, None, question.new_zeros(()))
         hidden = (self.from_word(states) + self.from_question(question)[:, None]).relu()
         # With words on the last axis, the softmax over a handful of slots is vectorised.
-        logits, real = self.to_slots(hidden).mT.unflatten(1, (-1, length + 1)), words > 0
+        logits = self.to_slots(hidden).mT.unflatten(1, (-1, length + 1))
+        real = words > 0
         if self.sharing == "shared":
             logits = logits[:, 1:] + logits[:, :1]
         elif self.sharing == "alike":

@@ -83,7 +83,8 @@ class Heads(nn.Module):
     def adopt_gates(self, other: "Heads") -> None:
         """Takes over each of `other`'s gates that has the same choices."""
         self.gate[0].load_state_dict(other.gate[0].state_dict())
-        ours, theirs = self._gate_weights(), other._gate_weights()
+        ours = self._gate_weights()
+        theirs = other._gate_weights()
         for name, choices in self.gates.items():
             if other.gates.get(name) == choices:
                 for own, given in zip(ours[name], theirs[name], strict=True):

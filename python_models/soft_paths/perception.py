@@ -90,7 +90,8 @@ class Perception(nn.Module):
             raise ValueError("a model with image_features needs a batch with pictures")
         pixels, boxes = batch.pictures
         maps = self.cnn(pixels / 127.5 - 1)
-        source, target = boxes[:, :, None], boxes[:, None]
+        source = boxes[:, :, None]
+        target = boxes[:, None]
         around = torch.cat([source.minimum(target)[..., :2], source.maximum(target)[..., 2:]], -1)
         nodes = self.node(_read_boxes(maps, boxes)).float()
         edges = self.edge(_read_boxes(maps, around.flatten(1, 2))).unflatten(1, around.shape[1:3])

@@ -108,7 +108,8 @@ def _by_words(
     operations = [OPERATIONS[number] for number in journey.operations[row, : len(words)].argmax(-1)]
     moves = journey.moves[row, 0].numpy()
     roles = [""] * len(words)
-    firsts, actions = [0], ["start"]
+    firsts = [0]
+    actions = ["start"]
     for step, (place, operation) in enumerate(zip(order, operations, strict=True)):
         if operation == "skip":
             roles[place] = "filter" * bool((mass[0, step] - mass[0, step + 1]).max(initial=0) > _NOTICEABLE)

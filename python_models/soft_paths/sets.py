@@ -29,7 +29,8 @@ def capped(counts: Tensor, largest: int) -> Tensor:
 
 
 def compare_counts(first: Tensor, second: Tensor) -> dict[str, Tensor]:
-    equal, fewer = (first * second).sum(1), (first * (1 - second.cumsum(1))).sum(1)
+    equal = (first * second).sum(1)
+    fewer = (first * (1 - second.cumsum(1))).sum(1)
     return {"equal": equal, "fewer": fewer, "more": 1 - equal - fewer}
 
 

@@ -76,7 +76,8 @@ class PaperTraveler(nn.Module):
 
     def __init__(self, config: SoftPathConfig, node_dim: int, edge_dim: int) -> None:
         super().__init__()
-        steps, hidden = config.length, config.hidden
+        steps = config.length
+        hidden = config.hidden
         self.source = nn.Parameter(0.3 * torch.randn(steps - 1, node_dim, hidden))
         self.target = nn.Parameter(0.3 * torch.randn(steps, node_dim, hidden))
         self.directions = nn.ModuleList(nn.Linear(config.direction_dim, hidden) for _ in range(steps))

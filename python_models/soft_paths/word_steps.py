@@ -28,8 +28,10 @@ from .word_tables import GAIN, Filters, WordReader, mismatch, zero_table
 SENTENCE_END = ";"
 _CHOICES = ("skip", "move", "merge", "recall")  # of each word
 _SKIP, _MOVE, _MERGE, _RECALL = range(len(_CHOICES))
-_LEFT, _RIGHT = 3, 2  # the neighbours that a word sees
-_OPENING = 2  # and the words that open its sentence
+# What a word sees: its neighbours, and the words that open its sentence.
+_LEFT = 3
+_RIGHT = 2
+_OPENING = 2
 _SKIP_BIAS = 4.0
 
 
@@ -77,7 +79,8 @@ def _take(values: Tensor, places: Tensor) -> Tensor:
 
 def _surroundings(order: Tensor, sentences: Sentences) -> Tensor:
     """For each step, the places of its word among its neighbours, then of its sentence's opening."""
-    first, last = sentences.first[..., None], sentences.last[..., None]
+    first = sentences.first[..., None]
+    last = sentences.last[..., None]
     near = order[..., None] + torch.arange(-_LEFT, _RIGHT + 1, device=order.device)
     places = torch.cat([near, first + torch.arange(_OPENING, device=order.device)], -1)
     return places.masked_fill((places < first) | (places > last), -1)

@@ -72,7 +72,8 @@ def to_scene(record: Annotation, name: str, lettered: bool = False) -> Scene:
         "space": record.meaningful_spaces,
         "image": record.image_consts,
     }
-    nodes, number = list[Node](), {}
+    nodes = list[Node]()
+    number = {}
     for kind, elements in kinds.items():
         for key, element in elements.items():
             words = tokenize(element.replacement_text if lettered else element.value)
@@ -93,7 +94,8 @@ def to_scene(record: Annotation, name: str, lettered: bool = False) -> Scene:
                 continue
             for element_id in {source, target} - number.keys():
                 raise InputError(f"{name}: relationship {key} names {element_id}, which is missing")
-            i, j = number[source], number[target]
+            i = number[source]
+            j = number[target]
             relations += [(i, j, label), (j, i, f"{label} (reversed)")]
     return Scene(name, nodes, relations, Path(name).name.partition(".json")[0])
 
@@ -132,7 +134,8 @@ def read(folder: Path, split: str) -> Iterator[Example]:
             continue
         if (annotation_path := files.get(("annotations", image))) is None:
             raise InputError(f"{path} has no file of the same name in annotations/")
-        annotation, asked = read_json(annotation_path, Annotation), list(read_questions(path))
+        annotation = read_json(annotation_path, Annotation)
+        asked = list(read_questions(path))
         for lettered in (False, True):
             if questions := [question for flag, question in asked if flag == lettered]:
                 yield to_scene(annotation, str(annotation_path), lettered), questions

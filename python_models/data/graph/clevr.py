@@ -130,7 +130,8 @@ def read(folder: Path, split: str) -> Iterator[Example]:
         find_file(folder, re.escape(name), name)
         for name in (f"CLEVR_{split}_questions.json", f"CLEVR_{split}_scenes.json")
     )
-    asked, seen = defaultdict(list), set()
+    asked = defaultdict(list)
+    seen = set()
     for image, question in read_questions(questions_path):
         asked[image].append(question)
     for record in read_scenes(scenes_path):

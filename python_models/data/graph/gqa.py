@@ -56,7 +56,9 @@ class QuestionRecord(msgspec.Struct, rename="camel"):
 
 def to_scene(record: SceneRecord, name: str, image: str = "") -> Scene:
     """A relation becomes two edges, so that a path can follow it either way."""
-    number, nodes, relations = {key: i for i, key in enumerate(record.objects)}, [], []
+    number = {key: i for i, key in enumerate(record.objects)}
+    nodes = []
+    relations = []
     for key, thing in record.objects.items():
         values = [f"name={normalize(thing.name)}", *(f"is={normalize(a)}" for a in thing.attributes)]
         box = (thing.x, thing.y, thing.x + thing.w, thing.y + thing.h)
@@ -66,7 +68,9 @@ def to_scene(record: SceneRecord, name: str, image: str = "") -> Scene:
         for relation in listed.values() if isinstance(listed, dict) else listed:
             if str(relation.object) not in number:
                 raise InputError(f"{name}: object {key} relates to {relation.object}, which is missing")
-            i, j, label = number[key], number[str(relation.object)], normalize(relation.name)
+            i = number[key]
+            j = number[str(relation.object)]
+            label = normalize(relation.name)
             relations += [(i, j, label), (j, i, f"{label} (reversed)")]
     setting = [f"is={normalize(value)}" for value in (record.location, record.weather) if value]
     if setting:
@@ -95,13 +99,13 @@ def find_questions(folder: Path, split: str) -> Path:
 def read(folder: Path, split: str) -> Iterator[Example]:
     """The balanced questions, which are those that the official metrics count."""
     graphs_name = f"{split}_sceneGraphs.json"
-    graphs_path, questions_path = (
-        find_file(folder, re.escape(graphs_name), graphs_name),
-        find_questions(folder, split),
-    )
-    graphs, asked = read_keyed(graphs_path), defaultdict(list)
+    graphs_path = find_file(folder, re.escape(graphs_name), graphs_name)
+    questions_path = find_questions(folder, split)
+    graphs = read_keyed(graphs_path)
+    asked = defaultdict(list)
     for _, record in read_records(questions_path, balanced_only=True):
-        image, answer = str(record.image_id), None if record.answer is None else normalize(record.answer)
+        image = str(record.image_id)
+        answer = None if record.answer is None else normalize(record.answer)
         if image not in graphs:
             raise InputError(f"{questions_path} asks about image {image}, which {graphs_path} lacks")
         asked[image].append(Question(record.question, answer, record.types.structural))

@@ -64,7 +64,8 @@ class Ragged:
     """Rows of integers, stored end to end."""
 
     def __init__(self) -> None:
-        self._items, self._ends = array("i"), array("q", [0])
+        self._items = array("i")
+        self._ends = array("q", [0])
 
     def append(self, row: Iterable[int]) -> None:
         self._items.extend(row)
@@ -104,7 +105,8 @@ def spread(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class GraphQuestions:
     """One split. Strings are numbered as met; `Batcher` translates them for a model."""
 
-    NO_ANSWER, POINTS = -1, -2
+    NO_ANSWER = -1
+    POINTS = -2
     folder: Path | None = None  # that it was read from
 
     def __init__(self, examples: Iterable[Example]) -> None:
@@ -121,7 +123,10 @@ class GraphQuestions:
         self.candidates = Ragged()  # for each question, numbered as answers
         self.images: list[str] = []  # for each scene
         self._digests = {"questions": "", "graphs": ""}
-        places, frames, points, table = array("f"), array("i"), array("f"), array("i")
+        places = array("f")
+        frames = array("i")
+        points = array("f")
+        table = array("i")
         for scene, questions in examples:
             first_node = len(frames)
             node_frames = [node.frame for node in scene.nodes]

@@ -99,7 +99,8 @@ def read_scene(dataset: str, path: Path | Mapping[str, Any], wanted: str | None 
 
 def find_image_near(folder: Path, name: str) -> Path | None:
     """Where the datasets keep it: in `images`, or a folder of that, within or beside `folder`."""
-    name, folder = Path(name).name, folder.resolve()
+    name = Path(name).name
+    folder = folder.resolve()
     for images in (parent / "images" for parent in (folder, folder.parent)):
         for place in (images, *(images / split for split in ("train", "val", "test"))):
             if name and (place / name).is_file():

@@ -35,9 +35,11 @@ def _matching(things: list[Thing], among: list[int], told: Thing) -> list[int]:
 
 def _ask(rng: Random, things: list[Thing], scene: Scene) -> Question | None:
     """None where a description that must be unique is not."""
-    among, place = list(range(len(things))), ""
+    among = list(range(len(things)))
+    place = ""
     if rng.random() < 0.6:
-        anchor, relation = rng.choice(among), rng.choice(list(_RELATIONS))
+        anchor = rng.choice(among)
+        relation = rng.choice(list(_RELATIONS))
         phrase, told = _describe(rng, things[anchor])
         if len(_matching(things, among, told)) > 1:
             return None
@@ -45,7 +47,8 @@ def _ask(rng: Random, things: list[Thing], scene: Scene) -> Question | None:
         place = f" {_RELATIONS[relation][0]} the {phrase}"
     kind = rng.choice(("count", "exist", "query attribute", "query attribute"))
     if kind == "query attribute":
-        attribute, thing = rng.choice(list(_ATTRIBUTES)), things[rng.choice(among or [0])]
+        attribute = rng.choice(list(_ATTRIBUTES))
+        thing = things[rng.choice(among or [0])]
         phrase, told = _describe(rng, thing, attribute)
         found = _matching(things, among, told)
         if len(found) != 1:
@@ -81,7 +84,8 @@ def generate(split: str) -> Iterator[Example]:
             for j, other in enumerate(places)
             if (other[axis] - anchor[axis]) * side > 0
         ]
-        scene, questions = Scene(f"generated scene {index}", nodes, relations), list[Question]()
+        scene = Scene(f"generated scene {index}", nodes, relations)
+        questions = list[Question]()
         while len(questions) < _QUESTIONS_A_SCENE:
             if question := _ask(rng, things, scene):
                 questions.append(question)

@@ -123,6 +123,8 @@ def move(model):
 @contextmanager
 def fake_cuda(backend="reference"):
     """Under `triton`, fused operators give only shapes. Their launches are checked on the stub driver."""
+    if not torch.backends.cuda.is_built():
+        pytest.skip("a fake CUDA device needs a CUDA build of PyTorch, though no GPU")
     if backend == "triton":
         pytest.importorskip("triton")
     with (

@@ -36,6 +36,11 @@ ANSWERS(cuFuncGetAttribute, int *answer, attribute == 0 ? 1024 : 0, int attribut
 // Attribute 10 is the size of a warp. Of the others, only shared memory matters.
 ANSWERS(cuDeviceGetAttribute, int *answer, attribute == 10 ? 32 : shared_memory, int attribute, int device)
 
+int cuStreamIsCapturing(void *stream, int *status) {
+  *status = 0;
+  return 0;
+}
+
 int cuGetErrorString(int error, const char **text) {
   *text = "stub";
   return 0;

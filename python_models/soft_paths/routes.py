@@ -88,7 +88,7 @@ def _by_slots(
             if slot < len(steps):
                 steps[slot].append(words[place])
                 roles[place].append(f"{path + 1}.{slot + 1}" if len(names) > 1 else f"step {slot + 1}")
-        moves = np.empty(0) if journey.moves is None else journey.moves[row, path].numpy()
+        moves: np.ndarray = np.empty((0, 0)) if journey.moves is None else journey.moves[row, path].numpy()
         actions = ["start", *(_move_name(model, move) for move in moves)] if len(moves) else []
         routes.append(Route(name, mass[path], steps, actions))
     return routes, [" ".join(role) for role in roles]

@@ -115,6 +115,10 @@ class Trained(task.Trained):
         return fine_tuning.weight_labels(self.model)
 
 
+# Studies and baselines that these settings make are about the dataset's own questions.
+_CHOSEN_QUESTIONS = {"groups", "question_only", "reasoning"}
+
+
 def _form(dataset: str, overrides: dict[str, Any]) -> str:
     if "form" in overrides:
         return str(overrides["form"])
@@ -149,6 +153,8 @@ class Training(task.Training):
         dataset = datasets.recognize(folder)
         overrides = _with_inherited(dataset, overrides)
         changes, training = preset(dataset, _form(dataset, overrides))
+        if dataset == "clevr" and changes["form"] == "steps" and not overrides.keys() & _CHOSEN_QUESTIONS:
+            changes["everyday"] = 2  # without them, word steps settle on shortcuts more often
         config, settings = with_overrides(overrides, SoftPathConfig(**changes), Settings(**training))
         if config.everyday and dataset != "clevr":
             raise InputError(f"everyday questions are generated for CLEVR's scenes, not for {dataset}")

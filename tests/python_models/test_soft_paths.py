@@ -196,6 +196,15 @@ def test_everyday_questions_hold_no_closure_construction_and_change_no_fingerpri
     assert len(extended) == len(plain) + 24 and extended.fingerprint() == plain.fingerprint()
 
 
+@pytest.mark.parametrize(
+    ("settings", "everyday"),
+    [({}, 2), ({"everyday": 0}, 0), ({"groups": ["count"]}, 0), ({"form": "slots"}, 0)],
+)
+def test_word_steps_add_everyday_questions_unless_told_otherwise(clevr, settings, everyday):
+    _, config, _ = families.task_of("soft-paths").Training.plan("soft-paths", clevr, settings)
+    assert config.everyday == everyday
+
+
 def test_cog_skips_invalid_frames_and_averages_over_tasks(tmp_path):
     records = [
         COG_SCENE | {"family": "GetColor", "question": "color of now square", "answers": ["blue", "blue"]},

@@ -3,7 +3,7 @@
 No form moves to the things that share an attribute, so none holds a construction of CLOSURE.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from random import Random
 
 from .graphs import GENERATED, Question, Scene
@@ -209,7 +209,9 @@ class _Asker:
         return f"Are there {degree} {some}s {link} {others}s", holds
 
 
-_KINDS = [_Asker.count, _Asker.exist, _Asker.query, _Asker.verify] * 2
+_Kind = Callable[[_Asker], tuple[str, str | bool]]
+_KINDS: list[_Kind] = [_Asker.count, _Asker.exist, _Asker.query, _Asker.verify]
+_KINDS *= 2
 _KINDS += [_Asker.what_is_beside, _Asker.verify_place, _Asker.compare]
 
 

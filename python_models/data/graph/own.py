@@ -30,7 +30,7 @@ def _text(value: _Value) -> str:
 
 def _position(attributes: _Attributes) -> Point | None:
     """From `"position": [x, y]`, or from `x` and `y`."""
-    pair = attributes.get(_POSITION) or [attributes.get("x"), attributes.get("y")]
+    pair: object = attributes.get(_POSITION) or [attributes.get("x"), attributes.get("y")]
     numbers = [number for number in pair if isinstance(number, int | float)] if isinstance(pair, list) else []
     return (numbers[0], numbers[1]) if len(numbers) == 2 else None
 

@@ -72,7 +72,7 @@ def test_predicting_leaves_the_module_in_its_mode(shipped):
 @pytest.mark.parametrize(
     ("question", "context", "cause"),
     [
-        ([COLOR, "What flavour is it?"], {"scene": SMALL}, "question 2: .*colour"),
+        ([COLOR, "What flavour is it?"], {"scene": SMALL}, "question 2: .*flavour"),
         ([COLOR, COUNT], {"scene": [SMALL]}, "1 entries, for 2 questions"),
         ("What is the cube\udca0?", {"scene": SMALL}, "UTF-8"),
         (None, {"scene": SMALL}, "must be text"),

@@ -1,6 +1,11 @@
-"""Asks PyTorch what is watching a call. It has no public way to say, so these use private functions."""
+"""Every use of PyTorch's private functions, for what it offers no public way to do.
 
-from collections.abc import Iterable
+`tests/vrkernels/test_torch_state.py` tries each. Those that only exporting or the benchmark needs are
+looked up when they are used, so a PyTorch that moves one of them still runs the operators.
+"""
+
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -27,3 +32,33 @@ def needs_dispatcher(tensors: Iterable[Any]) -> bool:
 def is_batched(tensor: torch.Tensor) -> bool:
     """Whether `vmap` has wrapped it. The wrapper has no memory that a kernel could read."""
     return not torch._C._has_storage(tensor)
+
+
+def outside_tracing() -> AbstractContextManager[Any]:
+    """Within it, operators compute real values even while an export traces the code around them."""
+    from torch.utils._python_dispatch import _disable_current_modes
+
+    return _disable_current_modes()
+
+
+def watching_results(note: Callable[[torch.Tensor], None]) -> AbstractContextManager[Any]:
+    """Within it, `note` sees each tensor that an operator returns, in backward too."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+    from torch.utils._pytree import tree_map_only
+
+    class Watcher(TorchDispatchMode):
+        def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            result = function(*args, **(kwargs or {}))
+            tree_map_only(torch.Tensor, note, result)
+            return result
+
+    return Watcher()
+
+
+def name_for_export(named_tuple: type, name: str) -> None:
+    """Lets `torch.export.save` store a program that returns such a tuple."""
+    try:
+        from torch.utils._pytree import _register_namedtuple
+    except ImportError:  # this runs on import; saving such a program then raises PyTorch's own error
+        return
+    _register_namedtuple(named_tuple, serialized_type_name=name)

@@ -1,7 +1,6 @@
 """The `vrkernels` command."""
 
 import argparse
-import os
 from collections.abc import Sequence
 
 from . import __version__, info
@@ -18,7 +17,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     bench.add_arguments(commands.add_parser("bench", help="check and time the kernels beside PyTorch"))
     tune.add_arguments(commands.add_parser("tune", help="measure this device, for `auto` to follow"))
     options = parser.parse_args(arguments)
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the memory profiler would log into the table
     try:
         if options.command == "bench":
             return bench.run(options)

@@ -62,6 +62,7 @@ def _condition(operator: str, rule: Rule) -> str:
 
 
 def _choices(operator: str, device: torch.device, dtype: torch.dtype) -> list[str]:
+    """A line for each range of sizes, with its backend and the reason."""
     if requested_backend() != "auto":
         try:
             return [f"  {operator:22}{choose_backend(operator, device, dtype):11}it was requested"]

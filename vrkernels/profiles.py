@@ -15,7 +15,6 @@ import json
 import os
 import platform
 import re
-import tempfile
 import warnings
 import zlib
 from pathlib import Path
@@ -24,6 +23,7 @@ from typing import Any, NamedTuple, TypedDict
 import torch
 
 from . import _native
+from ._files import write_json
 
 FORMAT_VERSION = 1
 Tiles = dict[str, dict[str, dict[str, int]]]
@@ -118,13 +118,10 @@ def load(device: torch.device) -> tuple[Profile, str]:
 
 
 def save(profile: Profile, device: torch.device) -> Path:
-    """Replaces the file in one step, as other processes may be reading it."""
+    """`auto` follows it from the next call on."""
     content = {"format_version": FORMAT_VERSION, "made_with": _made_with(device), **profile._asdict()}
     content["checksum"] = _checksum(content)
     path = path_of(device)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder, path.name)
-        draft.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
-        draft.replace(path)
+    write_json(path, content)
     load.cache_clear()
     return path

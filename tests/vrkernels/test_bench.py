@@ -3,7 +3,9 @@
 import json
 import math
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -86,6 +88,7 @@ def test_peak_memory_counts_native_scratch(native):
 )
 def test_the_memory_that_a_case_needs_is_known_beforehand(operator, shape):
     build = partial(custom.operator_case, operator, shape)
+    runner.check(build())  # a thread's first product allocates buffers, which it keeps
     taken = measure.peak_bytes(lambda: runner.check(build()), CPU)
     assert taken <= memory.needed_bytes(build, torch.float32) <= 2 * taken
 
@@ -120,6 +123,19 @@ def test_a_report_is_always_valid_json(tmp_path):
     expected = {"format_version": FORMAT_VERSION, "rows": {"a": {"ms": None, "all": [None, 1.5]}}}
     assert json.loads((tmp_path / "out.json").read_text()) == read_report(tmp_path / "out.json") == expected
     assert [path.name for path in tmp_path.iterdir()] == ["out.json"]
+
+
+def test_an_interrupted_write_keeps_the_earlier_report_and_leaves_nothing_else(tmp_path):
+    write_report(tmp_path / "out.json", {"rounds": 1})
+    with patch.object(Path, "replace", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        write_report(tmp_path / "out.json", {"rounds": 2})
+    assert [read_report(path)["rounds"] for path in tmp_path.iterdir()] == [1]
+
+
+def test_a_link_is_written_through(tmp_path):
+    (tmp_path / "link.json").symlink_to(tmp_path / "out.json")
+    write_report(tmp_path / "link.json", {"rounds": 1})
+    assert read_report(tmp_path / "out.json")["rounds"] == 1
 
 
 @pytest.mark.parametrize("key", ["cases", "rows"])

@@ -1,4 +1,8 @@
-"""Seeded operator calls at the papers' shapes."""
+"""Seeded operator calls at the papers' shapes.
+
+Sizes have the names of the operators' docstrings, which is also how `vrkernels bench --shape` takes them.
+A multiply-add of a product counts 6 operations: 2 in forward, and 2 for each operand's gradient.
+"""
 
 import math
 from collections.abc import Callable
@@ -43,11 +47,16 @@ class Case:
         return replace(self, arguments=self.arguments | arguments)
 
     def map_tensors(self, change: Callable[[Tensor], Tensor]) -> "Case":
-        changed = {k: change(v.detach()).requires_grad_(v.requires_grad) for k, v in self.tensors.items()}
+        changed = {
+            name: change(tensor.detach()).requires_grad_(tensor.requires_grad)
+            for name, tensor in self.tensors.items()
+        }
         return self.with_arguments(**changed)
 
     def to(self, device: torch.device | str | None = None, dtype: torch.dtype | None = None) -> "Case":
-        moved = self.map_tensors(lambda t: t.to(device, dtype if t.is_floating_point() else None))
+        moved = self.map_tensors(
+            lambda tensor: tensor.to(device, dtype if tensor.is_floating_point() else None)
+        )
         return moved.with_arguments(device=device) if device and "device" in self.arguments else moved
 
 
@@ -104,7 +113,9 @@ def relation_case(
         arguments[f"{prefix}weight"] = leaf(S, e, fan_in, scale=fan_in**-0.5)
         arguments[f"{prefix}bias"] = leaf(S, e, scale=0.1)
     drawn = count_kept(subsets[..., 0] >= 0, clips, S, t)
-    flops = 6 * (1 + gated) * B * e * (drawn * K * (fan_in - C * d) + S * conditions * C * d)
+    pooled_inputs = drawn * K * (fan_in - C * d)
+    condition_inputs = S * conditions * C * d  # once for each distinct condition
+    flops = 6 * (1 + gated) * B * e * (pooled_inputs + condition_inputs)
     return Case("conditional_relation", {**arguments, "form": form}, flops)
 
 
@@ -138,7 +149,8 @@ def attention_case(
     mask = ragged(B, S) if masked else None
     pair_mask = None if mask is None else mask[:, None]
     if (edges := random_edges(B, N, S, density)) is not None:
-        mask = pair_mask = edges if pair_mask is None else edges & pair_mask
+        pair_mask = edges if pair_mask is None else edges & pair_mask
+        mask = pair_mask
     arguments = {
         "query": leaf(B, *heads, N, h),
         "key": leaf(B, *heads, S, h),
@@ -169,7 +181,7 @@ def path_case(
     if E:
         arguments |= {"edges": torch.randn(B, N, N, E), "edge_weight": leaf(T - 1, h, E, scale=0.3)}
     units = count_kept(allowed_edges(mask, arguments["edge_mask"]), B, N, N) * (T - 1) * h
-    return Case("soft_path", arguments | options, 4 * units * E, units)
+    return Case("soft_path", arguments | options, 4 * units * E, units)  # `edges` takes no gradient
 
 
 CASES: dict[str, Callable[[], Case]] = {

@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", help="default: the GPU if there is one")
     add("--dtype", choices=("float32", "bfloat16", "float16"), default="float32")
     add("--threads", type=int, help="default: PyTorch's")
-    add("--rounds", type=int, default=5, help="timings a median (default: %(default)s)")
+    add("--rounds", type=int, default=5, help="how many timings each median is of (default: %(default)s)")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
 
 
@@ -100,6 +100,7 @@ def _introduction(report: Report, device: torch.device) -> str:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Gives 1 if a kernel was wrong."""
     _check_options(options)
     device = chosen_device(options.device)
     dtype = getattr(torch, options.dtype)
@@ -131,7 +132,8 @@ def run(options: argparse.Namespace) -> int:
     for name, build in builders.items():
         with memory.exhaustion_explained(name):
             case = build().to(device, dtype)
-            row = report["cases"][name] = run_case(case, forms, options.rounds, roofline)
+            row = run_case(case, forms, options.rounds, roofline)
+        report["cases"][name] = row
         print(table.line(name, row), flush=True)
         if settings is not None:
             with use_backend("auto"):

@@ -20,6 +20,7 @@ from ..ops.subset_pool import subset_gather, subset_pool
 
 Operator = Callable[..., Any]
 Form = Callable[[str], Operator]  # from an operator's name
+_CACHED_UNITS = 2**20  # 4 MB in float32
 
 
 def onednn_linear(x: Tensor, weight: Tensor) -> Tensor:
@@ -57,7 +58,7 @@ def _pair_scores(
         "relu": torch.relu_,
         "leaky_relu": partial(F.leaky_relu, negative_slope=negative_slope, inplace=negative_slope > 0),
     }
-    chunk = max(1, 2**20 // (source.shape[1] * target[0].numel()))
+    chunk = max(1, _CACHED_UNITS // (source.shape[1] * target[0].numel()))
     parts = []
     edge_chunks = () if edges is None else edges.split(chunk)
     chunks = zip((scale * source).split(chunk), (scale * target).split(chunk), strict=True)

@@ -1,6 +1,7 @@
 """Time, memory and launches of a callable."""
 
 import itertools
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterable
@@ -52,8 +53,13 @@ def interleaved(steps: dict[str, Step], device: torch.device, rounds: int) -> di
     return timings
 
 
+def _silence_profiler() -> None:
+    """Kineto, PyTorch's profiler, logs each start and stop. It reads this setting on its first use."""
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # above its every level
+
+
 def _take_scratch_peak() -> int:
-    """Since the previous call."""
+    """The most bytes of scratch that the native kernels have held since the previous call."""
     return _native.cpu.take_scratch_peak() if _native.cpu else 0
 
 
@@ -68,7 +74,8 @@ def peak_bytes(step: Step, device: torch.device) -> int:
         before = torch.cuda.memory_allocated(device)
         step()
         return torch.cuda.max_memory_allocated(device) - before
-    _take_scratch_peak()
+    _silence_profiler()
+    _take_scratch_peak()  # which starts its count anew
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         step()
     events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
@@ -93,7 +100,8 @@ def saved_bytes(forward: Step, inputs: Iterable[Tensor]) -> int:
 
 def gpu_activity(step: Step, device: torch.device) -> dict[str, float]:
     """How many kernels, copies and fills a call launches, and how long they keep the GPU busy."""
+    _silence_profiler()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         wall_time(step, device)
-    events = [e for e in profile.events() if e.device_type == torch.autograd.DeviceType.CUDA]
-    return {"launches": len(events), "busy_ms": sum(e.device_time for e in events) / 1e3}
+    events = [event for event in profile.events() if event.device_type == torch.autograd.DeviceType.CUDA]
+    return {"launches": len(events), "busy_ms": sum(event.device_time for event in events) / 1e3}

@@ -6,13 +6,11 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
+from .._torch_state import watching_results
 from ..backends import use_backend
 from ..ops.fallback import is_out_of_memory
 from . import accuracy, forms
@@ -22,11 +20,10 @@ _MARGIN = 1.25  # for the allocator's slack, and for temporaries inside PyTorch'
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-class _PeakCounter(TorchDispatchMode):
+class _PeakCounter:
     """Follows the bytes that tensors hold, or on the meta device would hold."""
 
     def __init__(self) -> None:
-        super().__init__()
         self.storages: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
         self.held = 0
         self.peak = 0
@@ -35,14 +32,12 @@ class _PeakCounter(TorchDispatchMode):
         self.held += size
         self.peak = max(self.peak, self.held)
 
-    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = function(*args, **(kwargs or {}))
-        for tensor in tree_leaves(result):
-            if isinstance(tensor, Tensor) and (storage := tensor.untyped_storage()) not in self.storages:
-                self.storages.add(storage)
-                self._add(storage.nbytes())
-                weakref.finalize(storage, self._add, -storage.nbytes())
-        return result
+    def note(self, tensor: Tensor) -> None:
+        storage = tensor.untyped_storage()
+        if storage not in self.storages:
+            self.storages.add(storage)
+            self._add(storage.nbytes())
+            weakref.finalize(storage, self._add, -storage.nbytes())
 
 
 def _words_after(path: str, label: str = "") -> list[str]:
@@ -73,11 +68,13 @@ def needed_bytes(build: Callable[[], Case], dtype: torch.dtype, enough: float = 
     The reference runs on shapes alone, so this also raises for wrong options. If the inputs
     already take more than `enough`, that is the answer.
     """
+    counter = _PeakCounter()
     try:
-        with torch.device("meta"), use_backend("reference"), _PeakCounter() as counter:
+        with torch.device("meta"), use_backend("reference"), watching_results(counter.note):
             case = accuracy.with_fixed_dropout(build().to(dtype=dtype))
             if counter.peak < enough:
                 operator = forms.ours(case.operator)
+                # The check holds three sets of results at once.
                 kept = [accuracy.results(operator, case) for _ in ("ours", "PyTorch's")]
                 kept.append(accuracy.results(operator, case.to(dtype=torch.float64)))
     except RuntimeError as error:

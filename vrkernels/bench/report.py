@@ -5,6 +5,8 @@ import math
 from pathlib import Path
 from typing import Any
 
+from .._files import write_json
+
 FORMAT_VERSION = 2
 Report = dict[str, Any]
 
@@ -20,13 +22,7 @@ def _without_non_finite(value: Any) -> Any:
 
 def write_report(path: Path, report: Report) -> None:
     """An interruption leaves the file's earlier contents whole."""
-    text = json.dumps(_without_non_finite({"format_version": FORMAT_VERSION, **report}), indent=1) + "\n"
-    if path.is_symlink() or (path.exists() and not path.is_file()):  # /dev/stdout, say
-        path.write_text(text, encoding="utf-8")
-        return
-    unfinished = path.with_name(f"{path.name}.unfinished")
-    unfinished.write_text(text, encoding="utf-8")
-    unfinished.replace(path)
+    write_json(path, _without_non_finite({"format_version": FORMAT_VERSION, **report}))
 
 
 def _upgrade_version_1(report: Report) -> None:

@@ -20,13 +20,13 @@ _GPU_RATES = {
 }
 _PROBES = 20
 _PROBE_ROUNDS = 2**19  # about a millisecond
-_FLOPS_A_HIDDEN_UNIT = 4  # a multiply-add for the score, and one for its weight's gradient
+_FLOPS_PER_HIDDEN_UNIT = 4  # a multiply-add for the score, and one for its weight's gradient
 
 
 def _core_gflops(bfloat16_products: bool) -> float:
     """Times multiply-adds that stay in registers, in the widest instructions that the core has."""
     kernels = list(_native.instruction_sets.values())[-1]
-    out = torch.zeros(2)
+    out = torch.zeros(2)  # the probe writes its count of operations first
     seconds = []
     for _ in range(_PROBES):
         begin = time.thread_time()  # this clock stops while other programs have the core
@@ -63,10 +63,12 @@ class Roofline:
             return cls(None)
         float32, tf32, narrow = _GPU_RATES[chip.major, chip.minor]
         wide = tf32 if torch.backends.cuda.matmul.fp32_precision == "tf32" else float32
-        a_clock = (wide if dtype == torch.float32 else narrow) * chip.multi_processor_count
-        bytes_a_clock = 2 * chip.memory_bus_width / 8  # two transfers a clock; the clocks are in kHz
+        flops_per_clock = (wide if dtype == torch.float32 else narrow) * chip.multi_processor_count
+        bytes_per_clock = 2 * chip.memory_bus_width / 8  # two transfers a clock
         return cls(
-            a_clock * chip.clock_rate / 1e6, bytes_a_clock * chip.memory_clock_rate / 1e6, chip.L2_cache_size
+            gflops=flops_per_clock * chip.clock_rate / 1e6,  # the clocks are in kHz
+            gigabytes_per_second=bytes_per_clock * chip.memory_clock_rate / 1e6,
+            cache_bytes=chip.L2_cache_size,
         )
 
     def floor_ms(self, case: Case) -> float:
@@ -76,7 +78,7 @@ class Roofline:
         """
         floors = [0.0]
         if self.gflops:
-            floors.append((case.flops + _FLOPS_A_HIDDEN_UNIT * case.hidden_units) / self.gflops)
+            floors.append((case.flops + _FLOPS_PER_HIDDEN_UNIT * case.hidden_units) / self.gflops)
         if self.gigabytes_per_second:
             moved = 2 * sum(tensor.nbytes for tensor in case.leaves.values())
             floors.append((moved - self.cache_bytes) / self.gigabytes_per_second)

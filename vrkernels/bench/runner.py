@@ -55,6 +55,7 @@ def choice_for(case: Case) -> Choice:
 
 
 def run_case(case: Case, forms: Mapping[str, Form], rounds: int, roofline: Roofline) -> dict[str, Any]:
+    """One row of a report. A wrong kernel is not timed."""
     device = case.device
     worst, share = check(case)
     row: dict[str, Any] = {
@@ -62,7 +63,7 @@ def run_case(case: Case, forms: Mapping[str, Form], rounds: int, roofline: Roofl
         "backend": choice_for(case).backend,
         "correct": share <= 1,
         "worst_result": worst,
-        "error_share": min(share, 1e9),
+        "error_share": min(share, 1e9),  # JSON has no infinity
     }
     if not row["correct"]:
         return row

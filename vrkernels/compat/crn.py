@@ -1,3 +1,5 @@
+"""A drop-in for the released Conditional Relation Network (CRN)."""
+
 import math
 from collections.abc import Sequence
 
@@ -12,7 +14,10 @@ from .released import ReleasedModule
 
 
 def layers_in_use(num_objects: int, max_subset_size: int) -> range:
-    """Layer i of the release serves subsets of size `num_objects - i`."""
+    """Layer i of the release serves subsets of size `num_objects - i`.
+
+    It skips layer 0, the whole set, where it is asked for every size of more than two objects.
+    """
     first = int(num_objects > 2 and max_subset_size == num_objects)
     return range(first, min(num_objects - 1, max_subset_size))
 
@@ -57,7 +62,7 @@ class CRN(ReleasedModule):
         spl_resolution: int = 1,
     ) -> None:
         super().__init__()
-        dim = self.module_dim = check_int("module_dim", module_dim, 1)
+        self.module_dim = check_int("module_dim", module_dim, 1)
         self.num_objects = check_int("num_objects", num_objects, 1)
         self.max_subset_size = check_int("max_subset_size", max_subset_size, 0)
         self.gating = gating
@@ -68,10 +73,10 @@ class CRN(ReleasedModule):
         self.relation = None
         if sizes:
             t = min(spl_resolution, max(math.comb(num_objects, size) for size in sizes))
-            self.relation = ConditionalRelation(dim, num_objects, sizes=sizes, t=t, gated=gating)
+            self.relation = ConditionalRelation(self.module_dim, num_objects, sizes=sizes, t=t, gated=gating)
 
         self.unused = nn.ParameterDict()
-        self.use_released_layout(crn_layout("", "relation", self.unused, layers, dim, gating))
+        self.use_released_layout(crn_layout("", "relation", self.unused, layers, self.module_dim, gating))
 
     def forward(self, object_list: Sequence[Tensor], cond_feat: Tensor) -> list[Tensor]:
         """n tensors `[B, d]` or `[B, K, d]` give a list of such, largest subsets first."""

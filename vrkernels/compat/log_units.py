@@ -1,3 +1,5 @@
+"""A drop-in for the released LOGNet's reasoning steps, and where their weights live in `LOGUnit`."""
+
 from typing import Any
 
 import numpy as np

@@ -58,6 +58,7 @@ def _is_elementwise(name: str, value: Any) -> bool:
 
 
 def _misfit(weights: Sequence[_Weight], states: Sequence[State]) -> str | None:
+    """Why those states cannot be those weights', if so."""
     if len(weights) != len(states):
         return f"it has {len(states)} parameters, and the release has {len(weights)}"
     for weight, state in zip(weights, states, strict=True):

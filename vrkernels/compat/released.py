@@ -27,7 +27,7 @@ def _cannot_replace(path: str) -> AttributeError:
 
 
 class ReleasedModule(nn.Module):
-    """A drop-in whose parameters are laid out otherwise than the release's."""
+    """A drop-in whose parameters are not laid out as the release's are."""
 
     def use_released_layout(self, layout: Layout) -> None:
         self._released_layout = layout
@@ -88,6 +88,7 @@ def _our_own_module(owner: ReleasedModule, path: str) -> nn.Module | None:
 
 
 def _module(owner: ReleasedModule, path: str) -> nn.Module:
+    """What stands for the released module at `path`: one of ours, or else a handle on its weights."""
     if (module := _our_own_module(owner, path)) is not None:
         return module
     weight = owner.released_layout.get(f"{path}.weight")
@@ -116,7 +117,7 @@ class _Weights(Mapping[str, Tensor]):
 
 
 class ReleasedPart(nn.Module):
-    """A module of the release that the fused model has no counterpart of: a handle on its weights."""
+    """A module of the release that the fused model has no counterpart for: a handle on its weights."""
 
     _owner: ReleasedModule
 
@@ -127,8 +128,9 @@ class ReleasedPart(nn.Module):
         layout = owner.released_layout
         names = [key.removeprefix(f"{path}.").partition(".")[0] for key in within(layout, path)]
         paths = {name: f"{path}.{name}" for name in names}
-        self.__dict__["_parameters"] = _Weights(owner, {k: p for k, p in paths.items() if p in layout})
-        self._modules.update({k: _module(owner, p) for k, p in paths.items() if p not in layout})
+        weights = {name: child for name, child in paths.items() if child in layout}
+        self.__dict__["_parameters"] = _Weights(owner, weights)
+        self._modules.update({name: _module(owner, paths[name]) for name in paths if name not in weights})
         self.training = owner.training
 
     @property
@@ -147,7 +149,10 @@ class ReleasedPart(nn.Module):
         found: dict[str, Any] = {}
         for name, weight in self.named_parameters(recurse=recurse):
             part = self._owner.released_layout[f"{self._path}.{name}"]
-            found |= {part.key: part.holder(self._owner)} if part.key in whole else {name: weight}
+            if part.key in whole:
+                found[part.key] = part.holder(self._owner)
+            else:
+                found[name] = weight
         return iter(found.values())
 
     def requires_grad_(self, requires_grad: bool = True) -> "ReleasedPart":

@@ -21,9 +21,8 @@ def set_trainable(owner: nn.Module, layout: Layout, path: str, trainable: bool) 
     }
     others = [key for key, part in layout.items() if part.key in changing and key not in chosen]
     if others:
-        enclosing = next(
-            (up for up in ancestors(path) if within(layout, up).keys() >= {*others}), "the model"
-        )
+        holders = (outer for outer in ancestors(path) if within(layout, outer).keys() >= set(others))
+        enclosing = next(holders, "the model")
         raise RuntimeError(
             f"{path} cannot be {'unfrozen' if trainable else 'frozen'} alone: it is stacked in one "
             f"parameter with {others[0]}. Call requires_grad_({trainable}) on {enclosing}, "
@@ -35,7 +34,11 @@ def set_trainable(owner: nn.Module, layout: Layout, path: str, trainable: bool) 
 
 
 class Slice(nn.Parameter):
-    """A view of our parameter, in the released shape. What would change only the view goes through."""
+    """A view of our parameter, in the released shape.
+
+    On a plain view, setting `data`, `grad` or `requires_grad` would change the view alone. Here they
+    reach the parameter.
+    """
 
     owner: nn.Module
     layout_of_owner: Layout
@@ -95,11 +98,11 @@ class Slice(nn.Parameter):
         if self.grad is not None:
             self.grad[...] = 0 if values is None else values
 
-    def _alone(self) -> nn.Parameter:
+    def _independent_copy(self) -> nn.Parameter:
         return nn.Parameter(self.detach().clone(), self.requires_grad)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> nn.Parameter:
-        return self._alone()
+        return self._independent_copy()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self._alone().__reduce_ex__(protocol)
+        return self._independent_copy().__reduce_ex__(protocol)

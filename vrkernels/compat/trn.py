@@ -1,3 +1,5 @@
+"""A drop-in for the released Temporal Relation Network (TRN)."""
+
 import math
 
 import torch

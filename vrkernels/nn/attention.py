@@ -1,3 +1,5 @@
+"""Additive attention with its own projections, after Bahdanau et al. (ICLR 2015)."""
+
 from torch import Tensor, nn
 
 from ..ops.additive_attention import ACTIVATIONS, additive_attention, check_slope

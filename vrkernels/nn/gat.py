@@ -50,6 +50,7 @@ class DenseGATv2(nn.Module):
         self.add_self_loops = add_self_loops
         self.share_weights = share_weights
 
+        # These attributes have PyTorch Geometric's names, which are the state dict's keys.
         all_heads = self.heads * self.out_channels
         out_width = all_heads if concat else self.out_channels
         self.lin_l = linear(self.in_channels, all_heads, bias)  # of the nodes that send

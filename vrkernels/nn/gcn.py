@@ -1,3 +1,5 @@
+"""LOGNet's graph convolutional network (GCN), as a module."""
+
 from torch import Tensor, nn
 
 from ..ops.arguments import check_int, check_probability
@@ -28,8 +30,9 @@ class LowRankGCN(nn.Module):
     def forward(self, x: Tensor, factor: Tensor, mask: Tensor | None = None) -> Tensor:
         """`x [B, N, dim]`, `factor [B, N, r]` and `mask [B, N]` give `[B, N, dim]`."""
         dropout_p = self.dropout if self.training else 0.0
-        weights = self.w1, self.b1, self.w2
-        return lowrank_gcn(x, factor, *weights, layers=self.layers, dropout_p=dropout_p, mask=mask)
+        return lowrank_gcn(
+            x, factor, self.w1, self.b1, self.w2, layers=self.layers, dropout_p=dropout_p, mask=mask
+        )
 
     def extra_repr(self) -> str:
         return f"dim={self.dim}, layers={self.layers}, dropout={self.dropout}"

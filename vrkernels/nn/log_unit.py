@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.utils._pytree import _register_namedtuple
 
+from .._torch_state import name_for_export
 from ..ops.arguments import Arguments, check_choice, check_int, check_probability
 from ..ops.dense import dense
 from ..ops.masking import keep_rows, masked_softmax
@@ -34,7 +34,7 @@ class LOGOutput(NamedTuple):
     object_attention: Tensor
 
 
-_register_namedtuple(LOGOutput, serialized_type_name="vrkernels.nn.LOGOutput")  # for torch.export.save
+name_for_export(LOGOutput, "vrkernels.nn.LOGOutput")
 
 
 @dataclass(frozen=True)
@@ -80,13 +80,13 @@ class _Control(nn.Module):
         sums = []
         attention = []
         for step, (query, joined_query) in enumerate(zip(queries.unbind(1), joined.unbind(1), strict=True)):
-            if self.head_mix is None:
+            if self.head_mix is None:  # the release blends its two heads by the query
                 share = query.sigmoid()
                 first, second = controls.unbind(1)
                 past = share * first + (1 - share) * second
             else:
                 past = (self.head_mix[step].softmax(0)[:, None] * controls).sum(1)
-            scorer = self.heads[step % len(self.heads)]
+            scorer = self.heads[step % len(self.heads)]  # tied steps share one
             probes = (joined_query + dense(past, from_past))[:, None] * scorer
             weights = masked_softmax(probes @ words.mT, None if mask is None else mask[:, None])
             controls = weights @ words
@@ -107,6 +107,7 @@ class _Modulation(nn.Module):
         self.join = linear(dim * (1 + with_memory), dim)
 
     def prepare(self, objects: Tensor) -> tuple[Tensor, ...]:
+        """What the memory multiplies, and the half of the result that needs no memory."""
         keys = self.objects(objects)
         return keys, dense(keys, self.join.weight[:, : keys.shape[-1]], self.join.bias)
 
@@ -135,9 +136,12 @@ class _Binding(nn.Module):
         here, in place of each step's result.
         """
         # The gate's two layers have nothing between them, so they fold into one vector.
-        folded = self.gate.weight @ self.gate_hidden.weight, self.gate(self.gate_hidden.bias)
+        gate_weight = self.gate.weight @ self.gate_hidden.weight
+        gate_bias = self.gate(self.gate_hidden.bias)
         values = dense(words, self.update.weight[:, words.shape[-1] :])
-        return self.attention.project_key(words), dense(words, *folded)[..., 0].sigmoid(), values
+        keys = self.attention.project_key(words)
+        gates = dense(words, gate_weight, gate_bias)[..., 0].sigmoid()
+        return keys, gates, values
 
     def forward(
         self,
@@ -191,6 +195,7 @@ class _Cell(nn.Module):
     def forward(
         self, inputs: _Inputs, prepared: dict[str, tuple[Tensor, ...]], memory: Tensor, control: Tensor
     ) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
+        """The next memory, and this step's `factor`, `binding` and `object_attention` of `LOGOutput`."""
         config = self.config
         real_rows = None if inputs.object_mask is None else inputs.object_mask[..., None]
         nodes = self.graph(prepared["graph"], memory)
@@ -259,8 +264,18 @@ class LOGUnit(nn.Module):
         dropout = check_probability("dropout", dropout)
         if released and heads != 2:
             raise ValueError(f"heads must be 2 in the released form, not {heads}")
-        parts = graph_memory, graph_language, binding, binding_memory
-        config = _Config(dim, released, rank, layers, tied_layers, dropout, *parts)
+        config = _Config(
+            dim=dim,
+            released=released,
+            rank=rank,
+            layers=layers,
+            tied_layers=tied_layers,
+            dropout=dropout,
+            graph_memory=graph_memory,
+            graph_language=graph_language,
+            binding=binding,
+            binding_memory=binding_memory,
+        )
         self.dim = dim
         cells = 1 if tied_steps else steps
         self.initial_memory = nn.Parameter(torch.randn(1, dim))

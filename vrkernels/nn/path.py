@@ -1,3 +1,5 @@
+"""The walk of the soft-path model, as a module."""
+
 from collections.abc import Sequence
 
 from torch import Tensor, nn

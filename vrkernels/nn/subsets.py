@@ -1,9 +1,11 @@
+"""The subset sampler, as a module that knows training from evaluation."""
+
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
-from torch.utils._python_dispatch import _disable_current_modes
 
+from .._torch_state import outside_tracing
 from ..ops.philox import new_seed
 from ..ops.sampler import check_draw, subsets_from_seed
 
@@ -15,7 +17,7 @@ def _fixed_subsets(n: int, sizes: list[int], t: int, device: torch.device) -> Te
 @torch.compiler.assume_constant_result
 def _fixed_subsets_as_lists(n: int, sizes: list[int], t: int) -> list[list[list[list[int]]]]:
     """Drawn outside the trace, so that an exported program holds a constant in place of the sampler."""
-    with _disable_current_modes():
+    with outside_tracing():
         return _fixed_subsets(n, sizes, t, torch.device("cpu")).tolist()
 
 

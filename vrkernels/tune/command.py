@@ -68,16 +68,15 @@ def run(options: argparse.Namespace) -> int:
     if not 0 < options.minutes < math.inf:
         raise ValueError(f"--minutes must be above zero, not {options.minutes}")
     device = chosen_device(options.device)
-    names = options.dtypes or (["float32", "bfloat16"] if device.type == "cuda" else ["float32"])
+    dtype_names = options.dtypes or (["float32", "bfloat16"] if device.type == "cuda" else ["float32"])
     folder = profiles.path_of(device).parent
     folder.mkdir(parents=True, exist_ok=True)
     if not os.access(folder, os.W_OK):
         raise ValueError(f"{folder} cannot be written; set VRKERNELS_CACHE to a folder that can")
 
-    session = Session(
-        device, options.operators, [getattr(torch, name) for name in names], 60 * options.minutes
-    )
-    with torch.cuda.device(device.index if device.type == "cuda" else -1):
+    dtypes = [getattr(torch, name) for name in dtype_names]
+    session = Session(device, options.operators, dtypes, 60 * options.minutes)
+    with torch.cuda.device(device.index if device.type == "cuda" else -1):  # -1 selects none
         profile = session.run()
     report = _report(session)
     print(report)

@@ -1,7 +1,8 @@
 """Searches the tile sizes of the Triton kernels that a call launches.
 
 From the current settings it halves or doubles one value at a time. It keeps a change that is faster,
-spills no more registers, and still passes the accuracy check.
+spills no more registers, and still passes the accuracy check. A *row* is one of `ops/gpu/tiles.json`:
+a kernel, or a variant of one.
 """
 
 import math
@@ -21,7 +22,7 @@ from ..ops.gpu import launch
 from .timing import problem_of
 
 Settings = dict[str, int]
-_RANGES = {"num_warps": (1, 16), "num_stages": (1, 4), "maxnreg": (0, 0)}
+_RANGES = {"num_warps": (1, 16), "num_stages": (1, 4), "maxnreg": (0, 0)}  # so `maxnreg` stays as it is
 _SHORTEST_SIDE = 16  # of a product, which other calls of the same kernel may hold
 _LONGEST_SIDE = 1024
 _WORTHWHILE = 0.95  # of the best time so far
@@ -97,7 +98,8 @@ def search(row: str, case: Case, deadline: float) -> Outcome:
         launch.forget_launches()
 
     best = launch.tiles_for(row, case.device, case.dtype)
-    first_cost = best_cost = cost_of(row, case)
+    first_cost = cost_of(row, case)
+    best_cost = first_cost
     tried = [best]
     try:
         while time.monotonic() < deadline:

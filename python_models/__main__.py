@@ -17,7 +17,7 @@ _COMMANDS = {
     "predict": "answer questions about a scene, an image or a video",
     "explain": "answer, and draw the paths, attention or clips behind the answer",
     "extract": "turn videos or images into feature files",
-    "ground": "make GAP's attention priors",
+    "ground": "make attention priors, which tie a question's phrases to image regions",
     "inspect": "say what a data file holds",
     "study": "run one of the soft-path paper's studies",
 }
@@ -57,7 +57,8 @@ def _message_for(error: Exception, command: str) -> str | None:
     if isinstance(error, ModuleNotFoundError):
         return f"{error.name} is missing; install the extra: pip install '.[zoo]'"
     if is_out_of_memory(error) or _KILLED_WORKER in str(error):
-        detail = "".join(f" ({line[:200]})" for line in str(error).strip().splitlines()[:1])
+        first_line = str(error).strip().partition("\n")[0]
+        detail = f" ({first_line[:200]})" if first_line else ""
         return f"out of memory{detail}; {_SAVING_MEMORY.get(command, 'free some, or give a smaller input')}"
     return None
 
@@ -84,7 +85,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         _run(parser, arguments)
     except KeyboardInterrupt as interruption:
-        parser.exit(130, f"vrzoo: interrupted{''.join(f'; {note}' for note in interruption.args)}\n")
+        parser.exit(130, "; ".join(["vrzoo: interrupted", *map(str, interruption.args)]) + "\n")
     except Exception as error:
         if (message := _message_for(error, arguments[0])) is None:
             raise

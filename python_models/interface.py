@@ -74,7 +74,7 @@ def train(
     Raises:
         InputError: For a bad setting or bad data, and if `out` holds a run or is in use.
     """
-    from .training.launch import Launch  # which answering a question should not wait for
+    from .training.launch import Launch  # slow to import, and answering never needs it
 
     if command is None:
         arguments = {"out": out, "data": data, "init": init} | settings

@@ -149,7 +149,8 @@ class Predictor:
         answers: list[Answer] = []
         starts = range(0, len(queries), _BATCH_SIZE)
         with evaluating(self.module):
-            for first in tqdm(starts, "answering", leave=False, disable=None) if len(starts) > 1 else starts:
+            is_short = len(starts) <= 1
+            for first in tqdm(starts, "answering", leave=False, disable=is_short or None):
                 batch = slice(first, first + _BATCH_SIZE)
                 answers += self._answer_batch(queries[batch], places[batch])
         for answer, place in zip(answers, places, strict=True):
@@ -163,7 +164,8 @@ class Predictor:
             if len(queries) == 1:
                 raise InputError(f"{places[0]}{error}") from error
         # One at a time, which finds the query at fault.
-        return [self._answer_batch([q], [place])[0] for q, place in zip(queries, places, strict=True)]
+        pairs = zip(queries, places, strict=True)
+        return [self._answer_batch([query], [place])[0] for query, place in pairs]
 
     @refusing_file_errors()
     def _explain(self, query: Query, against: "Predictor | None") -> Explanation:
@@ -181,11 +183,12 @@ def _report(answer: Answer, place: str) -> None:
 
 
 def _is_list(value: Any) -> bool:
-    """Also an array, a table's column or a generator."""
+    """Whether it holds several values, as an array, a table's column or a generator does too."""
     return hasattr(value, "__iter__") and not isinstance(value, str | bytes | Mapping)
 
 
 def _for_each(name: str, value: Any, count: int) -> list[Any]:
+    """A keyword's value for each of `count` questions. One flat list of options is for all."""
     if not _is_list(value):
         return [value] * count
     values = list(value)

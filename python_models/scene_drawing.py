@@ -18,13 +18,13 @@ _CROWDED = 40  # nodes, above which labels and edges would hide everything
 _MOST_ARROWS = 150
 _MOST_FOR_SPRINGS = 400
 _FAINT = "#e6e6e6"
-_PALETTE = [
-    matplotlib.color_sequences["tab10"][number] for number in (0, 2, 4, 5, 6, 9, 8, 3, 7)
-]  # no orange
+_ARROW = {"arrowstyle": "-|>", "alpha": 0.6, "shrinkA": 7, "shrinkB": 7}
+# Without orange, in which a path is drawn over the scene.
+_PALETTE = [matplotlib.color_sequences["tab10"][number] for number in (0, 2, 4, 5, 6, 9, 8, 3, 7)]
 
 
 def laid_out(scene: Scene) -> Scene:
-    """Gives places to nodes that all stand at one, always the same for a graph."""
+    """Spreads out a graph whose nodes have no positions. A graph always gets the same layout."""
     if len({node.position for node in scene.nodes}) != 1 or len(scene.nodes) == 1:
         return scene
     graph = networkx.empty_graph(len(scene.nodes))
@@ -36,9 +36,8 @@ def laid_out(scene: Scene) -> Scene:
         networkx.set_edge_attributes(springs, 0.5 / len(graph), "weight")
         springs.add_edges_from(graph.edges, weight=0.4)
         places = networkx.spring_layout(springs, pos=places, iterations=200, seed=0)
-    return scene._replace(
-        nodes=[node._replace(position=tuple(places[n])) for n, node in enumerate(scene.nodes)]
-    )
+    nodes = [node._replace(position=tuple(places[number])) for number, node in enumerate(scene.nodes)]
+    return scene._replace(nodes=nodes)
 
 
 def _relation_colors(scene: Scene) -> dict[str, Any]:
@@ -47,8 +46,14 @@ def _relation_colors(scene: Scene) -> dict[str, Any]:
     return {name: _PALETTE[number % len(_PALETTE)] for number, name in enumerate(names)}
 
 
+def _attributes(node: Node) -> list[tuple[str, str]]:
+    """Each attribute's name and value, which a node holds as `color=red`."""
+    return [value.partition("=")[::2] for value in node.values]
+
+
 def _label(scene: Scene, node: Node, age: int) -> str:
-    values = [value.partition("=")[::2] for value in node.values]
+    """`age` is the number of frames since the node was seen."""
+    values = _attributes(node)
     if scene.spellings:
         name = scene.spellings[dict(values)[NAME]]
         # A number or a truth says nothing without its attribute.
@@ -60,15 +65,19 @@ def _label(scene: Scene, node: Node, age: int) -> str:
         return f"{textwrap.shorten(name, 30)}\n{textwrap.fill(', '.join(rest), 20, max_lines=2)}"
     shape = dict(values).get("shape", "")
     words = [text for name, text in values if name in ("name", "word")]
-    return " ".join([*words, *[shape] * (shape not in _MARKERS), *[f"t−{age}"] * (age > 0)]).strip()
+    if shape not in _MARKERS:
+        words.append(shape)
+    if age > 0:
+        words.append(f"t−{age}")
+    return " ".join(words).strip()
 
 
 def _draw_node(axes: Axes, node: Node, age: int, crowded: bool) -> None:
-    looks = dict(value.partition("=")[::2] for value in node.values)
+    looks = dict(_attributes(node))
     shape = looks.get("shape", "")
-    color = looks.get("color", "")
-    color = next((c for c in (color, f"xkcd:{color}") if c and colors.is_color_like(c)), "silver")
-    size = {"small": 9, "large": 16}.get(looks.get("size", ""), 12) / (1 + crowded)
+    color_name = looks.get("color", "")
+    color = next(filter(colors.is_color_like, (color_name, f"xkcd:{color_name}")), "silver")
+    size = {"small": 9, "large": 16}.get(looks.get("size", ""), 12) / (2 if crowded else 1)
     axes.plot(
         *node.position, marker=_MARKERS.get(shape, "o"), markersize=size, markerfacecolor=color,
         markeredgecolor=color if shape.endswith("bar") else "#444444", alpha=1 / (1 + age / 2),
@@ -78,25 +87,20 @@ def _draw_node(axes: Axes, node: Node, age: int, crowded: bool) -> None:
 
 
 def _draw_edges(axes: Axes, scene: Scene) -> None:
+    positions = [node.position for node in scene.nodes]
     if by_relation := _relation_colors(scene):
-        for i, j, name in scene.relations[:_MOST_ARROWS]:
+        for source, target, name in scene.relations[:_MOST_ARROWS]:
             bend = 0.06 + 0.06 * (list(by_relation).index(name) % 4)  # so that two edges of a pair both show
-            arrow = {
-                "arrowstyle": "-|>",
-                "color": by_relation[name],
-                "alpha": 0.6,
-                "shrinkA": 7,
-                "shrinkB": 7,
-            }
-            arrow["connectionstyle"] = f"arc3,rad={bend}"
-            axes.annotate("", scene.nodes[j].position, scene.nodes[i].position, arrowprops=arrow, zorder=0)
+            arrow = _ARROW | {"color": by_relation[name], "connectionstyle": f"arc3,rad={bend}"}
+            axes.annotate("", positions[target], positions[source], arrowprops=arrow, zorder=0)
         return
-    for i, j in {tuple(sorted(edge[:2])) for edge in scene.relations}:
-        ends = np.array([scene.nodes[i].position, scene.nodes[j].position])
+    for first, second in {tuple(sorted(edge[:2])) for edge in scene.relations}:
+        ends = np.array([positions[first], positions[second]])
         axes.plot(*ends.T, color=_FAINT, linewidth=0.6, zorder=0)
 
 
 def draw_scene(axes: Axes, scene: Scene, frame: int, image: np.ndarray | None) -> None:
+    """Shows the image, or else sketches the nodes that were seen up to `frame`."""
     axes.set(xticks=[], yticks=[])
     if image is not None:
         axes.imshow(image)
@@ -122,7 +126,8 @@ def scene_legend(scene: Scene) -> list[Line2D]:
     markers = {shape: marker for shape, marker in _MARKERS.items() if f"shape={shape}" in values}
     markers |= {"metal": "*"} if "material=metal" in values else {}
     handles = [
-        Line2D([], [], marker=m, color="gray", linestyle="", label=name) for name, m in markers.items()
+        Line2D([], [], marker=marker, color="gray", linestyle="", label=name)
+        for name, marker in markers.items()
     ]
     if scene.relations and len(scene.nodes) <= _CROWDED:
         lines = _relation_colors(scene) or {"related": _FAINT}

@@ -7,6 +7,8 @@ from torch import Tensor
 
 
 class Tokens(NamedTuple):
+    """Sentences as the numbers of their words."""
+
     ids: Tensor  # [..., S], padded with zeros
     lengths: Tensor  # [...], each one at least
 
@@ -15,4 +17,5 @@ class Tokens(NamedTuple):
         return torch.arange(self.ids.shape[-1], device=self.ids.device) < self.lengths[..., None]
 
     def grouped(self, *shape: int) -> "Tokens":
+        """The same sentences, with these leading axes."""
         return Tokens(self.ids.reshape(*shape, self.ids.shape[-1]), self.lengths.reshape(shape))

@@ -11,14 +11,18 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
+from string import ascii_uppercase
 from typing import Any
 
 Graph = dict[str, Any]
 _QUESTIONS_A_GRAPH = 20
+_LEAST_NODES = 4  # a smaller graph has too few questions
 
 
 @dataclass(frozen=True)
 class Style:
+    """What a folder's graphs hold, and how its questions are worded."""
+
     attributes: dict[str, list[str]]
     # For each relation: phrases for what {} leads to, and for what leads to {}.
     relations: dict[str, tuple[list[str], list[str]]]
@@ -27,7 +31,7 @@ class Style:
     anchors: list[str]  # with a node's {name}, or two {values} that single it out
     names: str = "n{number}"
     words: dict[str, str] | None = None  # what questions say instead of an attribute or a value
-    options: int = 0
+    options: int = 0  # of each question; 0 is open-ended
     nothing: str | None = None  # the answer to a query that finds no node
 
 
@@ -89,8 +93,8 @@ STYLES = {
     "cipher": Style(
         {"a1": ["v1", "v2", "v3", "v4", "v5", "v6"], "a2": ["w1", "w2", "w3", "w4", "w5"]},
         {
-            f"r{n}": ([f"{{}} {word} ka"], [f"{{}} {word} mo"])
-            for n, word in enumerate(["glorp", "snib", "tave", "urdu"])
+            f"r{number}": ([f"{{}} {word} ka"], [f"{{}} {word} mo"])
+            for number, word in enumerate(["glorp", "snib", "tave", "urdu"])
         },
         {
             "value": ["{path} {attribute} ne?"],
@@ -100,10 +104,8 @@ STYLES = {
         },
         ["{values}"],
         words={"a1": "zin", "a2": "pofe"}
-        | dict(
-            zip(["v1", "v2", "v3", "v4", "v5", "v6"], ["bak", "dul", "fip", "gor", "hep", "jum"], strict=True)
-        )
-        | dict(zip(["w1", "w2", "w3", "w4", "w5"], ["lor", "mev", "nax", "qua", "rix"], strict=True)),
+        | {"v1": "bak", "v2": "dul", "v3": "fip", "v4": "gor", "v5": "hep", "v6": "jum"}
+        | {"w1": "lor", "w2": "mev", "w3": "nax", "w4": "qua", "w5": "rix"},
     ),
     # Relations that share words, numbers as values, letters as names, and four options.
     "network": Style(
@@ -133,9 +135,12 @@ def _made_up_word(rng: Random) -> str:
 def new_graph(style: Style, size: int, rng: Random) -> Graph:
     names = [
         style.names.format(
-            number=n + 1, letter=chr(65 + n), word=_made_up_word(rng), other=_made_up_word(rng)
+            number=place + 1,
+            letter=ascii_uppercase[place % 26],
+            word=_made_up_word(rng),
+            other=_made_up_word(rng),
         )
-        for n in range(size)
+        for place in range(size)
     ]
     nodes = {name: {key: rng.choice(values) for key, values in style.attributes.items()} for name in names}
     edges = {(*rng.sample(names, 2), relation) for relation in style.relations for _ in range(size * 3 // 4)}
@@ -159,10 +164,11 @@ def _path(style: Style, graph: Graph, rng: Random) -> tuple[str, set[str]] | Non
         if not found:
             return None
         relation = rng.choice(list(style.relations))
-        way = rng.randrange(2)
-        pairs = [(a, b) if way == 0 else (b, a) for a, name, b in graph["edges"] if name == relation]
+        backwards = rng.randrange(2)
+        edges = [(source, target) for source, name, target in graph["edges"] if name == relation]
+        pairs = [edge[::-1] for edge in edges] if backwards else edges
         found = {there for here, there in pairs if here in found}
-        form = rng.choice(style.relations[relation][way])
+        form = rng.choice(style.relations[relation][backwards])
         if form.startswith("{}'s") and phrase.startswith("the "):  # "the boss of Ada's mentor" is ambiguous
             return None
         phrase = form.format(phrase)
@@ -170,7 +176,10 @@ def _path(style: Style, graph: Graph, rng: Random) -> tuple[str, set[str]] | Non
 
 
 def _answer(kind: str, found: set[str], fitting: set[str], named: str, values: dict[str, str]) -> str | None:
-    """None where the question would be unclear."""
+    """None where the question would be unclear.
+
+    The path leads to the nodes `found`, of which those `fitting` have the value that is asked about.
+    """
     if kind in ("value", "name", "verify") and len(found) != 1:
         return None
     if kind in ("value", "name"):
@@ -210,9 +219,8 @@ def write_split(style: Style, folder: Path, split: str, questions: int, nodes: i
     (folder / "graphs").mkdir(parents=True, exist_ok=True)
     with open(folder / f"{split}.csv", "w", newline="") as file:
         table = csv.writer(file, lineterminator="\n")
-        table.writerow(
-            ["graph", "question", "answer", "type", *(f"option_{n}" for n in range(style.options))]
-        )
+        option_columns = [f"option_{number}" for number in range(style.options)]
+        table.writerow(["graph", "question", "answer", "type", *option_columns])
         for number in range(questions // _QUESTIONS_A_GRAPH):
             graph = new_graph(style, nodes, rng)
             name = f"graphs/{split}-{number}.json"
@@ -220,7 +228,8 @@ def write_split(style: Style, folder: Path, split: str, questions: int, nodes: i
             for _ in range(_QUESTIONS_A_GRAPH):
                 kind = rng.choice(list(style.questions))
                 rows = filter(None, (new_question(style, graph, kind, rng) for _ in range(1000)))
-                table.writerow([name, *next(rows)])
+                if row := next(rows, None):  # in a large graph, no two values may single out a node
+                    table.writerow([name, *row])
 
 
 if __name__ == "__main__":
@@ -232,5 +241,11 @@ if __name__ == "__main__":
     parser.add_argument("--questions", type=int, default=5000, help="for training; val has a fifth as many")
     parser.add_argument("--nodes", type=int, default=12)
     options = parser.parse_args()
+    if options.questions < 5 * _QUESTIONS_A_GRAPH:
+        parser.error(f"--questions must be {5 * _QUESTIONS_A_GRAPH} or more, so that val has a graph")
+    if options.nodes < _LEAST_NODES:
+        parser.error(f"--nodes must be {_LEAST_NODES} or more")
+    if "{letter}" in STYLES[options.style].names and options.nodes > len(ascii_uppercase):
+        parser.error(f"{options.style} names its nodes by letters, so --nodes must be 26 or fewer")
     for split, count in (("train", options.questions), ("val", options.questions // 5)):
         write_split(STYLES[options.style], options.folder, split, count, options.nodes)

@@ -1,4 +1,4 @@
-"""Make GAP's attention priors with OWL-ViT. Run it again to resume."""
+"""Make Grounding-based Attention Priors (GAP) with OWL-ViT. Run it again to resume."""
 
 import argparse
 from pathlib import Path

@@ -42,7 +42,9 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     try:
         with torch.serialization.safe_globals(_CONTAINERS):
             saved = torch.load(path, map_location="cpu", weights_only=True)
-        return {k.removeprefix("module."): v for k, v in saved["state_dict"].items()}, saved["model_kwargs"]
+        # `DataParallel` puts that prefix before each key.
+        state = {key.removeprefix("module."): weight for key, weight in saved["state_dict"].items()}
+        return state, saved["model_kwargs"]
     except MemoryError:
         raise
     except Exception as error:  # a file of another kind can raise nearly anything

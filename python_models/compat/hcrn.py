@@ -1,3 +1,5 @@
+"""The drop-in for the authors' HCRN."""
+
 from collections.abc import Mapping, Sized
 
 import torch

@@ -1,3 +1,5 @@
+"""The drop-in for the authors' LOGNet."""
+
 from collections.abc import Mapping, Sized
 from typing import Any
 

@@ -94,7 +94,7 @@ def _own_table_kinds(path: Path) -> list[Kind]:
 
 
 def _video_dataset_by_content(path: Path) -> str | None:
-    """Several datasets name their files after the splits alone."""
+    """Several datasets name their files after the splits alone, so only the content tells them apart."""
     start = text_start(path)
     if ".json" not in path.name.lower():
         return numbered_table(start)
@@ -125,9 +125,9 @@ def _unrecognized(folder: Path, kind: Kind) -> InputError:
             return InputError(
                 f"{folder} has questions about {other}s, for {_MODELS[other]}, but no {kind} dataset's files"
             )
-    for path in _own_tables(folder):
-        read_questions(path)  # which may say what else is wrong with it
-        return InputError(f"{path}: the header has no column {kind}, for the path of each row's {kind}")
+    if tables := _own_tables(folder):
+        read_questions(tables[0])  # which may say what else is wrong with it
+        return InputError(f"{tables[0]}: the header has no column {kind}, for the path of each row's {kind}")
     examples = ", ".join(layout.example for layout in _LAYOUTS if layout.kind == kind)
     return InputError(
         f"{folder} has no train.csv with the columns question, answer and {kind}, "

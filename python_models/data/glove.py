@@ -13,7 +13,7 @@ from .io.pickles import read_pickle
 from .io.text import stream_lines
 
 _FILES = r"glove.*\.(txt|pkl)"
-_GAP = re.compile(r"[ \t]+")  # a token may hold a no-break space
+_SEPARATOR = re.compile(r"[ \t]+")  # not all white space, as a token may hold a no-break space
 
 
 def _vector(numbers: Any, width: int) -> np.ndarray:
@@ -38,9 +38,9 @@ def entries(path: Path, wanted: Container[str] | None = None) -> Iterator[tuple[
     width = 0
     for number, line in stream_lines(path):
         line = line.strip(" \t\n")
-        if not line or (width and wanted is not None and _GAP.split(line, 1)[0] not in wanted):
+        if not line or (width and wanted is not None and _SEPARATOR.split(line, 1)[0] not in wanted):
             continue
-        fields = _GAP.split(line)
+        fields = _SEPARATOR.split(line)
         if not width and len(fields) == 2 and all(map(str.isdecimal, fields)):
             continue  # word2vec's header
         width = width or max(1, len(fields) - 1)
@@ -48,8 +48,9 @@ def entries(path: Path, wanted: Container[str] | None = None) -> Iterator[tuple[
             vector = _vector(fields[1:][-width:], width)
         except ValueError:
             raise InputError(f"{path}: line {number} is not a token and {width} finite numbers") from None
-        if wanted is None or " ".join(fields[:-width]) in wanted:
-            yield " ".join(fields[:-width]), vector
+        token = " ".join(fields[:-width])  # a few tokens hold spaces
+        if wanted is None or token in wanted:
+            yield token, vector
     if not width:
         raise InputError(f"{path}: the file is empty")
 

@@ -42,8 +42,10 @@ class Vocabulary:
 
 def narrowed(paths: list[Path], about: str) -> list[Path]:
     """Of several files, those whose name or folder has the word `about`, such as a TGIF-QA task."""
-    named = [p for p in paths if about in re.split(r"[\W_]+", f"{p.parent.name} {p.name}".lower())]
-    return named if named and len(paths) > 1 else paths
+    named = [
+        path for path in paths if about in re.split(r"[\W_]+", f"{path.parent.name} {path.name}".lower())
+    ]
+    return named or paths
 
 
 class QuestionPickle:
@@ -69,7 +71,7 @@ class QuestionPickle:
         return found.tolist()
 
     def sentences(self, key: str, words: list[str]) -> list[Words]:
-        """All of them in one list, also where a question has several."""
+        """The column `key` as words. Where a question has several sentences, they follow each other."""
         ids = self.array(key)
         lengths = self.array(f"{key}_len")
         if ids.dtype.kind not in "iu" or lengths.dtype.kind not in "iu" or ids.shape[:-1] != lengths.shape:
@@ -79,12 +81,12 @@ class QuestionPickle:
                 f"{self.path}: {key} do not fit the vocabulary beside it, of {len(words):,} words"
             )
         rows = zip(ids.reshape(lengths.size, -1), lengths.flat, strict=True)
-        return [tuple(words[i] for i in row[:length].tolist()) for row, length in rows]
+        return [tuple(words[number] for number in row[:length].tolist()) for row, length in rows]
 
     def answers(self, names: list[str]) -> list[str | None]:
-        """Test files hold a filler beyond the last class."""
+        """Each answer's text. A test file's answers are a number beyond the last class, and give None."""
         texts = [OTHER_ANSWER if name.startswith("<UNK") else name for name in names]
-        return [texts[i] if i in range(len(texts)) else None for i in self.column("answers")]
+        return [texts[number] if number in range(len(texts)) else None for number in self.column("answers")]
 
     def word_vectors(self, words: list[str]) -> dict[str, np.ndarray]:
         """GloVe, which only a training file has."""

@@ -3,7 +3,7 @@
 import math
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 _SPLIT_WORD = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?([ab]?)(?![a-z])")
@@ -12,6 +12,11 @@ _SPLIT_WORD = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?([ab]?)(
 def is_kept(index: int, fraction: float) -> bool:
     """Keeps `fraction` of a sequence, evenly spread and starting with its first item."""
     return math.ceil((index + 1) * fraction) > math.ceil(index * fraction)
+
+
+def kept_names(names: Iterable[str], fraction: float) -> set[str]:
+    """That share of the distinct images or videos, whatever their order."""
+    return {name for index, name in enumerate(sorted(set(names))) if is_kept(index, fraction)}
 
 
 def tenth_of(name: str) -> int:

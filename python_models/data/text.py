@@ -1,4 +1,4 @@
-"""Words and their numbers."""
+"""Divides text into words, and gives each answer one spelling."""
 
 import re
 import sys
@@ -46,7 +46,7 @@ def question_words(text: str, where: object) -> Words:
 
 
 def benchmark_words(text: str, where: object) -> Words:
-    """A benchmark's questions all count, even one that is a bare question mark."""
+    """As `question_words`, but a bare question mark passes, as a benchmark's score must count it."""
     return ("?",) if text.strip() == "?" else question_words(text, where)
 
 
@@ -56,7 +56,7 @@ def normalize(label: str) -> str:
 
 
 def normalize_value(label: str) -> str:
-    """Also without a final full stop, or the zeros that pandas puts after a whole number."""
+    """As `normalize`, and without a final full stop or the zeros that pandas puts after a whole number."""
     text = _FULL_STOP.sub("", normalize(label))
     whole = _WHOLE_NUMBER.fullmatch(text)
     return whole[1] if whole else text

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 
 from ..errors import InputError
-from ..tokens import Tokens as Tokens
+from ..tokens import Tokens as Tokens  # also a released name of this module
 from .text import PAD, UNKNOWN, Words
 
 OTHER_ANSWER = "<other>"  # stands for an answer whose text a preprocessed file has lost
 
 
 def padded(rows: Sequence[Sequence[int]]) -> Tokens:
-    """An empty sentence becomes one padding token."""
+    """Pads the rows with zeros. An empty one becomes one padding token, so that no length is 0."""
     lengths = [max(1, len(row)) for row in rows]
     ids = np.zeros((len(rows), max(lengths)), np.int64)
     for target, row in zip(ids, rows, strict=True):
@@ -36,7 +36,7 @@ class WordNumbers:
 
 
 def refuse_unknown(where: str, given: Iterable[str], known: Sequence[str]) -> None:
-    """Ignoring "orange" would answer another question than the one asked."""
+    """Refuses words that the model never met, as leaving one out would answer another question."""
     if unknown := sorted(set(given).difference(known))[:10]:
         near = [match for word in unknown for match in difflib.get_close_matches(word, known, 1)]
         raise InputError(

@@ -97,9 +97,8 @@ def _choose_store(
     folder: Path, kind: str, wanted: dict[str, Any] | None, digests: dict[str, str]
 ) -> tuple[FeatureStore, Recipe]:
     """The data folder's own files; or the cache's, where those were made otherwise or cannot be written."""
-    present = find_optional_file(
-        folder, re.escape(_first_file(folder, kind).name), f"file of {kind} features"
-    )
+    file_name = _first_file(folder, kind).name
+    present = find_optional_file(folder, re.escape(file_name), f"file of {kind} features")
     home = present.parent if present else folder
     earlier = _stored_recipe(home, kind)
     fields = wanted or earlier or {"revision": REVISION}
@@ -114,7 +113,7 @@ def _choose_store(
 
 def table_features(folder: Path, rows: Sequence[Row], recipe: dict[str, Any] | None) -> TableFeatures:
     """Extracts what is missing, by `recipe`, or else as the folder's features were, or else by default."""
-    first_rows = {row.name: row for row in reversed(rows)}
+    first_rows = {row.name: row for row in reversed(rows)}  # a message names a medium's first row
     media = {name: folder / name for name in sorted(first_rows)}
     by_path = file_digests(folder, media.values())
     unopened = [first_rows[name] for name, path in media.items() if path not in by_path]

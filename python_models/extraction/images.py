@@ -24,6 +24,7 @@ _SAME_REGION = 0.7  # the intersection over union above which two boxes are one
 
 
 def _corners(boxes: Tensor) -> np.ndarray:
+    """A detector gives each box as its centre and its size."""
     centre, size = boxes.float().chunk(2, -1)
     return torch.cat([centre - size / 2, centre + size / 2], -1).clamp(0, 1).cpu().numpy()
 
@@ -48,7 +49,7 @@ class _Detector:
         self.recipe = recipe
         self.device = device
         self.processor = from_pretrained(transformers.AutoProcessor, recipe.detector)
-        self.prompted = hasattr(self.processor, "tokenizer")
+        self.prompted = hasattr(self.processor, "tokenizer")  # whether it is told what to look for
         kind = "AutoModelForZeroShotObjectDetection" if self.prompted else "AutoModelForObjectDetection"
         self.model = from_pretrained(getattr(transformers, kind), recipe.detector).float().to(device).eval()
 
@@ -62,9 +63,10 @@ class _Detector:
             raise InputError(f"{self.recipe.detector} finds {len(scores)} regions at most; lower --regions")
         if not self.prompted and scores.shape[1] > self.model.config.num_labels:
             scores = scores.softmax(-1)[:, :-1]  # the last class is "no object"
-        states = (
-            out.image_embeds[0].flatten(0, 1) if self.prompted else out.last_hidden_state[0, -len(scores) :]
-        )
+        if self.prompted:  # OWL-ViT predicts a box from each patch
+            states = out.image_embeds[0].flatten(0, 1)
+        else:  # and DETR's kind from each of its last tokens
+            states = out.last_hidden_state[0, -len(scores) :]
         boxes = _corners(out.pred_boxes[0])
         ranked = scores.amax(1).argsort(descending=True, stable=True).cpu().numpy()
         count = self.recipe.regions

@@ -1,6 +1,7 @@
 """How features are made. A feature file and a run each keep their recipe, and `predict` repeats it.
 
-A stored recipe lacks the fields that were added after it. Their defaults, 0 and "", do as it did.
+A stored recipe lacks the fields that were added after it. So their defaults are 0 or "", which
+keep the earlier behaviour.
 """
 
 from pathlib import Path

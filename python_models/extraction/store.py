@@ -46,6 +46,11 @@ def _write_texts(file: h5py.File, dataset: str, texts: list[str]) -> None:
     file.create_dataset(dataset, data=np.array(encoded, kind), fletcher32=True)
 
 
+def _create_rows(file: h5py.File, dataset: str, count: int, like: np.ndarray) -> None:
+    """Each row is a chunk with a checksum of its own, so that it is read and checked alone."""
+    file.create_dataset(dataset, (count, *like.shape), like.dtype, chunks=(1, *like.shape), fletcher32=True)
+
+
 class FeatureStore:
     """`files` says which file each dataset goes to. What they hold is kept, each in its row."""
 
@@ -54,6 +59,7 @@ class FeatureStore:
         self.recipe = recipe
         self.paths = list(dict.fromkeys(files.values()))
         self.folder = self.paths[0].parent
+        # Each medium's features wait here, as a file of their own, until all are made.
         self.parts = self.folder / f".{self.paths[0].stem}-{digest(recipe)}"
 
     def _origins(self, path: Path) -> dict[str, Origin]:
@@ -69,22 +75,26 @@ class FeatureStore:
     def stored(self) -> dict[str, Origin]:
         """What all the files hold."""
         first, *others = map(self._origins, self.paths)
-        return {name: origin for name, origin in first.items() if all(o.get(name) == origin for o in others)}
+        return {
+            name: origin
+            for name, origin in first.items()
+            if all(other.get(name) == origin for other in others)
+        }
 
     def fill(self, media: Mapping[str, Path], extract: Extract) -> dict[str, str]:
         """Extracts what is new or has changed. Returns, by name, why any medium is left out."""
         self.folder.mkdir(parents=True, exist_ok=True)
         with FileLock(self.folder / f".{self.paths[0].stem}.lock"):  # other processes wait, then find it done
             new, problems = self._new(media)
-            progress = tqdm(new.copy(), "extracting", unit=" files", disable=not new)
-            for name in progress:
+            for name in tqdm(list(new), "extracting", unit=" files", disable=not new):
                 try:
                     self._make_part(new[name], media[name], extract)
                 except UnreadableMedia as error:
                     problems[name] = str(error)
                     del new[name]
-            for path in self.paths if new else ():
-                self._rewrite(path, new)
+            if new:
+                for path in self.paths:
+                    self._rewrite(path, new)
             shutil.rmtree(self.parts, ignore_errors=True)
         return problems
 
@@ -142,10 +152,7 @@ class FeatureStore:
                 for dataset in datasets:
                     array = part[dataset] if part else earlier.read(dataset, row)
                     if dataset not in output:
-                        shape = (len(origins), *array.shape)
-                        output.create_dataset(
-                            dataset, shape, array.dtype, chunks=(1, *array.shape), fletcher32=True
-                        )
+                        _create_rows(output, dataset, len(origins), like=array)
                     if array.shape != output[dataset].shape[1:]:
                         raise InputError(
                             f"{name} gives {list(array.shape)} features, unlike the others in {path}"

@@ -28,15 +28,18 @@ class LogNet(nn.Module):
 
     def __init__(self, config: ImageConfig) -> None:
         super().__init__()
-        self.unit = LOGUnit(
-            config.dim, config.hops, **{name: getattr(config, name) for name in _LOG_SETTINGS}
-        )
+        settings = {name: getattr(config, name) for name in _LOG_SETTINGS}
+        self.unit = LOGUnit(config.dim, config.hops, **settings)
 
     def forward(self, text: Text, objects: Tensor, mask: Tensor | None = None) -> Reasoning:
         out = self.unit(text.words, text.summary, objects, word_mask=text.mask, object_mask=mask)
         return Reasoning(
             out.memory, out.word_attention.flatten(1, 2), out.object_attention, out.factor, out.binding
         )
+
+
+def _relu_layer(dim: int, dropout: float) -> nn.Module:
+    return nn.Sequential(nn.Dropout(dropout), linear(dim, dim), nn.ReLU())
 
 
 class UpDn(nn.Module):
@@ -46,9 +49,10 @@ class UpDn(nn.Module):
         super().__init__()
         self.word_probe = linear(dim, dim)
         self.score = linear(dim, 1, bias=False)
-        self.key, self.query, self.question, self.image = (
-            nn.Sequential(nn.Dropout(dropout), linear(dim, dim), nn.ReLU()) for _ in range(4)
-        )
+        self.key = _relu_layer(dim, dropout)
+        self.query = _relu_layer(dim, dropout)
+        self.question = _relu_layer(dim, dropout)
+        self.image = _relu_layer(dim, dropout)
 
     def forward(self, text: Text, objects: Tensor, mask: Tensor | None = None) -> Reasoning:
         words = keep_rows(text.words, text.mask)
@@ -58,9 +62,8 @@ class UpDn(nn.Module):
         control = (on_words @ words)[:, 0] + text.summary
         probe = self.query(control) * self.score.weight
         on_objects = masked_softmax(torch.einsum("bnd,bd->bn", self.key(objects), probe), mask)[:, None]
-        return Reasoning(
-            self.question(control) * self.image((on_objects @ objects)[:, 0]), on_words, on_objects
-        )
+        seen = (on_objects @ objects)[:, 0]
+        return Reasoning(self.question(control) * self.image(seen), on_words, on_objects)
 
 
 def build_backbone(config: ImageConfig) -> nn.Module:

@@ -22,6 +22,7 @@ NO_REGIONS = Regions(np.zeros((0, 0), np.float32), np.zeros((0, 4), np.float32),
 
 
 def _stacked(rows: Sequence[np.ndarray], length: int) -> np.ndarray:
+    """Each padded with zeros to `length`."""
     out = np.zeros((len(rows), length, *rows[0].shape[1:]), np.float32)
     for target, row in zip(out, rows, strict=True):
         target[: len(row)] = row
@@ -53,29 +54,29 @@ class ImageBatcher:
 
     def __call__(self, index: np.ndarray) -> tuple[ImageBatch, ImageTargets]:
         data = self.data
-        asked = [data.questions[i] for i in index]
+        asked = [data.questions[number] for number in index]
         tokens = self.sentences(question.words for question in asked)
         regions = [self._regions(question.image) for question in asked]
         counts = [len(own.boxes) for own in regions]
         word_slots = tokens.ids.shape[1]
         region_slots = rounded_up(max(1, *counts), self.region_multiple)
-        options, option_mask = self.sentences.options([q.options for q in asked], self.option_count)
+        options, option_mask = self.sentences.options(asked, self.option_count)
         batch = ImageBatch(
             question=tokens,
             features=torch.from_numpy(_stacked([own.features for own in regions], region_slots)),
             boxes=torch.from_numpy(box_numbers(_stacked([own.boxes for own in regions], region_slots))),
             mask=torch.arange(region_slots) < torch.tensor(counts)[:, None],
-            forest=Forest.of([data.trees[i] for i in index], word_slots) if data.trees else None,
+            forest=Forest.of([data.trees[number] for number in index], word_slots) if data.trees else None,
             options=options,
             option_mask=option_mask,
         )
         if data.priors is None:
             return batch, ImageTargets(self._answers(asked))
-        words, objects = zip(*(data.priors[i] for i in index), strict=True)
+        words, objects = zip(*(data.priors[number] for number in index), strict=True)
+        # A prior is over whole words, and BERT attends to pieces of them.
         word_prior = torch.from_numpy(_stacked(words, word_slots)) if self.config.text == "lstm" else None
-        return batch, ImageTargets(
-            self._answers(asked), word_prior, torch.from_numpy(_stacked(objects, region_slots))
-        )
+        object_prior = torch.from_numpy(_stacked(objects, region_slots))
+        return batch, ImageTargets(self._answers(asked), word_prior, object_prior)
 
     def _regions(self, image: str) -> Regions:
         """Those that the model attends to."""

@@ -1,6 +1,6 @@
 """The image models' settings, and each dataset's preset."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -10,14 +10,24 @@ from ..layers.settings import SharedSettings
 from ..training.settings import THESIS_SCHEDULE, Amount, Count, Positive, Probability, Width
 
 Backbone = Literal["lognet", "mac", "updn"]
-# The rows of Table 7.3: whether the entities are a tree's nodes, and which attention has a prior.
+
+
+class GapVariant(NamedTuple):
+    """Which parts of Grounding-based Attention Priors (GAP) a model has."""
+
+    tree: bool = False  # the backbone attends to a parse's phrases
+    word_prior: bool = False
+    object_prior: bool = False
+
+
+# The rows of Table 7.3.
 GAP_VARIANTS = {
-    "none": (False, False, False),
-    "words": (False, True, True),
-    "tree": (True, False, False),
-    "visual": (True, False, True),
-    "linguistic": (True, True, False),
-    "full": (True, True, True),
+    "none": GapVariant(),
+    "words": GapVariant(word_prior=True, object_prior=True),
+    "tree": GapVariant(tree=True),
+    "visual": GapVariant(tree=True, object_prior=True),
+    "linguistic": GapVariant(tree=True, word_prior=True),
+    "full": GapVariant(tree=True, word_prior=True, object_prior=True),
 }
 
 
@@ -79,13 +89,13 @@ class ImageConfig(SharedSettings, frozen=True):
     @property
     def uses_tree(self) -> bool:
         """Whether the backbone attends to a parse's phrases as well as its words."""
-        return GAP_VARIANTS[self.gap][0]
+        return GAP_VARIANTS[self.gap].tree
 
     @property
     def prior_weights(self) -> tuple[float, float]:
         """Of the words' loss and the objects'."""
-        _, words, objects = GAP_VARIANTS[self.gap]
-        return words * self.word_prior_weight, objects * self.object_prior_weight
+        variant = GAP_VARIANTS[self.gap]
+        return variant.word_prior * self.word_prior_weight, variant.object_prior * self.object_prior_weight
 
 
 _SMALL: dict[str, Any] = {"dim": 64, "word_dim": 32, "dropout": 0.0, "batch_norm": False}

@@ -101,19 +101,18 @@ def _draw_bindings(axes: Axes, centres: np.ndarray, binding: np.ndarray, entitie
 
 
 def _strongest(names: Sequence[str], weights: np.ndarray) -> str:
-    shown = [
-        f"{names[i]} {weights[i]:.0%}" for i in np.argsort(-weights)[:3] if weights[i] >= weights.max() / 10
-    ]
+    places = [place for place in np.argsort(-weights)[:3] if weights[place] >= weights.max() / 10]
+    shown = [f"{names[place]} {weights[place]:.0%}" for place in places]
     return textwrap.shorten(", ".join(shown), 46, placeholder="…")
 
 
 def _attention_keys(backdrop: Backdrop, answers: Collection[Answer]) -> list[Artist]:
     """The legend's entries for what every panel has."""
-    as_cells = {bool(grid_side(answer.regions)) for answer in answers}
+    are_grids = [bool(grid_side(answer.regions)) for answer in answers]
     keys: list[Artist] = [Line2D([], [], linestyle="", label="word N%: attention on that word")]
-    if False in as_cells:
+    if not all(are_grids):
         keys.append(Patch(fill=False, edgecolor=_ATTENTION, linewidth=2, label="attention on a region"))
-    if True in as_cells:
+    if any(are_grids):
         keys.append(Patch(color="black", alpha=_DARKEST_CELL, label="a cell with little attention"))
     if any(map(_has_whole_image, answers)):
         keys.append(Line2D([], [], label="the whole image, as a region", **_WHOLE_IMAGE_MARK))

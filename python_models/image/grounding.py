@@ -19,7 +19,7 @@ from ..errors import InputError
 from ..extraction.images import Grounder
 from ..training import processes
 
-Asked = tuple[ImageQuestion, list[Span]]
+Asked = tuple[ImageQuestion, list[Span]]  # with the phrases to ground
 # A parser takes these for noun phrases, and a grounder would find something for each.
 _NAMES_NOTHING = {
     *("there", "here", "this", "that", "these", "those", "what", "which", "who", "whom", "whose", "where"),
@@ -37,7 +37,7 @@ def referring_spans(question: ImageQuestion, tree: Tree) -> list[Span]:
 
 
 def _finished(work: Path) -> set[str]:
-    """Drops a last line that an interruption cut short."""
+    """The ids of the questions that are done. A last line that an interruption cut short is dropped."""
     with work.open("ab+") as file:
         file.seek(0)
         size = file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
@@ -59,7 +59,11 @@ def _pictures(
 def _records(
     grounder: Grounder, picture: Path, regions: Regions, asked: Sequence[Asked]
 ) -> list[PriorRecord]:
-    texts = {(q.id, span): " ".join(q.words[slice(*span)]) for q, spans in asked for span in spans}
+    texts = {
+        (question.id, span): " ".join(question.words[slice(*span)])
+        for question, spans in asked
+        for span in spans
+    }
     scores = {}
     if phrases := sorted(set(texts.values())):
         found = grounder(read_image(picture), phrases, regions.boxes[: regions.real])

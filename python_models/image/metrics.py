@@ -29,12 +29,18 @@ _CONTRACTIONS = {
 
 
 def _restorations() -> dict[str, str]:
+    """Each contraction, by each way to write it with one apostrophe less."""
     forms = [stem + ending for ending, stems in _CONTRACTIONS.items() for stem in stems.split()]
     forms += ["ma'am", "o'clock", "'twas", "y'all", "y'all'll", "'ow's'at"]
-    return {form[:i] + form[i + 1 :]: form for form in forms for i, mark in enumerate(form) if mark == "'"}
+    return {
+        form[:place] + form[place + 1 :]: form
+        for form in forms
+        for place, mark in enumerate(form)
+        if mark == "'"
+    }
 
 
-_SPELLINGS = _restorations() | {word: str(n) for n, word in enumerate(_NUMBERS)} | {"none": "0"}
+_SPELLINGS = _restorations() | {word: str(number) for number, word in enumerate(_NUMBERS)} | {"none": "0"}
 
 
 def normalize_vqa(answer: str) -> str:
@@ -69,11 +75,14 @@ def consensus(groups: Sequence[Sequence[float]]) -> dict[str, float]:
     }
 
 
+def _credit(question: ImageQuestion, answer: Any) -> float:
+    return vqa_accuracy(answer, question.votes) if question.votes else float(answer == question.answer)
+
+
 def score(questions: Sequence[ImageQuestion], answers: Sequence[Any]) -> dict[str, Any]:
     """`accuracy` and `groups`, and on VQA-Rephrasings `consensus`."""
-    pairs = zip(questions, answers, strict=True)
-    credits = [vqa_accuracy(answer, q.votes) if q.votes else float(answer == q.answer) for q, answer in pairs]
-    found = scores.accuracy(credits, (q.groups for q in questions))
+    credits = [_credit(question, answer) for question, answer in zip(questions, answers, strict=True)]
+    found = scores.accuracy(credits, (question.groups for question in questions))
     rephrasings = defaultdict(list)
     for question, credit in zip(questions, credits, strict=True):
         if question.original:
@@ -83,11 +92,11 @@ def score(questions: Sequence[ImageQuestion], answers: Sequence[Any]) -> dict[st
 
 def submission(dataset: str, questions: Sequence[ImageQuestion], answers: Sequence[Any]) -> bytes:
     """The answers in the format of the dataset's evaluation server; for a table, by question id."""
-    pairs = zip(questions, answers, strict=True)
+    pairs = zip((question.id for question in questions), answers, strict=True)
     if dataset == "vqa":
-        return msgspec.json.encode([{"question_id": int(q.id), "answer": answer} for q, answer in pairs])
+        return msgspec.json.encode([{"question_id": int(key), "answer": answer} for key, answer in pairs])
     if dataset == "gqa":
-        return msgspec.json.encode([{"questionId": q.id, "prediction": answer} for q, answer in pairs])
+        return msgspec.json.encode([{"questionId": key, "prediction": answer} for key, answer in pairs])
     if dataset == TABLE:
-        return msgspec.json.encode({q.id: answer for q, answer in pairs})
+        return msgspec.json.encode(dict(pairs))
     return "".join(f"{answer}\n" for answer in answers).encode()

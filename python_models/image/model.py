@@ -48,7 +48,8 @@ class GridStem(nn.Module):
         )
 
     def forward(self, batch: ImageBatch) -> Tensor:
-        return self.layers(batch.features.mT.unflatten(2, (self.side, self.side))).flatten(2).mT
+        maps = batch.features.mT.unflatten(2, (self.side, self.side))
+        return self.layers(maps).flatten(2).mT
 
 
 class VisualObjects(nn.Module):
@@ -57,12 +58,13 @@ class VisualObjects(nn.Module):
     def __init__(self, channels: int, dim: int, boxes: bool) -> None:
         super().__init__()
         self.appearance = linear(channels, dim)
-        self.place = linear(7, dim) if boxes else None
+        self.place = linear(7, dim) if boxes else None  # from the numbers of Eq. 6.2
         self.join = linear(dim * (1 + boxes), dim)
 
     def forward(self, batch: ImageBatch) -> Tensor:
         parts = [self.appearance(keep_rows(batch.features, batch.mask))]
-        parts += [] if self.place is None else [self.place(keep_rows(batch.boxes, batch.mask))]
+        if self.place is not None:
+            parts.append(self.place(keep_rows(batch.boxes, batch.mask)))
         return F.elu(self.join(F.elu(torch.cat(parts, -1))))
 
 
@@ -130,7 +132,7 @@ class ImageModel(nn.Module):
         """Eq. 7.19, as the batch's mean. Priors enter here alone, so answering needs none."""
         logits = out.logits.float()
         answers = targets.answers
-        if answers.dim() == 2:
+        if answers.dim() == 2:  # VQA's scores, of which several may be right
             loss = F.binary_cross_entropy_with_logits(logits, answers, reduction="sum") / len(answers)
         else:
             loss = F.cross_entropy(logits, answers, ignore_index=-1, reduction="sum") / len(answers)

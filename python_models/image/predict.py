@@ -49,13 +49,9 @@ class Answer(NamedTuple):
         return str(self.plain())
 
 
-def _device(trained: Trained) -> torch.device:
-    return next(trained.model.parameters()).device
-
-
 def detect(trained: Trained, image: Path) -> Regions:
     """With the detector that made the model's training features."""
-    return trained.source.detect(image, _device(trained))
+    return trained.source.detect(image, trained.device)
 
 
 def _tree(parser: str, query: Query, question: ImageQuestion) -> Tree:
@@ -79,8 +75,8 @@ def _forward(
     if config.uses_tree:
         data.trees = [_tree(config.parser, *pair) for pair in zip(asked, questions, strict=True)]
     batcher = ImageBatcher(data, config, trained.saved.schema)
-    batch = batcher(np.arange(len(questions)))[0]
-    out = send_to_device(trained.model(send_to_device(batch, _device(trained))), "cpu")
+    batch, _ = batcher(np.arange(len(questions)))
+    out = send_to_device(trained.model(send_to_device(batch, trained.device)), "cpu")
     require_finite(out.logits)
     return batcher, out
 
@@ -96,10 +92,12 @@ def predict(trained: Trained, asked: Sequence[Query]) -> list[queries.Answer]:
     wordings = [read_wording(query, trained.saved.config, trained.saved.schema) for query in asked]
     # A scene that is given as a mapping has no hash.
     scenes = [query.scene if isinstance(query.scene, Path) else id(query.scene) for query in asked]
-    keys = [(scene, q.index, q.image, q.features) for scene, q in zip(scenes, asked, strict=True)]
+    keys = [
+        (scene, query.index, query.image, query.features) for scene, query in zip(scenes, asked, strict=True)
+    ]
     distinct = dict(zip(keys, asked, strict=True))
-    views = {key: trained.source.find(query, _device(trained)) for key, query in distinct.items()}
-    out = _forward(trained, asked, wordings, [views[key].regions for key in keys])[1]
+    views = {key: trained.source.find(query, trained.device) for key, query in distinct.items()}
+    _, out = _forward(trained, asked, wordings, [views[key].regions for key in keys])
     return [
         queries.Answer(*_best(trained, query, logits), wording.warnings)
         for query, wording, logits in zip(asked, wordings, out.logits, strict=True)
@@ -119,14 +117,14 @@ def explain(trained: Trained, query: Query, against: Trained | None = None) -> E
     """Draws each step's attention or, with `against`, that of two models side by side."""
     if any(model and model.saved.config.question_only for model in (trained, against)):
         raise InputError("a model of the question alone attends to nothing, so there is nothing to draw")
-    view = trained.source.find(query, _device(trained))
+    view = trained.source.find(query, trained.device)
     answer = _attend(trained, query, view.regions)
     drawing = importlib.import_module("python_models.image.drawing")  # slow to import
     backdrop = drawing.Backdrop(view.picture(), view.scene)
     if against is None:
         figure = drawing.draw_steps(backdrop, query.question, answer)
     else:
-        other = _attend(against, query, against.source.find(query, _device(against)).regions)
+        other = _attend(against, query, against.source.find(query, against.device).regions)
         answers = {f"the other run ({against.title})": other, f"this run ({trained.title})": answer}
         figure = drawing.draw_comparison(backdrop, query.question, answers)
     on_objects = answer.output.object_attention[0].tolist()

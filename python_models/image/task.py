@@ -13,6 +13,7 @@ from .. import scores
 from ..data.folders import TABLE
 from ..data.image import datasets
 from ..data.image.datasets import ImageSplit
+from ..data.image.questions import ImageQuestion
 from ..data.image.region_files import has_region_files
 from ..data.image.scenes import SceneObjects
 from ..data.io.files import write_atomically
@@ -49,9 +50,14 @@ class Saved(msgspec.Struct, frozen=True):
     multi_label: bool = False  # trained on VQA's votes, so each answer has a probability of its own
 
 
+def _kind(question: ImageQuestion) -> str:
+    """The majority baseline gives one answer to all questions of a kind."""
+    return question.kind or question.groups[0]
+
+
 def _usual_answers(data: ImageSplit) -> dict[str, str | int]:
     return scores.usual_answers(
-        (q.kind or q.groups[0], q.answer) for q in data.questions if q.answer is not None
+        (_kind(question), question.answer) for question in data.questions if question.answer is not None
     )
 
 
@@ -72,8 +78,6 @@ def _load(
 
 class Trained(task.Trained):
     """An image model, with its vocabulary and the way to its features."""
-
-    family = "image"
 
     def __init__(self, config: RunConfig) -> None:
         self.saved = task.read_details(config, Saved)
@@ -102,19 +106,21 @@ class Trained(task.Trained):
 
     def _answer(self, batch: tuple[ImageBatch, ImageTargets]) -> list[tuple[int, float]]:
         """Each question's class or option, and its attention on the regions that have a prior, or NaN."""
-        out = self.model(batch[0])
+        inputs, targets = batch
+        out = self.model(inputs)
         best = task.require_finite(out.logits).argmax(1).tolist()
-        if (prior := batch[1].object_prior) is None:
+        if targets.object_prior is None:
             return [(number, np.nan) for number in best]
-        right = (prior > 0).float()
-        share = (out.object_attention * right).sum(1) / right.amax(1)
+        is_right = targets.object_prior > 0
+        share = (out.object_attention * is_right).sum(1).masked_fill(~is_right.any(1), np.nan)
         return list(zip(best, share.tolist(), strict=True))
 
     def evaluate(self, data: ImageSplit, predictions: Path | None = None) -> dict[str, Any]:
         asked = data.questions
         schema = self.saved.schema
         batcher = ImageBatcher(data, self.saved.config, schema)
-        batches = in_batches(np.argsort([len(q.words) for q in asked], kind="stable"), self.batch_size)
+        by_length = np.argsort([len(question.words) for question in asked], kind="stable")  # spares padding
+        batches = in_batches(by_length, self.batch_size)
         numbers, shares = zip(*evaluate_each(self.model, batcher, batches, self._answer), strict=True)
         answers = [schema.answers[number] for number in numbers] if schema.decoder == "open" else numbers
         if predictions:
@@ -122,11 +128,11 @@ class Trained(task.Trained):
         if any(question.answer is None for question in asked):
             return {"count": len(asked)}
         usual = self.saved.majority or _usual_answers(data)
-        guessed = metrics.score(asked, [usual.get(q.kind or q.groups[0], usual[""]) for q in asked])
+        guessed = metrics.score(asked, [usual.get(_kind(question), usual[""]) for question in asked])
         found = {**metrics.score(asked, answers), "count": len(asked), "majority": guessed}
         if grounded := [prior.objects > 0 for prior in data.priors or () if prior.objects.any()]:
             found["attention"] = float(np.nanmean(shares))
-            guessed["attention"] = fmean(map(np.mean, grounded))
+            guessed["attention"] = fmean(map(np.mean, grounded))  # what even attention would score
         return found
 
     def predict(self, queries: Sequence[Query]) -> list[Answer]:
@@ -173,10 +179,14 @@ class Training(task.Training):
     @staticmethod
     def describe(config: ImageConfig, data: ImageSplit) -> Saved:
         asked = data.questions
-        schema = ImageSchema(tasks.vocabulary(config, asked), [], 0, "choice")
-        if not asked[0].options:
-            answers = list_answers((str(q.answer) for q in asked), config.most_answers, config.least_uses)
-            schema = ImageSchema(schema.words, answers, 0)
+        words = tasks.vocabulary(config, asked)
+        if asked[0].options:
+            schema = ImageSchema(words, answers=[], channels=0, decoder="choice")
+        else:
+            given = (str(question.answer) for question in asked)
+            schema = ImageSchema(
+                words, list_answers(given, config.most_answers, config.least_uses), channels=0
+            )
         if config.question_only:
             return Saved(config, schema, _usual_answers(data), multi_label=bool(asked[0].votes))
         first = data.regions(asked[0].image)
@@ -205,9 +215,8 @@ class Training(task.Training):
         sizes = None
         if trained.saved.from_scenes and not config.batch_norm:
             sizes = np.array([data.regions(question.image).real for question in data.questions])
-        self.order = BatchOrder(
-            settings, np.array([len(question.words) for question in data.questions]), sizes
-        )
+        lengths = np.array([len(question.words) for question in data.questions])
+        self.order = BatchOrder(settings, lengths, sizes)
         if config.text == "lstm":
             trained.model.text.start_from(trained.saved.schema.words, data.word_vectors)
 
@@ -215,4 +224,5 @@ class Training(task.Training):
         return tasks.parameter_groups(self.trained.model, self.trained.saved.config.bert_rate)
 
     def loss(self, model: nn.Module, batch: tuple[ImageBatch, ImageTargets], progress: Any) -> Tensor:
-        return self.trained.model.loss(model(batch[0]), batch[1])
+        inputs, targets = batch
+        return self.trained.model.loss(model(inputs), targets)

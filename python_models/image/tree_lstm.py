@@ -28,6 +28,17 @@ class Level(NamedTuple):
     parents: Tensor  # of each child, within this level
 
 
+def _phrases_by_height(trees: Sequence[Tree]) -> list[list[tuple[int, int, list[int]]]]:
+    """From the lowest up: each phrase's tree, its node in that tree, and its children there."""
+    by_height = defaultdict(list)
+    for row, tree in enumerate(trees):
+        heights = [0] * tree.words
+        for node, children in enumerate(tree.children(), tree.words):
+            heights.append(1 + max(heights[child] for child in children))
+            by_height[heights[node]].append((row, node, children))
+    return [by_height[height] for height in sorted(by_height)]
+
+
 class Forest(NamedTuple):
     """A batch's parse trees, with their phrases grouped by height so that a level is one product."""
 
@@ -40,28 +51,29 @@ class Forest(NamedTuple):
     @classmethod
     def of(cls, trees: Sequence[Tree], width: int) -> Forest:
         """`width` is that of the padded words."""
-        nodes = np.zeros((len(trees), max(tree.words + len(tree.phrases) for tree in trees)), np.int64)
-        spans = np.zeros((*nodes.shape, 2), np.int64)
-        by_height = defaultdict(list)
+        most_nodes = max(tree.words + len(tree.phrases) for tree in trees)
+        spans = np.zeros((len(trees), most_nodes, 2), np.int64)
         for row, tree in enumerate(trees):
-            heights = [0] * tree.words
-            for children in tree.children():
-                heights.append(1 + max(heights[child] for child in children))
-                by_height[heights[-1]].append((row, len(heights) - 1, children))
-            spans[row, : len(heights)] = tree.spans
+            own_spans = tree.spans
+            spans[row, : len(own_spans)] = own_spans
+
+        # All the trees' nodes are numbered in the order of their computation: the words, then each level.
+        places = np.zeros((len(trees), most_nodes), np.int64)
         rows, words = np.nonzero(np.arange(width) < np.array([tree.words for tree in trees])[:, None])
-        count = len(rows)
-        nodes[rows, words] = np.arange(count)
+        numbered = len(rows)
+        places[rows, words] = np.arange(numbered)
         levels = []
-        for height in sorted(by_height):
-            owners, own, families = zip(*by_height[height], strict=True)
-            parents = np.repeat(np.arange(len(own)), [*map(len, families)])
-            below = nodes[np.array(owners)[parents], [*itertools.chain(*families)]]
-            levels.append(Level(len(own), torch.from_numpy(below), torch.from_numpy(parents)))
-            nodes[owners, own] = np.arange(count, count := count + len(own))
-        roots = [nodes[row, tree.words + len(tree.phrases) - 1] for row, tree in enumerate(trees)]
+        for phrases in _phrases_by_height(trees):
+            owners, nodes, families = zip(*phrases, strict=True)
+            parents = np.repeat(np.arange(len(phrases)), [len(family) for family in families])
+            children = places[np.array(owners)[parents], list(itertools.chain(*families))]
+            levels.append(Level(len(phrases), torch.from_numpy(children), torch.from_numpy(parents)))
+            places[owners, nodes] = numbered + np.arange(len(phrases))
+            numbered += len(phrases)
+
+        roots = [places[row, tree.words + len(tree.phrases) - 1] for row, tree in enumerate(trees)]
         leaves = torch.from_numpy(rows * width + words)
-        return cls(leaves, levels, torch.from_numpy(nodes), torch.tensor(roots), torch.from_numpy(spans))
+        return cls(leaves, levels, torch.from_numpy(places), torch.tensor(roots), torch.from_numpy(spans))
 
 
 class TreeLstm(nn.Module):
@@ -76,20 +88,22 @@ class TreeLstm(nn.Module):
         self.forget_bias = nn.Parameter(torch.ones(dim))
 
     def _cell(self, x: Tensor, weight: Tensor, kept: Tensor | float) -> tuple[Tensor, Tensor]:
-        admit, emit, candidate = dense(x, weight.flatten(0, 1), self.bias).chunk(3, -1)
-        cell = admit.sigmoid() * candidate.tanh() + kept
-        return emit.sigmoid() * cell.tanh(), cell
+        """The hidden state and the cell. `kept` is what the forget gates left of the children's cells."""
+        input_gate, output_gate, candidate = dense(x, weight.flatten(0, 1), self.bias).chunk(3, -1)
+        cell = input_gate.sigmoid() * candidate.tanh() + kept
+        return output_gate.sigmoid() * cell.tanh(), cell
 
     def forward(self, words: Tensor, forest: Forest) -> Text:
         """`words [B, S, dim]` give every node as a linguistic entity, and the root as the summary."""
         hidden, cells = self._cell(words.flatten(0, 1).index_select(0, forest.leaves), self.from_word, 0.0)
         for size, children, parents in forest.levels:
             below = hidden.index_select(0, children)
-            total = hidden.new_zeros(size, hidden.shape[1])
+            blank = hidden.new_zeros(size, hidden.shape[1])
             kept = dense(below, self.forget, self.forget_bias).sigmoid() * cells.index_select(0, children)
-            kept = total.to(kept.dtype).index_add(0, parents, kept)
-            new = self._cell(total.index_add(0, parents, below), self.from_children, kept)
-            hidden = torch.cat([hidden, new[0]])
-            cells = torch.cat([cells, new[1]])
+            kept_sum = blank.to(kept.dtype).index_add(0, parents, kept)
+            below_sum = blank.index_add(0, parents, below)
+            level_hidden, level_cells = self._cell(below_sum, self.from_children, kept_sum)
+            hidden = torch.cat([hidden, level_hidden])
+            cells = torch.cat([cells, level_cells])
         entities = hidden.index_select(0, forest.nodes.flatten()).unflatten(0, forest.nodes.shape)
         return Text(entities, hidden.index_select(0, forest.roots), forest.spans[..., 1] > 0)

@@ -33,7 +33,7 @@ class WordPieces:
     def __call__(self, sentences: Iterable[Words]) -> Tokens:
         texts = [" ".join(words) for words in sentences]
         rows = self.tokenizer(texts, truncation=True, max_length=self.most + 1)["input_ids"]
-        return padded([row[1:] for row in rows])
+        return padded([row[1:] for row in rows])  # `BertText` puts one class token before a whole string
 
     def spell(self, ids: Sequence[int]) -> list[str]:
         """Each piece as text, for a figure."""
@@ -66,7 +66,10 @@ class BertText(nn.Module):
 
     def _train_last(self, count: int, name: str) -> None:
         depth = self.bert.config.num_hidden_layers
-        stacks = [m for m in self.bert.modules() if isinstance(m, nn.ModuleList) and len(m) == depth]
+        # Each relative of BERT has its own name for its list of layers.
+        stacks = [
+            part for part in self.bert.modules() if isinstance(part, nn.ModuleList) and len(part) == depth
+        ]
         if not stacks or count > depth:
             raise InputError(
                 f"bert_layers={count}, but {name} has {depth if stacks else 'no'} separate layers"
@@ -79,12 +82,12 @@ class BertText(nn.Module):
 
     def together(self, *parts: Tokens) -> list[Text]:
         """Reads the parts as one string (the thesis's Eq. 5.11). Their leading axes broadcast."""
-        lead = torch.broadcast_shapes(*(part.lengths.shape for part in parts))
-        masks = [part.mask.expand(*lead, -1) for part in parts]
-        start = parts[0].ids.new_full((*lead, 1), self.first_token)
-        ids = torch.cat([start, *(part.ids.expand(*lead, -1) for part in parts)], -1)
+        leading = torch.broadcast_shapes(*(part.lengths.shape for part in parts))
+        masks = [part.mask.expand(*leading, -1) for part in parts]
+        start = parts[0].ids.new_full((*leading, 1), self.first_token)
+        ids = torch.cat([start, *(part.ids.expand(*leading, -1) for part in parts)], -1)
         real = torch.cat([torch.ones_like(start, dtype=torch.bool), *masks], -1)
-        states = self.project(self._states(ids.flatten(0, -2), real.flatten(0, -2))).unflatten(0, lead)
+        states = self.project(self._states(ids.flatten(0, -2), real.flatten(0, -2))).unflatten(0, leading)
         first, *pieces = states.split([1, *(mask.shape[-1] for mask in masks)], -2)
         texts = []
         for words, mask in zip(pieces, masks, strict=True):
@@ -98,8 +101,9 @@ class BertText(nn.Module):
         kept = real.gather(1, order)
         inputs = {"input_ids": ids.gather(1, order).masked_fill(~kept, self.padding_token)}
         inputs["attention_mask"] = kept
-        if self.bert.config._attn_implementation == "sdpa":
-            # transformers reads a mask of two axes on the host, to see whether it can do without.
+        # Given a mask of two axes, transformers waits for the GPU to see whether any of it is False.
+        # It has no public name for the kind of attention; without this one, only that wait returns.
+        if getattr(self.bert.config, "_attn_implementation", None) == "sdpa":
             inputs["attention_mask"] = kept[:, None, None]
         if self.positions_from_zero:
             inputs["position_ids"] = kept.cumsum(1) - 1

@@ -1,4 +1,4 @@
-"""The MAC cell (Hudson and Manning, ICLR 2018), run for all its steps."""
+"""The Memory, Attention and Composition (MAC) cell (Hudson and Manning, ICLR 2018), run for all its steps."""
 
 from typing import Literal, NamedTuple
 
@@ -45,6 +45,7 @@ class Mac(nn.Module):
         words = keep_rows(text.words, text.mask)
         objects = keep_rows(objects, mask)
         queries = dense(text.summary, self.step_weight.flatten(0, 1), self.step_bias.flatten())
+        # Eq. 4.13's matrix has a half for the objects times the memory, and one for the objects alone.
         with_memory, alone = self.join.weight.chunk(2, 1)
         if self.deep:
             keys = self.deep["objects"](self.drop(objects))
@@ -55,17 +56,19 @@ class Mac(nn.Module):
         on_words = []
         on_objects = []
         for query in queries.unflatten(-1, self.step_bias.shape).unbind(1):
+            # The control unit (Eqs. 4.8 to 4.10) attends to the words.
             probe = self.control(torch.cat([control, query], -1)) * self.word_score
             on_words.append(masked_softmax((words @ probe[..., None])[..., 0], text.mask))
             control = (on_words[-1][:, None] @ words)[:, 0]
+            # The read unit attends to the objects.
             if self.deep:
-                joined = unchanging + dense(
-                    keys * self.deep["memory"](self.drop(memory))[:, None], with_memory
-                )
+                recalled = self.deep["memory"](self.drop(memory))[:, None]
+                joined = unchanging + dense(keys * recalled, with_memory)
                 scores = F.elu(self.deep["hidden"](F.elu(joined)) * control[:, None]) @ self.object_score[0]
             else:  # Eqs. 4.12 to 4.14 are linear, so their matrices can act on the probe, not on every object
                 probe = control * self.object_score
                 scores = (objects @ (probe @ with_memory * memory + probe @ alone)[..., None])[..., 0]
             on_objects.append(masked_softmax(scores, mask))
-            memory = self.write(torch.cat([memory, (on_objects[-1][:, None] @ objects)[:, 0]], -1))
+            retrieved = (on_objects[-1][:, None] @ objects)[:, 0]
+            memory = self.write(torch.cat([memory, retrieved], -1))
         return Reasoning(memory, torch.stack(on_words, 1), torch.stack(on_objects, 1))

@@ -42,10 +42,11 @@ class SentenceEncoder:
             width = min(width, self.pieces.most)
         return Tokens(F.pad(ids, (0, width - ids.shape[1])), lengths)
 
-    def options(self, offered: Sequence[Sequence[Words]], count: int) -> tuple[Tokens | None, Tensor | None]:
+    def options(self, questions: Sequence[Any], count: int) -> tuple[Tokens | None, Tensor | None]:
         """Each question's options, padded to `[B, count]`, and which of them are its own."""
         if not count:
             return None, None
+        offered = [question.options for question in questions]
         sentences = [words for own in offered for words in (*own, *[()] * (count - len(own)))]
         mask = torch.arange(count) < torch.tensor([len(own) for own in offered])[:, None]
         return self(sentences).grouped(len(offered), count), mask
@@ -56,11 +57,12 @@ class SentenceEncoder:
 
 
 def count_options(questions: Sequence[Any], decoder: str) -> int:
-    """The most that a question has. A score on questions of the other kind would mean nothing."""
+    """The most options that a question has. Refuses questions that do not suit the decoder."""
     for question in questions:
         if bool(question.options) != (decoder == "choice"):
-            has, model = ("has", "takes none") if question.options else ("has no", "chooses among them")
-            raise InputError(f"question {question.id} {has} options, but the model {model}")
+            if question.options:
+                raise InputError(f"question {question.id} has options, but the model takes none")
+            raise InputError(f"question {question.id} has no options, but the model chooses among them")
     return max(len(question.options) for question in questions)
 
 

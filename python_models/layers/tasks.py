@@ -37,7 +37,8 @@ def vocabulary(config: Any, questions: Sequence[Any], heard: Iterable[Words] = (
     """The words of the questions, their options and the subtitles. BERT brings its own."""
     if config.text == "bert":
         return []
-    return list_words([*(words for q in questions for words in (q.words, *q.options)), *heard])
+    written = (words for question in questions for words in (question.words, *question.options))
+    return list_words([*written, *heard])
 
 
 def find_word_vectors(config: Any, folder: Path | None, data: Any, words: list[str]) -> None:

@@ -74,19 +74,22 @@ class LstmText(nn.Module):
 
     def forward(self, tokens: Tokens) -> Text:
         flat = tokens.grouped(-1)
-        lead = tokens.lengths.shape
+        leading = tokens.lengths.shape
         states, summary = self.lstm(self.prepare(self.embedding(flat.ids)), flat.mask)
-        return Text(states.unflatten(0, lead), self.drop_summary(summary).unflatten(0, lead), tokens.mask)
+        return Text(
+            states.unflatten(0, leading), self.drop_summary(summary).unflatten(0, leading), tokens.mask
+        )
 
     @torch.no_grad()
     def start_from(self, words: Sequence[str], vectors: Mapping[str, np.ndarray]) -> None:
         """A word without a vector keeps its random one."""
         for row, word in zip(self.embedding.weight, words, strict=True):
-            if word in vectors and vectors[word].shape != row.shape:
+            if word not in vectors:
+                continue
+            if vectors[word].shape != row.shape:
                 width = vectors[word].size
                 raise InputError(f"the word vectors have {width} numbers each; add --set word_dim={width}")
-            if word in vectors:
-                row.copy_(torch.tensor(vectors[word]))
+            row.copy_(torch.tensor(vectors[word]))
 
 
 def text_encoder(config: VideoConfig | ImageConfig, words: int, squash: bool = False) -> nn.Module:

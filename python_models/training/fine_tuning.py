@@ -12,7 +12,7 @@ from .task import Trained
 
 _AUTHORS_SPELLING = {PAD: "<NULL>", UNKNOWN: "<UNK>"}
 _NORMS_WITH_STATISTICS = nn.BatchNorm1d, nn.BatchNorm2d
-Axes = Mapping[int, Sequence[str]]
+Axes = Mapping[int, Sequence[str]]  # a weight's axes of words or answers, with each index's name
 
 
 def _places_of_shared(own: Sequence[str], earlier: Sequence[str]) -> tuple[list[int], list[int]]:
@@ -72,8 +72,9 @@ def start_from(trained: Trained, earlier: Trained, name: str) -> None:
             tell(f"  {kind}: {len(own) - len(added):,} kept, {len(added):,} new{examples}")
     if fresh := [key for key, weight in weights.items() if weight.numel() and not copied.get(key)]:
         tell(f"  started afresh: {_listed(key.rpartition('.')[0] or key for key in fresh)}")
-    before, now = (getattr(model.saved, "recipe", None) for model in (earlier, trained))
-    if before and now and (differences := recipe_differences(before, now)):
+    earlier_recipe = getattr(earlier.saved, "recipe", None)
+    recipe = getattr(trained.saved, "recipe", None)
+    if earlier_recipe and recipe and (differences := recipe_differences(earlier_recipe, recipe)):
         warn(f"the recipe of these features differs from that of {name}: {'; '.join(differences)}")
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import msgspec
 import torch
-from torch._dynamo.exc import TorchDynamoException
 
 from .. import families
 from ..digests import digest
@@ -67,7 +66,7 @@ class Launch:
         before = checked(started, type(planned)), config.settings
         after = with_overrides(overrides, *before)
         for old, new in zip(before, after, strict=True):
-            for name in overrides.keys() & set(old.__struct_fields__) - _MAY_CHANGE_ON_RESUME:
+            for name in (overrides.keys() & set(old.__struct_fields__)) - _MAY_CHANGE_ON_RESUME:
                 if (value := getattr(old, name)) != getattr(new, name):
                     raise InputError(f"{out} was started with {name}={value}, which cannot change")
         self.model_config, self.settings = after
@@ -104,11 +103,15 @@ class Launch:
         processes.wait_for_all()
         return metrics
 
+    def _recipe(self) -> dict[str, Any] | None:
+        """How to extract missing features: as this run began to, or as the model that it starts from did."""
+        if self.resumed:
+            return self.resumed.details.get("recipe")
+        return getattr(self.source.saved, "recipe", None) if self.source else None
+
     def _prepare(self, command: str) -> tuple[Training, RunConfig]:
         settings = self.settings
-        recipe = getattr(self.source and self.source.saved, "recipe", None)
-        recipe = self.resumed.details.get("recipe") if self.resumed else recipe
-        data = self.family.read(self.folder, self.dataset, self.model_config, settings, recipe)
+        data = self.family.read(self.folder, self.dataset, self.model_config, settings, self._recipe())
         fingerprints = {settings.split: data.fingerprint()} if self.folder else {}
         if self.resumed:
             require_same_data(self.resumed, settings.split, fingerprints, self.folder)
@@ -150,7 +153,7 @@ class Launch:
 
 
 def _storable(text: str) -> str:
-    """A file's name may hold bytes that are not UTF-8."""
+    """Escapes what JSON cannot hold, as a file's name may have bytes that are not UTF-8."""
     return text.encode(errors="backslashreplace").decode()
 
 
@@ -159,15 +162,20 @@ def _check_device(settings: Settings, device: torch.device) -> None:
         raise InputError("cuda_graphs needs a CUDA device, and a single process")
 
 
+def _is_compiler_failure(error: Exception) -> bool:
+    """By the name of its base class, which PyTorch keeps in a private module."""
+    return any(kind.__name__ == "TorchDynamoException" for kind in type(error).__mro__)
+
+
 @contextmanager
 def _explained_failures() -> Iterator[None]:
-    """Failures deep in PyTorch that a setting caused."""
+    """Turns failures deep in PyTorch into messages about the setting that caused them."""
     try:
         yield
-    except TorchDynamoException as error:
-        cause = str(error).strip().splitlines()[0]
-        raise InputError(f"the model could not be compiled ({cause}); train without --compile") from error
     except RuntimeError as error:
+        if _is_compiler_failure(error):
+            cause = str(error).strip().splitlines()[0]
+            raise InputError(f"the model could not be compiled ({cause}); train without --compile") from error
         if "does not require grad" not in str(error):
             raise
         raise InputError("every part that the answer depends on is frozen; freeze fewer") from error

@@ -9,9 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from accelerate.utils import send_to_device
-from torch import Tensor, nn
-from torch.utils import _pytree as pytree
+from accelerate.utils import recursively_apply, send_to_device
+from torch import nn
 from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
@@ -47,10 +46,12 @@ class _Steps(Dataset[Parts | InputError]):
 
 
 def _ignore_interrupts(_: int) -> None:
+    """A worker must outlive Ctrl-C, while the trainer finishes its step and saves."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _unchanged(item: T) -> T:
+    """In place of the loader's own conversion. A lambda could not be sent to a worker."""
     return item
 
 
@@ -90,7 +91,7 @@ def training_batches(
 
 def send(parts: Parts, device: torch.device) -> Parts:
     """Queues the copies to a GPU, without waiting for them."""
-    return pytree.tree_map_only(Tensor, lambda t: t.to(device, non_blocking=device.type == "cuda"), parts)
+    return recursively_apply(lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"), parts)
 
 
 @contextmanager
@@ -120,7 +121,8 @@ def evaluate_each(
     with evaluating(model):
         for index in tqdm(own, "evaluating", leave=False, disable=not processes.is_first() or None):
             found += zip(index.tolist(), function(send_to_device(batcher(index), device)), strict=True)
-    return [result for _, result in sorted(pair for share in processes.gather(found) for pair in share)]
+    by_example = dict(pair for share in processes.gather(found) for pair in share)
+    return [by_example[example] for example in range(len(by_example))]
 
 
 def in_batches(order: np.ndarray, size: int) -> list[np.ndarray]:

@@ -19,7 +19,7 @@ from ..errors import InputError
 from . import processes
 from .loading import Parts, training_batches
 from .replay import CudaRecorder, ReplayedSteps
-from .run import Run, RunConfig, first_not_finite
+from .run import Run, RunConfig, copied_to_cpu, first_not_finite
 from .schedule import Schedule
 from .step import Step
 from .task import Training
@@ -47,6 +47,7 @@ def _deferred_interrupt() -> Iterator[threading.Event]:
 
 
 def _merit(row: Row) -> float:
+    """Higher is better."""
     return -row["mse"] if "mse" in row else row.get("accuracy", -math.inf)
 
 
@@ -85,7 +86,8 @@ class Trainer:
             self.earlier_seconds = state["seconds"]
             self.history = state["history"]
             self.best = state["best"]
-            random = dict(enumerate(state["random"])).get(processes.rank(), {})
+            saved_processes = len(state["random"])  # which may be fewer than there are now
+            random = state["random"][processes.rank()] if processes.rank() < saved_processes else {}
         except (KeyError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"{self.run.checkpoint} is not a checkpoint of this run's model") from error
         for kind, generators in self._generators().items():
@@ -138,6 +140,7 @@ class Trainer:
         )
 
     def _generators(self) -> dict[str, Any]:
+        """The modules that hold a random state, by their device's type."""
         return {self.device.type: torch.get_device_module(self.device), "cpu": torch}
 
     def _update(self, parts: Parts, progress: float) -> None:
@@ -187,7 +190,7 @@ class Trainer:
         # Of equals, the latest has trained longest.
         is_best = not self.best or _merit(row) >= _merit(self.best["row"])
         if scores and is_best and self.settings.keep == "best":
-            self.best = {"row": row, "model": {k: v.to("cpu", copy=True) for k, v in weights.items()}}
+            self.best = {"row": row, "model": copied_to_cpu(weights)}
 
         if self.config.finished:  # the weights of the run that is being extended are now out of date
             self.config = msgspec.structs.replace(self.config, finished=False)

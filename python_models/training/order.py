@@ -23,7 +23,7 @@ class BatchOrder:
         self.epoch_steps = len(lengths) // self.batch_size
         self.by_length = np.argsort(lengths, kind="stable")
         self.sorted_lengths = lengths[self.by_length]
-        self.epoch = -1
+        self.epoch = -1  # whose batches are kept
         self.batches = np.empty((0, 0), int)
 
     def __getitem__(self, step: int) -> np.ndarray:
@@ -39,7 +39,8 @@ class BatchOrder:
 
     def _curriculum_batch(self, step: int) -> np.ndarray:
         """Drawn from the questions that are no longer than this step's cap."""
-        first_cap, last_cap = (self.sorted_lengths[int(q * len(self.lengths))] for q in _CURRICULUM_QUANTILES)
+        count = len(self.lengths)
+        first_cap, last_cap = (self.sorted_lengths[int(share * count)] for share in _CURRICULUM_QUANTILES)
         cap = int(first_cap + (last_cap - first_cap) * step / self.settings.curriculum_steps)
         # In the lengths' own dtype, or NumPy would convert them all at each step.
         allowed = np.searchsorted(self.sorted_lengths, self.sorted_lengths.dtype.type(cap), side="right")

@@ -1,12 +1,12 @@
 """Replays whole training steps as CUDA graphs, so that Python launches one thing a step."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import torch
+from accelerate.utils import recursively_apply
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from ..errors import warn
 from .loading import Parts
@@ -39,8 +39,17 @@ class CudaRecorder:
         return graph.replay, result
 
 
+def _leaves(nested: Any) -> Iterator[Any]:
+    """The tensors and plain values within lists and tuples, in order."""
+    if isinstance(nested, list | tuple):
+        for item in nested:
+            yield from _leaves(item)
+    else:
+        yield nested
+
+
 class _Graph(NamedTuple):
-    inputs: list[Any]
+    inputs: list[Any]  # the leaves that it reads at each replay
     replay: Callable[[], None]
     result: Tensor
 
@@ -52,19 +61,19 @@ class ReplayedSteps:
         self.step = step
         self.recorder = recorder
         self.graphs: dict[Hashable, _Graph] = {}
-        self.meetings = Counter[Hashable]()
+        self.occurrences = Counter[Hashable]()
 
     def __call__(self, parts: Parts, choices: Hashable) -> Tensor:
         """`choices` are those of `Training.enter`."""
-        inputs, layout = pytree.tree_flatten(parts)
+        inputs = list(_leaves(parts))
         key = (choices, *(item.shape if isinstance(item, Tensor) else item for item in inputs))
         if key not in self.graphs:
             if len(self.graphs) == _MOST_GRAPHS:
                 return self.step(parts)
-            self.meetings[key] += 1
-            if self.meetings[key] <= _WARM_UPS:
+            self.occurrences[key] += 1
+            if self.occurrences[key] <= _WARM_UPS:
                 return self.recorder.warm_up(lambda: self.step(parts))
-            self.graphs[key] = self._record(inputs, layout)
+            self.graphs[key] = self._record(parts)
 
         graph = self.graphs[key]
         for fixed, fresh in zip(graph.inputs, inputs, strict=True):
@@ -73,8 +82,9 @@ class ReplayedSteps:
         graph.replay()
         return graph.result.clone()  # the next replay overwrites it
 
-    def _record(self, inputs: list[Any], layout: pytree.TreeSpec) -> _Graph:
+    def _record(self, parts: Parts) -> _Graph:
         if len(self.graphs) + 1 == _MOST_GRAPHS:
             warn(f"batches have over {_MOST_GRAPHS} shapes, and further ones are not replayed; raise pad_to")
-        fixed = [item.clone() if isinstance(item, Tensor) else item for item in inputs]
-        return _Graph(fixed, *self.recorder.record(lambda: self.step(pytree.tree_unflatten(fixed, layout))))
+        fixed = recursively_apply(Tensor.clone, parts)
+        replay, result = self.recorder.record(lambda: self.step(fixed))
+        return _Graph(list(_leaves(fixed)), replay, result)

@@ -36,7 +36,7 @@ class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
     # Format 1 has none of the next six.
     init: str = ""  # the model whose weights it started from
     data: dict[str, Fingerprint] = {}  # of the training and validation splits, by name
-    identity: str = ""  # which its checkpoints repeat
+    identity: str = ""  # its checkpoints carry it too, so another run's are noticed
     finished: bool = True  # whether the weights are those of the latest checkpoint
     weights_sha256: str = ""
     schema_checksum: str = ""  # of the vocabulary, without which the weights mean something else
@@ -56,6 +56,11 @@ def _check_version(path: Path, version: Any) -> None:
 def first_not_finite(weights: Mapping[str, Tensor]) -> str | None:
     """The name of the first weight that holds NaN or an infinity."""
     return next((name for name, weight in weights.items() if not weight.isfinite().all()), None)
+
+
+def copied_to_cpu(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Each in memory of its own: an LSTM on a GPU keeps its weights in one shared buffer."""
+    return {name: weight.to("cpu", copy=True).contiguous() for name, weight in weights.items()}
 
 
 def require_finite_weights(weights: Mapping[str, Tensor], path: Path) -> None:
@@ -111,8 +116,7 @@ class Run:
 
     def finish(self, config: RunConfig, model: nn.Module) -> None:
         """Saves the weights, and then the configuration that vouches for them."""
-        # Copies, because an LSTM on a GPU keeps its weights in one shared buffer.
-        state = {k: v.to("cpu", copy=True).contiguous() for k, v in model.state_dict().items()}
+        state = copied_to_cpu(model.state_dict())
         content = safetensors.torch.save(state, {"format_version": _WEIGHTS_VERSION})
         write_atomically(self.weights, content)
         checksum = hashlib.sha256(content).hexdigest()
@@ -163,9 +167,8 @@ class Run:
         if not self.checkpoint.exists():
             return None
         try:
-            with zipfile.ZipFile(
-                self.checkpoint
-            ) as archive:  # PyTorch writes checksums, and never reads them
+            # PyTorch writes checksums, and never reads them.
+            with zipfile.ZipFile(self.checkpoint) as archive:
                 if archive.testzip():
                     raise zipfile.BadZipFile
             state = torch.load(self.checkpoint, map_location="cpu", weights_only=True)

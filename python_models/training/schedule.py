@@ -4,6 +4,10 @@ import sys
 
 from .settings import Settings
 
+# Shares of the time limit, between which the clock's progress goes from 0 to 1.
+_CLOCK_START = 0.2
+_CLOCK_END = 0.98
+
 
 class Schedule:
     """A function of the step and the clock alone, so a resumed run needs no saved state."""
@@ -25,7 +29,9 @@ class Schedule:
         minutes = self.settings.minutes
         if minutes is None or not step:
             return by_steps
-        return max(by_steps, (seconds / (60 * minutes) - 0.2) / 0.78)
+        share_used = seconds / (60 * minutes)
+        by_clock = (share_used - _CLOCK_START) / (_CLOCK_END - _CLOCK_START)
+        return max(by_steps, by_clock)
 
     def learning_rate(self, step: int, progress: float) -> float:
         """Rises over the warm-up, halves at intervals, and falls to zero at the end."""

@@ -16,7 +16,7 @@ Probability = Annotated[float, msgspec.Meta(ge=0, lt=1)]
 Width = Annotated[int, msgspec.Meta(ge=1, le=4096)]
 Count = Annotated[int, msgspec.Meta(ge=1, le=256)]
 Config = TypeVar("Config", bound=msgspec.Struct)
-_GRAPH_PADDING = 8
+_GRAPH_PADDING = 8  # the default `pad_to` under CUDA graphs
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+import torch
 from torch import Tensor, nn
 
 from ..errors import InputError, MissingSplit, tell
@@ -17,6 +18,7 @@ from .settings import Settings
 
 Details = TypeVar("Details", bound=msgspec.Struct)
 Labels = dict[str, dict[int, Sequence[str]]]  # a weight's key, one of its axes, and each index's name
+# These describe a dataset rather than a model, so fine-tuning does not take them over.
 _SETTINGS_OF_THE_DATA = {"task", "glove", "parser", "most_answers", "least_uses"}
 
 
@@ -35,7 +37,7 @@ def require_answers(questions: Iterable[Any], split: str) -> None:
 
 
 def require_finite(scores: Tensor) -> Tensor:
-    """The largest of a row of NaN would pass for an answer. This waits for the device."""
+    """Refuses NaN, in which `argmax` would still find an answer. This waits for the device."""
     if not scores.isfinite().all():
         raise InputError("the model's output is not finite; its input may hold huge numbers, or NaN")
     return scores
@@ -44,7 +46,6 @@ def require_finite(scores: Tensor) -> Tensor:
 class Trained(ABC):
     """A model, with all that it needs to read new data."""
 
-    family: str  # the package that it comes from
     dataset: str
     record: RunConfig  # set by `families.build`
     saved: Any  # what `Training.describe` gave
@@ -73,6 +74,10 @@ class Trained(ABC):
     @abstractmethod
     def labels(self) -> Labels:
         """The weights with an axis of words, answers or the like, which fine-tuning matches by name."""
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.model.parameters()).device
 
     def check_dataset(self, found: str, folder: Path | None) -> None:
         if self.dataset and found != self.dataset:  # an authors' checkpoint may not name one
@@ -141,7 +146,7 @@ class Training(ABC):
 
     def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
         """Parameters, with their share of the learning rate."""
-        return [([p for p in self.trained.model.parameters() if p.requires_grad], 1.0)]
+        return [([weight for weight in self.trained.model.parameters() if weight.requires_grad], 1.0)]
 
     def read_validation(self, folder: Path | None, settings: Settings) -> None:
         """Reads `val_split`, or else the split that belongs with the training one: `valA` with `trainA`."""

@@ -31,12 +31,12 @@ class VideoBatcher:
 
     def __call__(self, index: np.ndarray) -> tuple[VideoBatch, Tensor]:
         """With each question's option, count or class; -1 for an answer that the model cannot give."""
-        asked = [self.data.questions[i] for i in index]
+        asked = [self.data.questions[number] for number in index]
         features = {
             kind: torch.from_numpy(np.stack([read(question) for question in asked], dtype=np.float32))
             for kind, read in self.data.features.items()
         }
-        options, option_mask = self.sentences.options([q.options for q in asked], self.option_count)
+        options, option_mask = self.sentences.options(asked, self.option_count)
         batch = VideoBatch(
             question=self.sentences(question.words for question in asked),
             options=options,
@@ -51,7 +51,8 @@ class VideoBatcher:
         if (cues := self.data.subtitles) is None:
             return None
         return self.passages(
-            subtitles.passage(cues[q.video_name], q.span if self.timestamps else None) for q in asked
+            subtitles.passage(cues[question.video_name], question.span if self.timestamps else None)
+            for question in asked
         )
 
     def _target(self, question: VideoQuestion) -> int:

@@ -48,7 +48,8 @@ class AnswerDecoder(nn.Module):
     ) -> Tensor:
         """Each input is `[B, 1 or options, dim]`. Gives `[B, answers]`, `[B, options]` or counts `[B, 1]`."""
         parts = [*findings[:1], self.question(question), *findings[1:]]  # the release's order
-        parts += [] if self.option is None else [self.option(options)]
+        if self.option is not None:
+            parts.append(self.option(options))
         joined = torch.cat(torch.broadcast_tensors(*parts), -1)
         return offered_only(self.mlp(joined.flatten(0, 1)).view(joined.shape[0], -1), option_mask)
 
@@ -58,6 +59,7 @@ class AnswerDecoder(nn.Module):
         if self.kind == "count":
             return F.mse_loss(scores[:, 0], targets.float())
         if self.kind == "choice" and self.choice_loss == "hinge":
+            hinges = (1 + scores - scores.gather(1, targets[:, None])).relu()
             # The sum includes the right option against itself, which is always 1 and so is taken off.
-            return ((1 + scores - scores.gather(1, targets[:, None])).relu().sum(1) - 1).mean()
+            return (hinges.sum(1) - 1).mean()
         return F.cross_entropy(scores, targets, ignore_index=-1, reduction="sum") / len(targets)

@@ -54,7 +54,8 @@ def _scores_without_subsets(sampler: Any, video: Video, score: Score) -> list[tu
             scores = score(video)
         members = [member for member in subsets[0, size, draw].tolist() if member >= 0]
         # Each sub-video relates the same subset of its own clips.
-        found.append(([first + member for first in range(0, clips, sampler.n) for member in members], scores))
+        left_out = [first + member for first in range(0, clips, sampler.n) for member in members]
+        found.append((left_out, scores))
     return found
 
 

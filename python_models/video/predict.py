@@ -33,9 +33,10 @@ class _HeldFeatures:
 
     def __init__(self, kind: str, videos: Sequence[Video], expected: tuple[int, ...]) -> None:
         self.rows = [video.features[kind] for video in videos]
-        odd = next((video for video in videos if video.features[kind].shape != expected), videos[0])
-        self.name = odd.name
-        self.shape = odd.features[kind].shape
+        # The batcher checks one name and shape, so a video that does not fit must be the one to give them.
+        shown = next((video for video in videos if video.features[kind].shape != expected), videos[0])
+        self.name = shown.name
+        self.shape = shown.features[kind].shape
 
     def __call__(self, question: VideoQuestion) -> np.ndarray:
         return self.rows[int(question.video)]
@@ -48,10 +49,6 @@ def best_answers(decoder: Decoder, scores: Tensor) -> list[int]:
     return best.tolist()
 
 
-def _device(trained: Trained) -> torch.device:
-    return next(trained.model.parameters()).device
-
-
 def _scores(trained: Trained, wordings: Sequence[Wording], videos: Sequence[Video]) -> Tensor:
     schema = trained.saved.schema
     questions = [
@@ -62,8 +59,9 @@ def _scores(trained: Trained, wordings: Sequence[Wording], videos: Sequence[Vide
     data.features = {kind: _HeldFeatures(kind, videos, getattr(schema, kind)) for kind in videos[0].features}
     if videos[0].cues is not None:
         data.subtitles = {str(place): video.cues or [] for place, video in enumerate(videos)}
-    batch = VideoBatcher(data, trained.saved.config, schema)(np.arange(len(questions)))[0]
-    return require_finite(trained.model(send_to_device(batch, _device(trained))).float().cpu())
+    batcher = VideoBatcher(data, trained.saved.config, schema)
+    batch, _ = batcher(np.arange(len(questions)))
+    return require_finite(trained.model(send_to_device(batch, trained.device)).float().cpu())
 
 
 def _answers(
@@ -87,14 +85,14 @@ def predict(trained: Trained, queries: Sequence[Query]) -> list[Answer]:
     wordings = [read_wording(query, trained.saved.config, trained.saved.schema) for query in queries]
     keys = [(query.video, query.subtitles, query.features, query.motion) for query in queries]
     distinct = dict(zip(keys, queries, strict=True))
-    videos = {key: trained.source.find(query, _device(trained)) for key, query in distinct.items()}
+    videos = {key: trained.source.find(query, trained.device) for key, query in distinct.items()}
     return _answers(trained, queries, wordings, _scores(trained, wordings, [videos[key] for key in keys]))
 
 
 def explain(trained: Trained, query: Query) -> Explanation:
     """Draws the clips, subsets of clips and subtitles that the answer rests on."""
     wording = read_wording(query, trained.saved.config, trained.saved.schema)
-    video = trained.source.find(query, _device(trained))
+    video = trained.source.find(query, trained.device)
     if not video.features and not video.cues:
         raise InputError("this answer rests on the question alone, so there is nothing to draw")
     scores = _scores(trained, [wording], [video])

@@ -45,12 +45,15 @@ class Saved(msgspec.Struct, Generic[Config], frozen=True):
 
 
 def _usual_answers(questions: Sequence[VideoQuestion]) -> dict[str, str | int]:
-    return scores.usual_answers((q.group, q.answer) for q in questions if q.answer is not None)
+    return scores.usual_answers(
+        (question.group, question.answer) for question in questions if question.answer is not None
+    )
 
 
 def _score(questions: Sequence[VideoQuestion], answers: Sequence[Any]) -> dict[str, Any]:
     pairs = [(answer, question.answer) for answer, question in zip(answers, questions, strict=True)]
-    found = scores.accuracy([answer == truth for answer, truth in pairs], ([q.group] for q in questions))
+    credits = [answer == truth for answer, truth in pairs]
+    found = scores.accuracy(credits, ([question.group] for question in questions))
     if decoder_of(questions[0]) == "count":
         found["mse"] = fmean((answer - truth) ** 2 for answer, truth in pairs)
     return found
@@ -64,8 +67,6 @@ def _words(config: VideoConfig, data: VideoSplit) -> list[str]:
 class Trained(task.Trained):
     """A video model, with its vocabulary and the way to its features."""
 
-    family = "video"
-
     def __init__(self, config: RunConfig) -> None:
         layout: Any = Saved[HcrnConfig] if config.model == "hcrn" else Saved[ClipRnConfig]
         self.saved: Saved[Any] = task.read_details(config, layout)
@@ -78,6 +79,7 @@ class Trained(task.Trained):
 
     def read(self, folder: Path | None, split: str, settings: Settings | None = None) -> VideoSplit:
         config = self.saved.config
+        # Without a folder, a benchmark's task would be refused before the message that --data is missing.
         own_task = config.task if folder or self.dataset == datasets.BUILT_IN else ""
         self.check_dataset(datasets.recognize(folder, own_task)[0], folder)
         groups = settings.groups if settings else ()
@@ -185,4 +187,5 @@ class Training(task.Training):
         return tasks.parameter_groups(self.trained.model, self.trained.saved.config.bert_rate)
 
     def loss(self, model: nn.Module, batch: tuple[VideoBatch, Tensor], progress: Any) -> Tensor:
-        return self.trained.model.decoder.loss(model(batch[0]), batch[1])
+        inputs, targets = batch
+        return self.trained.model.decoder.loss(model(inputs), targets)

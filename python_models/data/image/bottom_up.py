@@ -4,7 +4,6 @@ import base64
 import codecs
 import zipfile
 import zlib
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -28,9 +27,7 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
     try:
         with path.open("rb") as file:
             loaded = np.load(file, allow_pickle=False)
-            stored: Mapping[str, np.ndarray] = (
-                {"features": loaded} if isinstance(loaded, np.ndarray) else loaded
-            )
+            stored = {"features": loaded} if isinstance(loaded, np.ndarray) else loaded
             found = {name: stored[key] for name, keys in _KEYS.items() for key in keys if key in stored}
             channels_come_first = "image_w" in stored  # in MCAN's files, unlike OpenVQA's for GQA
     except (zipfile.BadZipFile, zlib.error, OSError, NotImplementedError, SyntaxError) as error:
@@ -70,14 +67,18 @@ class ArrayFiles(RegionSource):
             return Regions(features, WHOLE_IMAGE.repeat(len(features), 0), len(features))
         if lacking := [keys[0] for name, keys in _KEYS.items() if name not in arrays]:
             raise ValueError(f"{place.name} has no {lacking[0]}")
-        return Regions.from_pixels(
-            features, arrays["boxes"], (arrays["width"].item(), arrays["height"].item())
-        )
+        size = arrays["width"].item(), arrays["height"].item()
+        return Regions.from_pixels(features, arrays["boxes"], size)
 
 
 def _floats(text: bytes, rows: int) -> np.ndarray:
     plain = text[2:-1] if text.startswith(b"b'") else text  # Python 3 writers often leave a b'...' around it
     return np.frombuffer(base64.b64decode(plain), "<f4").reshape(rows, -1)
+
+
+def _first_field(line: bytes) -> str:
+    start = line[:256].removeprefix(codecs.BOM_UTF8)  # the whole line has hundreds of kilobytes
+    return start.partition(b"\t")[0].strip().decode("latin-1")
 
 
 class TsvFiles(RegionSource):
@@ -94,9 +95,7 @@ class TsvFiles(RegionSource):
                 if file.peek(2)[:2] == b"\x1f\x8b":
                     raise InputError(f"{path}: unpack it first, as its lines are read in any order")
                 for line in file:
-                    key = (
-                        line[:256].removeprefix(codecs.BOM_UTF8).partition(b"\t")[0].strip().decode("latin-1")
-                    )
+                    key = _first_field(line)
                     if b"\t" in line and key and key.lower() not in ("image_id", "img_id"):
                         lines.append((key, (path, file.tell() - len(line))))
         if not lines:

@@ -16,7 +16,7 @@ from ..graph import shapes
 from ..io.cache import cached
 from ..io.files import find_files, find_optional_file
 from ..io.question_tables import holds_out
-from ..splits import is_kept, splits_named, splits_of_file
+from ..splits import kept_names, splits_named, splits_of_file
 from ..text import treebank_words
 from . import official, parses, pickled, priors, table, vqa
 from .priors import Prior
@@ -63,16 +63,22 @@ def recognize(folder: Path | None) -> str:
 
 
 def _built_in(split: str) -> ImageSplit:
-    examples = list(shapes.generate(split))
-    pairs = ((str(image), question) for image, (_, asked) in enumerate(examples) for question in asked)
-    questions = [
-        ImageQuestion(
-            str(number), image, treebank_words(asked.text), str(asked.answer), (asked.group,), kind=asked.kind
-        )
-        for number, (image, asked) in enumerate(pairs)
-    ]
-    regions = ((str(image), scene_regions(scene)) for image, (scene, _) in enumerate(examples))
-    return ImageSplit(questions, SceneObjects("the built-in scenes", regions))
+    questions: list[ImageQuestion] = []
+    regions = {}
+    for number, (scene, about_scene) in enumerate(shapes.generate(split)):
+        image = str(number)
+        regions[image] = scene_regions(scene)
+        for asked in about_scene:
+            question = ImageQuestion(
+                id=str(len(questions)),
+                image=image,
+                words=treebank_words(asked.text),
+                answer=str(asked.answer),
+                groups=(asked.group,),
+                kind=asked.kind,
+            )
+            questions.append(question)
+    return ImageSplit(questions, SceneObjects("the built-in scenes", regions.items()))
 
 
 def _images_of(split: str) -> str:
@@ -134,9 +140,12 @@ def _beside(folder: Path | None, split: str, content: str) -> Path | None:
 
 
 def _kept(questions: list[ImageQuestion], groups: Collection[str], fraction: float) -> list[int]:
-    images = {image for n, image in enumerate(sorted({q.image for q in questions})) if is_kept(n, fraction)}
+    """The places of the questions that the settings `groups` and `fraction` choose."""
+    images = kept_names((question.image for question in questions), fraction)
     return [
-        n for n, q in enumerate(questions) if q.image in images and (not groups or {*q.groups} & {*groups})
+        place
+        for place, question in enumerate(questions)
+        if question.image in images and (not groups or any(group in groups for group in question.groups))
     ]
 
 
@@ -155,7 +164,7 @@ def load(
     recipe: dict[str, Any] | None = None,
     regions: bool = True,
 ) -> ImageSplit:
-    """With a `parser`, even the empty one, it has trees. A file of parses comes before any parser.
+    """Reads a split. It has trees unless `parser` is None: from a file of parses, or else by that parser.
 
     The features that a table of the user's lacks are extracted, by `recipe` if there is one.
     Without `regions`, none are read or extracted.

@@ -32,21 +32,33 @@ def _mentions(record: gqa.QuestionRecord) -> Iterator[Mention]:
     spaced = record.question.split()
     for place, objects in record.annotations.question.items():
         if found := re.fullmatch(r"(\d{1,4})(?::(\d{1,4}))?", place):
-            ends = int(found[1]), int(found[2] or int(found[1]) + 1)
-            start, end = (len(treebank_words(" ".join(spaced[:index]))) for index in ends)
+            spaced_start = int(found[1])
+            spaced_end = int(found[2]) if found[2] else spaced_start + 1
+            start = len(treebank_words(" ".join(spaced[:spaced_start])))
+            end = len(treebank_words(" ".join(spaced[:spaced_end])))
             if start < end:
                 yield Mention(start, end, tuple(str(objects).split(",")))
 
 
+def _gqa_groups(record: gqa.QuestionRecord) -> tuple[str, ...]:
+    """Those that GQA's own scorer reports."""
+    types = record.types
+    if types.structural == "all":  # the record has no types
+        return ("all",)
+    return types.structural, f"about {types.semantic}", "open" if types.structural == "query" else "binary"
+
+
 def read_gqa_file(path: Path, balanced_only: bool = False) -> Iterator[ImageQuestion]:
-    """Each question is in the groups that GQA's own scorer reports."""
+    """The questions, with the words that GQA's annotations tie to objects."""
     for key, record in gqa.read_records(path, balanced_only):
-        words = benchmark_words(record.question, f"{path}: question {key}")
-        kind = record.types
-        groups = kind.structural, f"about {kind.semantic}", "open" if kind.structural == "query" else "binary"
-        answer = None if record.answer is None else normalize(record.answer)
-        named = groups[: 1 if kind.structural == "all" else None]
-        yield ImageQuestion(key, str(record.image_id), words, answer, named, mentions=(*_mentions(record),))
+        yield ImageQuestion(
+            id=key,
+            image=str(record.image_id),
+            words=benchmark_words(record.question, f"{path}: question {key}"),
+            answer=None if record.answer is None else normalize(record.answer),
+            groups=_gqa_groups(record),
+            mentions=tuple(_mentions(record)),
+        )
 
 
 def read_gqa(folder: Path, split: str) -> list[ImageQuestion]:

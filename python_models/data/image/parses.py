@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import InputError
-from ..io.files import read_text
+from ..io.text import read_text
 from ..text import Words
 from .questions import ImageQuestion
 from .scenes import bracket_noun_phrases
@@ -42,7 +42,8 @@ def from_file(path: Path, questions: Sequence[ImageQuestion], numbered: bool = F
     elif numbered:
         by_id = {str(place): (number, text) for place, (number, _, text) in enumerate(records)}
     else:
-        by_id = {question.id: (n, text) for question, (n, _, text) in zip(questions, records, strict=False)}
+        in_order = zip(questions, records, strict=False)
+        by_id = {question.id: (number, text) for question, (number, _, text) in in_order}
     for question in questions:
         if question.id not in by_id:
             raise InputError(f"{path} has no parse of question {question.id}")
@@ -52,20 +53,22 @@ def from_file(path: Path, questions: Sequence[ImageQuestion], numbered: bool = F
 
 def bracket_dependencies(document: Any) -> str:
     """A spaCy document's heads as phrases. A noun's own chunk is a phrase within its whole one."""
-    opening = [list[tuple[int, str]]() for _ in document]
+    spans = []  # first token, last token and label
+    for token in document:
+        is_noun = token.pos_ in _NOUNS
+        spans.append((token.left_edge.i, token.right_edge.i, "NP" if is_noun else "X"))
+        if is_noun:
+            spans.append((token.left_edge.i, token.i, "NP"))
+    opening = [list[tuple[int, str]]() for _ in document]  # the brackets that open at each token
     closing = [0] * len(document)
-    spans = [(t.left_edge.i, t.right_edge.i, "NP" if t.pos_ in _NOUNS else "X") for t in document]
-    spans += [(t.left_edge.i, t.i, "NP") for t in document if t.pos_ in _NOUNS]
     for first, last, label in spans:
-        if last > first or document[first].dep_ != "compound":
+        if last > first or document[first].dep_ != "compound":  # "fire" in "fire truck" is no phrase
             opening[first].append((last, label))
             closing[last] += 1
-    pieces = (
-        "".join(f"({label} " for _, label in sorted(opening[t.i], reverse=True))
-        + re.sub(r"[()]", "", t.text)
-        + ")" * closing[t.i]
-        for t in document
-    )
+    pieces = []
+    for token, opened, closed in zip(document, opening, closing, strict=True):
+        labels = "".join(f"({label} " for _, label in sorted(opened, reverse=True))  # the widest first
+        pieces.append(labels + re.sub(r"[()]", "", token.text) + ")" * closed)
     return f"(ROOT {' '.join(pieces)})"
 
 

@@ -52,14 +52,14 @@ def pool(groundings: Iterable[Grounding], words: int, regions: int) -> Prior:
         start, end = grounding.span
         if not 0 <= start < end <= words:
             raise ValueError(f"the span {list(grounding.span)} is not within its {words} words")
-        own = np.ones(end - start) if grounding.words is None else np.array(grounding.words)
-        if len(own) != end - start or len(grounding.objects) != regions:
+        word_scores = np.ones(end - start) if grounding.words is None else np.array(grounding.words)
+        if len(word_scores) != end - start or len(grounding.objects) != regions:
             raise ValueError(
-                f"a prior scores {len(own)} words and {len(grounding.objects)} regions, "
+                f"a prior scores {len(word_scores)} words and {len(grounding.objects)} regions, "
                 f"but there are {end - start} and {regions}"
             )
-        if sum(grounding.objects) and own.sum():
-            prior.words[start:end] += own / own.sum()
+        if sum(grounding.objects) and word_scores.sum():
+            prior.words[start:end] += word_scores / word_scores.sum()
             prior.objects[:] += np.divide(grounding.objects, sum(grounding.objects))
             found += 1
     return Prior(prior.words / max(1, found), prior.objects / max(1, found))
@@ -83,7 +83,10 @@ def from_file(path: Path, questions: Sequence[ImageQuestion], regions: RegionSou
                 raise InputError(f"{where}, question {question.id}: {error}") from error
     if not found:
         raise InputError(f"{path} has none of the questions' ids, such as {questions[0].id}")
-    return (found.get(q.id) or pool([], len(q.words), counts[q.image]) for q in questions)
+    return (
+        found.get(question.id) or pool([], len(question.words), counts[question.image])
+        for question in questions
+    )
 
 
 def from_scenes(
@@ -109,8 +112,9 @@ def from_gqa(scene_graphs: Path, questions: Sequence[ImageQuestion], source: Reg
             raise InputError(f"{scene_graphs} has no image {image}")
         graph = decode(graphs[image], gqa.SceneRecord, f"{scene_graphs}: image {image}")
         regions = source(image)
-        corners = np.array([(o.x, o.y, o.x + o.w, o.y + o.h) for o in graph.objects.values()]).reshape(-1, 4)
-        shared = overlaps(corners / ([graph.width, graph.height] * 2), regions.boxes[: regions.real])
+        corners = [(box.x, box.y, box.x + box.w, box.y + box.h) for box in graph.objects.values()]
+        annotated = np.reshape(corners, (-1, 4)) / ([graph.width, graph.height] * 2)
+        shared = overlaps(annotated, regions.boxes[: regions.real])
         scores = dict(zip(graph.objects, shared * (shared >= _LEAST_OVERLAP), strict=True))
         for number, question in members:
             groundings = (

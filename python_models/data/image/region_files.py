@@ -19,17 +19,24 @@ _GQA = r"gqa_objects(_\d+)?\.h5"
 _HDF5 = r"(?!.*(appearance|motion)_feat).*feat.*\.(h5|hdf5)"
 
 
-class ExtractedFile(RegionSource):
+class _OneFile(RegionSource):
+    """An HDF5 file with a row for each image. `rows` has them by the images' names."""
+
+    def __init__(self, file: Hdf5, rows: dict[str, int], split: str) -> None:
+        self.file = file
+        self.name = str(file.path)
+        self.paths = [file.path]
+        self.places = by_image_id(rows.items(), split)
+
+
+class ExtractedFile(_OneFile):
     """What `vrzoo extract` writes."""
 
     layout = "extracted"
 
     def __init__(self, file: Hdf5, split: str) -> None:
-        self.file = file
-        self.name = str(file.path)
-        self.paths = [file.path]
         self.recipe = read_recipe(file)
-        self.places = by_image_id(file.rows_by("names", "features").items(), split)
+        super().__init__(file, file.rows_by("names", "features"), split)
 
     def read(self, place: int) -> Regions:
         features = self.file.read("features", place)
@@ -37,26 +44,25 @@ class ExtractedFile(RegionSource):
         return Regions.from_pixels(features, boxes, (1, 1))
 
 
-class LognetFile(RegionSource):
+class LognetFile(_OneFile):
     """The LOGNet authors' CLEVR features. Regions are on the last axis, and they drop the first."""
 
     layout = "lognet"
 
     def __init__(self, file: Hdf5, split: str) -> None:
-        self.file = file
-        self.name = str(file.path)
-        self.paths = [file.path]
-        self.places = by_image_id(file.rows_by("ids", "obj_features").items(), split)
+        super().__init__(file, file.rows_by("ids", "obj_features"), split)
 
     def read(self, place: int) -> Regions:
-        features, boxes = (self.file.read(name, place).T[1:] for name in ("obj_features", "boxes"))
-        return Regions.from_pixels(features, boxes, [self.file.read(n, place) for n in ("widths", "heights")])
+        features = self.file.read("obj_features", place).T[1:]
+        boxes = self.file.read("boxes", place).T[1:]
+        size = self.file.read("widths", place), self.file.read("heights", place)
+        return Regions.from_pixels(features, boxes, size)
 
 
 class _GqaPlace(msgspec.Struct, rename="camel", gc=False):
     index: int | None = None  # in a merged file
-    file: int = 0
-    idx: int = 0
+    file: int = 0  # the number of its chunk
+    idx: int = 0  # its row in that chunk
     width: float = 0
     height: float = 0
     objects_num: int | None = None
@@ -66,10 +72,11 @@ class _GqaFeatures:
     """GQA's `objects` or `spatial` features, merged or in their released chunks."""
 
     def __init__(self, folder: Path, kind: str) -> None:
-        self.files = {p.stem.lower(): Hdf5(p) for p in find_files(folder, rf"gqa_{kind}(_\d+)?\.h5")}
         self.prefix = f"gqa_{kind}"
-        self.merged = f"gqa_{kind}" in self.files
-        name = f"gqa_{kind}{'_merged' * self.merged}_info.json"
+        paths = find_files(folder, rf"{self.prefix}(_\d+)?\.h5")
+        self.files = {path.stem.lower(): Hdf5(path) for path in paths}
+        self.merged = self.prefix in self.files
+        name = f"{self.prefix}_merged_info.json" if self.merged else f"{self.prefix}_info.json"
         self.places = read_json(find_file(folder, name, name), dict[str, _GqaPlace])
 
     def has(self, image: str) -> bool:
@@ -80,9 +87,8 @@ class _GqaFeatures:
     def read(self, dataset: str, image: str) -> np.ndarray:
         place = self.places[image]
         if self.merged:
-            return self.files[self.prefix].read(
-                dataset, int(place.idx if place.index is None else place.index)
-            )
+            row = place.idx if place.index is None else place.index
+            return self.files[self.prefix].read(dataset, row)
         return self.files[f"{self.prefix}_{place.file}"].read(dataset, place.idx)
 
 
@@ -131,7 +137,7 @@ def _open_hdf5(path: Path, split: str) -> RegionSource:
 def open_foreign_files(folder: Path, split: str, stems: Container[str]) -> RegionSource | None:
     """The regions that the user brought for a table's images, which have those `stems`.
 
-    Their places go by whole names, as the ends of these are not ids.
+    They are listed by their whole names: unlike a benchmark's, `cat_1` and `dog_1` do not end in an id.
     """
     if found := [path for path in find_files(folder, _HDF5) if read_recipe(Hdf5(path)) is None]:
         path = only_file(files_for_split(found, split, folder) or found, folder, "feature file")

@@ -62,7 +62,8 @@ class RegionSource(ABC):
         return regions
 
 
-def _image_id(name: str) -> str:
+def image_id(name: str) -> str:
+    """What a benchmark's questions call an image: `42` for `val2014/COCO_val2014_000042.jpg`."""
     key = name.rpartition("/")[2].rpartition("_")[2].partition(".")[0]
     return str(int(key)) if key.isdecimal() else key
 
@@ -78,7 +79,7 @@ def by_image_id(named: Iterable[tuple[str, T]], split: str) -> dict[str, T]:
         clevr = re.search(r"CLEVR_([a-z]+)_\d", name, re.IGNORECASE)
         if not clevr or not split or clevr[1].lower() == split.lower():
             by_name[name] = place
-            rivals[_image_id(name)].add(name)
+            rivals[image_id(name)].add(name)
     by_id = {}
     for key, names in rivals.items():
         if len(names) > 1:

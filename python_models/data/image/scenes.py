@@ -26,6 +26,7 @@ _PIXELS = {"small": 20, "large": 40}  # half an object's side, at the scene's mi
 _SPREAD = 1.7  # the deviation of an object's coordinates
 # In sines and cosines of two places, "left of" is nearly bilinear, which attention can learn.
 _FREQUENCIES = 0.7, 1.4, 2.8
+# The attributes; each of two coordinates, with its sines and cosines; and a flag for the whole image.
 CHANNELS = len(_VALUES) + 2 * (1 + 2 * len(_FREQUENCIES)) + 1
 Places = Sequence[tuple[float, float]]
 
@@ -36,6 +37,7 @@ def scene_regions(scene: Scene, ground: Places | None = None) -> Regions:
     Attention always sums to one, so only that extra region lets it count, or find nothing.
     """
     centres = np.array([node.position for node in scene.nodes], np.float32).reshape(-1, 2) / clevr.IMAGE_SIZE
+    # Without 3D coordinates, the pixels stand in: scaled to a like spread, and with up for behind.
     places = np.reshape(ground, (-1, 2)) / _SPREAD if ground else (centres - 0.5) * (4, -4)
     phases = np.kron(places, _FREQUENCIES)
     features = np.zeros((len(scene.nodes) + 1, CHANNELS), np.float32)
@@ -61,7 +63,7 @@ def _half_side(node: Node) -> int:
 def record_regions(record: clevr.SceneRecord, name: str) -> Regions:
     """A CLEVR scene's objects, placed by their 3D coordinates where the record has them."""
     axes = record.directions or {}
-    places = [o.coords for o in record.objects if o.coords]
+    places = [thing.coords for thing in record.objects if thing.coords]
     ground = None
     if places and len(places) == len(record.objects) and {"right", "behind"} <= axes.keys():
         ground = (np.array(places) @ np.array([axes["right"], axes["behind"]]).T).tolist()
@@ -85,7 +87,8 @@ class SceneObjects(RegionSource):
         name = f"CLEVR_{split}_scenes.json"
         path = find_file(folder, re.escape(name), f"region features, nor {name}")
         records = ((str(record.image_index), record) for record in clevr.read_scenes(path))
-        return cls(str(path), ((key, record_regions(r, f"{path}: scene {key}")) for key, r in records))
+        regions = ((key, record_regions(record, f"{path}: scene {key}")) for key, record in records)
+        return cls(str(path), regions)
 
 
 def bracket_noun_phrases(words: Words) -> str:
@@ -100,7 +103,7 @@ def bracket_noun_phrases(words: Words) -> str:
                 first -= 1
             text += f"{_leaves(words[start:first])} (NP {_leaves(words[first:end])}) (S "
             start = end
-            clauses = clauses + 1
+            clauses += 1
     return text + _leaves(words[start:]) + ")" * clauses
 
 
@@ -110,5 +113,6 @@ def _leaves(words: Words) -> str:
 
 def described_objects(phrase: Words, regions: Regions) -> np.ndarray:
     """1 for each object that has every attribute in the phrase. A bare "thing" describes none."""
-    columns = [_COLUMNS[word] for word in (w.removesuffix("s") for w in phrase) if word in _COLUMNS]
+    singulars = (word.removesuffix("s") for word in phrase)
+    columns = [_COLUMNS[word] for word in singulars if word in _COLUMNS]
     return regions.features[:, columns].prod(1) * bool(columns)

@@ -1,8 +1,8 @@
 """Constituency parses in Penn brackets, fitted to a question's own words."""
 
-import bisect
 import itertools
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from ..text import Words
 MAX_DEPTH = 512
 Span = tuple[int, int]  # the first word, and one past the last
 _TOKEN = re.compile(r"\(\s*([^\s()]*)|\)|[^\s()]+")
-_ESCAPE = re.compile(r"-[LR][RSC]B-", re.IGNORECASE)
+_ESCAPE = re.compile(r"-[LR][RSC]B-", re.IGNORECASE)  # how a parser writes a bracket of the sentence
 _NOUN_PHRASE = re.compile(r"(WH)?NP([-=].*)?", re.IGNORECASE)
 
 
@@ -28,16 +28,19 @@ class Tree(NamedTuple):
         return [*((word, word + 1) for word in range(self.words)), *self.phrases]
 
     def children(self) -> list[list[int]]:
-        """Of each phrase."""
+        """The nodes right below each phrase, from left to right."""
         spans = self.spans
-        top = list(range(self.words))  # the highest node from each word
-        found = []
+        highest = list(range(self.words))  # of the nodes so far, the highest that starts at each word
+        families = []
         for node, (start, end) in enumerate(self.phrases, self.words):
-            found.append([top[start]])
-            while (place := spans[found[-1][-1]][1]) < end:
-                found[-1].append(top[place])
-            top[start] = node
-        return found
+            family = []
+            word = start
+            while word < end:
+                family.append(highest[word])
+                _, word = spans[highest[word]]
+            families.append(family)
+            highest[start] = node
+        return families
 
 
 def _letters(text: str) -> str:
@@ -47,24 +50,29 @@ def _letters(text: str) -> str:
 
 def _constituents(text: str) -> Iterator[tuple[str, int, int] | str]:
     """Each leaf's letters and, as it closes, each bracket's label and range of letters."""
-    open_brackets: list[tuple[str, int]] = []
-    place = 0
-    closed = False
-    for token in _TOKEN.finditer(text):
-        if closed or not (open_brackets or token[1] is not None):
-            raise ValueError(f"{token[0][:40]!r} is outside the tree")
-        if token[1] is not None:
-            open_brackets.append((token[1], place))
+    open_brackets: list[tuple[str, int]] = []  # each one's label, and its first letter
+    letter_count = 0
+    is_finished = False
+    for match in _TOKEN.finditer(text):
+        token = match[0]
+        label = match[1]  # None unless the token opens a bracket
+        if is_finished or (label is None and not open_brackets):
+            raise ValueError(f"{token[:40]!r} is outside the tree")
+        if label is not None:
+            open_brackets.append((label, letter_count))
             if len(open_brackets) > MAX_DEPTH:
                 raise ValueError(f"it is more than {MAX_DEPTH} brackets deep")
-        elif token[0] == ")":
-            yield *open_brackets.pop(), place
-            closed = not open_brackets
+        elif token == ")":
+            yield *open_brackets.pop(), letter_count
+            is_finished = not open_brackets
         elif open_brackets[-1][0] != "-NONE-":  # a trace is no word
-            yield (letters := _letters(_ESCAPE.sub("", token[0])))
-            place += len(letters)
-    if not closed:
-        raise ValueError(f"{len(open_brackets)} of its brackets never close" if place else "it is empty")
+            letters = _letters(_ESCAPE.sub("", token))
+            letter_count += len(letters)
+            yield letters
+    if not is_finished:
+        raise ValueError(
+            f"{len(open_brackets)} of its brackets never close" if letter_count else "it is empty"
+        )
 
 
 def read_brackets(text: str, where: str) -> list[tuple[str, int, int] | str]:
@@ -83,14 +91,15 @@ def fit_parse(text: str, words: Words, where: str) -> Tree:
         raise InputError(f"{where}: the parse is not of the words {' '.join(words)!r}")
     # A word belongs where its first letter does, and a mark between phrases to neither.
     starts = [0, *itertools.accumulate(map(len, letters))]
-    spelt = [word for word, own in enumerate(letters) if own]
-    firsts = [starts[word] for word in spelt]
-    phrases = dict[Span, None]()
+    lettered_words = [word for word, own in enumerate(letters) if own]
+    first_letters = [starts[word] for word in lettered_words]
+    phrases = dict[Span, None]()  # dictionaries, as sets that keep their order
     expressions = dict[Span, None]()
     for label, first, last in (part for part in parts if not isinstance(part, str)):
-        if inside := spelt[bisect.bisect_left(firsts, first) : bisect.bisect_left(firsts, last)]:
-            phrases[inside[0], inside[-1] + 1] = None
+        if inside := lettered_words[bisect_left(first_letters, first) : bisect_left(first_letters, last)]:
+            span = inside[0], inside[-1] + 1
+            phrases[span] = None
             if _NOUN_PHRASE.fullmatch(label):
-                expressions[inside[0], inside[-1] + 1] = None
+                expressions[span] = None
     phrases[0, len(words)] = None
     return Tree(len(words), tuple(span for span in phrases if span[1] - span[0] > 1), tuple(expressions))

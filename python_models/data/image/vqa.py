@@ -50,28 +50,30 @@ def read_annotations(path: Path) -> Iterator[Annotation]:
     return decode_each(read_json(path, _Annotations).annotations, Annotation, f"{path}: annotation")
 
 
-def _answered(question: ImageQuestion, note: Annotation) -> ImageQuestion:
-    votes = tuple(sys.intern(str(vote.answer)) for vote in note.answers)
-    answer = note.multiple_choice_answer
+def _answered(question: ImageQuestion, annotation: Annotation) -> ImageQuestion:
+    votes = tuple(sys.intern(str(vote.answer)) for vote in annotation.answers)
+    answer = annotation.multiple_choice_answer
     answer = Counter(votes).most_common(1)[0][0] if answer is None else str(answer)
-    groups = [note.answer_type]
+    groups = [annotation.answer_type]
     if question.original:
         groups.append("original" if question.original == question.id else "rephrased")
     return question._replace(answer=answer, votes=votes, groups=tuple(groups))
 
 
 def _join_answers(asked: list[ImageQuestion], annotations: Path) -> list[ImageQuestion]:
-    """A rephrasing's id can also be that of a question about another image."""
+    """Joins by id, and by image too where ids repeat: a rephrasing may have another question's."""
     places = defaultdict(list)
     for place, question in enumerate(asked):
         places[question.id].append(place)
-    for note in read_annotations(annotations):
-        candidates = places.get(str(note.question_id), []) if note.answers else []
-        if len(candidates) > 1 and note.image_id is None:
-            raise InputError(f"{annotations}: several questions have the id {note.question_id}; add image_id")
+    for annotation in read_annotations(annotations):
+        candidates = places.get(str(annotation.question_id), []) if annotation.answers else []
+        if len(candidates) > 1 and annotation.image_id is None:
+            raise InputError(
+                f"{annotations}: several questions have the id {annotation.question_id}; add image_id"
+            )
         for place in candidates:
-            if len(candidates) == 1 or asked[place].image == str(note.image_id):
-                asked[place] = _answered(asked[place], note)
+            if len(candidates) == 1 or asked[place].image == str(annotation.image_id):
+                asked[place] = _answered(asked[place], annotation)
     if lacking := [question.id for question in asked if question.answer is None]:
         raise InputError(f"{annotations} has no answers to question {lacking[0]}")
     return asked

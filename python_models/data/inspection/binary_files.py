@@ -27,9 +27,10 @@ def hdf5(path: Path) -> Report:
             for row in range(shape[0]):
                 file.read(dataset, row)  # which checks it
             return {"format": name, "count": shape[0], "shape": list(shape[1:]), "recipe": read_recipe(file)}
-    if not (shapes := [file.shape(name) for name in file.datasets()]) or {*map(len, shapes)} != {2}:
+    shapes = [file.shape(name) for name in file.datasets()]
+    if {len(shape) for shape in shapes} != {2}:
         raise InputError(f"{path} has none of the datasets {', '.join(_FEATURES)}, nor one for each video")
-    return counted("tvqa-frame-features", shapes, channels=shapes[0][1])
+    return counted("tvqa-frame-features", map(file.read, file.datasets()), channels=shapes[0][1])
 
 
 def arrays(path: Path) -> Report:
@@ -48,5 +49,6 @@ def pickled(path: Path) -> Report:
         return counted("glove-pickle", fields)
     file = QuestionPickle(path)
     name, medium = ("hcrn", "video") if file.has("video_ids") else ("lognet", "image")
-    more = {f"{medium}s": len(set(map(str, file.column(f"{medium}_ids")))), "has_glove": file.has("glove")}
+    distinct_ids = set(map(str, file.column(f"{medium}_ids")))
+    more = {f"{medium}s": len(distinct_ids), "has_glove": file.has("glove")}
     return counted(f"{name}-questions", file.column("answers"), **more)

@@ -15,6 +15,7 @@ from ..video import msvd, subtitles, svqa, tvqa
 from .reports import Report, counted, of_questions, of_table
 
 _Fields = dict[str, msgspec.Raw]
+# A field that marks each format of JSON lines: COG, TVQA, its subtitles, and GAP's priors.
 _LINE_FIELDS = {"epochs", "a0", "sub", "expressions"}
 
 
@@ -25,7 +26,7 @@ def _first(raw: Any, path: Path) -> Any:
     return decode(members[0], object, path) if members else {}
 
 
-def _lines(path: Path, fields: _Fields) -> Report:
+def _json_lines(path: Path, fields: _Fields) -> Report:
     if "epochs" in fields:
         asked = [len(questions) for _, questions in cog.read_file(path)]
         return counted("cog", asked, valid_frames=sum(asked))
@@ -36,11 +37,10 @@ def _lines(path: Path, fields: _Fields) -> Report:
     return counted("gap-priors", read_json_lines(path, priors.PriorRecord))
 
 
-def _array(path: Path, first: Any) -> Report | None:
+def _list_of_records(path: Path, first: Any) -> Report | None:
     if isinstance(first, dict) and "video_id" in first:
-        return of_questions(
-            "msrvtt-qa" if "category_id" in first else "msvd-qa", msvd.read_json_file(path, {})
-        )
+        name = "msrvtt-qa" if "category_id" in first else "msvd-qa"
+        return of_questions(name, msvd.read_json_file(path, {}))
     if isinstance(first, dict) and "ans" in first:
         return of_questions("svqa", svqa.read_file(path))
     if isinstance(first, list) and len(first) > 4:
@@ -48,8 +48,12 @@ def _array(path: Path, first: Any) -> Report | None:
     return None
 
 
+def _is_object(raw: msgspec.Raw) -> bool:
+    return memoryview(raw)[:1] == b"{"
+
+
 def _questions(path: Path, raw: msgspec.Raw) -> Report:
-    if memoryview(raw)[:1] == b"{":
+    if _is_object(raw):
         return counted("ai2d-questions", ai2d.read_questions(path))
     if isinstance(first := _first(raw, path), dict) and "image_id" in first:
         return of_questions("vqa-questions", vqa.read_file(path))
@@ -57,19 +61,19 @@ def _questions(path: Path, raw: msgspec.Raw) -> Report:
 
 
 def _named_parts(path: Path, fields: _Fields) -> Report | None:
+    """An object whose keys name its parts."""
     if "questions" in fields:
         return _questions(path, fields["questions"])
     if "annotations" in fields:
         return counted("vqa-annotations", vqa.read_annotations(path))
     if "scenes" in fields:
-        return counted(
-            "clevr-scenes",
-            (clevr.to_scene(r, f"{path}: scene {r.image_index}") for r in clevr.read_scenes(path)),
-        )
+        records = clevr.read_scenes(path)
+        scenes = (clevr.to_scene(record, f"{path}: scene {record.image_index}") for record in records)
+        return counted("clevr-scenes", scenes)
     if "nodes" in fields:
         scene = own.to_scene(read_json(path, own.GraphRecord), str(path))
         return counted("graph", scene.nodes, edges=len(scene.relations))
-    if "objects" in fields and memoryview(fields["objects"])[:1] == b"{":
+    if "objects" in fields and _is_object(fields["objects"]):
         graph = read_json(path, gqa.SceneRecord)
         return counted("gqa-scene-graphs", [graph], objects=len(graph.objects))
     if "objects" in fields:
@@ -83,6 +87,7 @@ def _named_parts(path: Path, fields: _Fields) -> Report | None:
 
 
 def _keyed(path: Path, fields: _Fields) -> Report | None:
+    """An object whose keys are the ids of its records."""
     key, raw = next(iter(fields.items()), ("", b"null"))
     first: Any = decode(raw, object, path)
     if isinstance(first, str) and key.endswith(".png"):
@@ -97,21 +102,21 @@ def _keyed(path: Path, fields: _Fields) -> Report | None:
     return None
 
 
+def _object(path: Path, text: str) -> Report | None:
+    """A file that is one object, or has one on each line."""
+    first_line = text.partition("\n")[0].rstrip()
+    fields = decode(first_line if first_line.endswith("}") else text, _Fields, path)
+    if _LINE_FIELDS & fields.keys():
+        return _json_lines(path, fields)
+    if "question" in map(str.lower, fields):
+        return of_table(read_questions(path))
+    return _named_parts(path, fields) or _keyed(path, fields)
+
+
 def inspect(path: Path) -> Report:
     """The report on a file of JSON or JSON lines."""
-    data = read_json_text(path).lstrip()
-    if data.startswith("["):
-        found = _array(path, _first(data, path))
-    else:
-        line = data.partition("\n")[0].rstrip()
-        fields = decode(line if line.endswith("}") else data, _Fields, path)
-        if "question" in map(str.lower, fields) and not _LINE_FIELDS & fields.keys():
-            return of_table(read_questions(path))
-        found = (
-            _lines(path, fields)
-            if _LINE_FIELDS & fields.keys()
-            else _named_parts(path, fields) or _keyed(path, fields)
-        )
+    text = read_json_text(path).lstrip()
+    found = _list_of_records(path, _first(text, path)) if text.startswith("[") else _object(path, text)
     if found is None:
         raise InputError(f"{path} is JSON, but holds no records of a dataset that vrzoo reads")
     return found

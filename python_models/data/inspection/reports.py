@@ -21,24 +21,20 @@ def of_questions(name: str, questions: Iterable[VideoQuestion | ImageQuestion]) 
     if not (asked := list(questions)):
         return counted(name, asked)
     first = asked[0]
-    answers = Counter(q.answer for q in asked if q.answer is not None)
+    answers = Counter(question.answer for question in asked if question.answer is not None)
     medium = "video" if isinstance(first, VideoQuestion) else "image"
     answer = first.answer
     if first.options and isinstance(answer, int):
         answer = " ".join(first.options[answer])
     options = {"most_options": max(len(question.options) for question in asked)} if first.options else {}
-    return (
-        counted(name, asked)
-        | options
-        | {
-            f"{medium}s": len({getattr(question, medium) for question in asked}),
-            "answered": answers.total(),
-            "distinct_answers": len(answers),
-            "longest_question": max(len(question.words) for question in asked),
-            "first_question": " ".join(first.words),
-            "first_answer": answer,
-        }
-    )
+    return counted(name, asked, **options) | {
+        f"{medium}s": len({getattr(question, medium) for question in asked}),
+        "answered": answers.total(),
+        "distinct_answers": len(answers),
+        "longest_question": max(len(question.words) for question in asked),
+        "first_question": " ".join(first.words),
+        "first_answer": answer,
+    }
 
 
 def of_table(rows: list[Row]) -> Report:

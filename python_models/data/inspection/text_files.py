@@ -14,6 +14,12 @@ from ..io.tables import find_header
 from ..video import msvd, next_qa, subtitles, svqa, tgif
 from .reports import Report, counted, of_questions, of_table
 
+_SUBRIP_TIMES = re.compile(r"\d --> \d")
+_BOTTOM_UP_LINE = re.compile(r"^\S+(\t\d+){2}\t(\d+\t)?\S{16}", re.MULTILINE)  # an id, a size, then base64
+_CLIP_NAME_LINE = re.compile(r"\S+\s+vid\d+")
+_WORD_VECTOR_LINE = re.compile(r"^\S+([ \t]+-?\d*\.\d+(e-?\d+)?){2}", re.MULTILINE)
+_PARSE_START = re.compile(r"\S*\s*\(\s*[A-Z(]")  # perhaps an id, and then a bracket with its label
+
 
 def _has(start: str, *columns: str) -> bool:
     return find_header(start, columns).has(*columns)
@@ -31,33 +37,32 @@ def inspect(path: Path, start: str) -> Report:
     if not line:
         raise InputError(f"{path}: the file is empty")
     if _has(start, "gif_name"):
-        return of_questions(
-            f"tgif-qa-{_tgif_task(path, start)}", tgif.read_file(path, _tgif_task(path, start))
-        )
+        task = _tgif_task(path, start)
+        return of_questions(f"tgif-qa-{task}", tgif.read_file(path, task))
     if numbered_table(start) == NEXT_QA:
         return of_questions(NEXT_QA, next_qa.read_file(path))
     if numbered_table(start) == MSVD:
         return of_questions("msrvtt-qa-csv", msvd.read_csv_file(path, {}))
     if _has(start, "question"):
         return of_table(read_questions(path))
-    if re.search(r"\d --> \d", start):
+    if _SUBRIP_TIMES.search(start):
         return counted("subrip", subtitles.read_srt(path))
-    if re.search(r"^\S+(\t\d+){2}\t(\d+\t)?\S{16}", start, re.MULTILINE):
+    if _BOTTOM_UP_LINE.search(start):
         source = TsvFiles([path], "")
-        return counted(
-            "bottom-up-tsv", map(source, {place: key for key, place in source.places.items()}.values())
-        )
-    if re.fullmatch(r"\S+\s+vid\d+", line):
+        # A line may be listed under its name and under its id, and counts once.
+        image_by_line = {place: image for image, place in source.places.items()}
+        return counted("bottom-up-tsv", map(source, image_by_line.values()))
+    if _CLIP_NAME_LINE.fullmatch(line):
         return counted("msvd-clip-names", msvd.read_clip_names(path))
-    if re.search(r"^\S+([ \t]+-?\d*\.\d+(e-?\d+)?){2}", start, re.MULTILINE):
+    if _WORD_VECTOR_LINE.search(start):
         widths = [len(vector) for _, vector in glove.entries(path)]
         return counted("glove", widths, width=widths[0])
-    if re.match(r"\S*\s*\(\s*[A-Z(]", line):
-        trees = parses.read_records(path)
-        return counted(
-            "penn-parses",
-            (read_brackets(text, f"{path}: line {n}, {key or 'tree'}") for n, key, text in trees),
+    if _PARSE_START.match(line):
+        records = parses.read_records(path)
+        trees = (
+            read_brackets(text, f"{path}: line {number}, {key or 'tree'}") for number, key, text in records
         )
+        return counted("penn-parses", trees)
     if line.isdecimal():
         return counted("ids", svqa.read_ids(path))
     raise InputError(f"{path} is in none of the formats that vrzoo reads; it begins {line[:60]!r}")

@@ -19,6 +19,7 @@ from .pickles import read_pickle
 
 T = TypeVar("T")
 _LEAST_BYTES = 2**22  # smaller folders parse in a moment
+# What a pickle of `array.array` refers to: the class, and the function that rebuilds one.
 _ARRAYS = array.array, array.array("i").__reduce_ex__(pickle.HIGHEST_PROTOCOL)[0]
 
 
@@ -27,7 +28,8 @@ def cache_folder() -> Path:
     return Path(os.environ.get("VRKERNELS_CACHE") or platformdirs.user_cache_dir("vrkernels"))
 
 
-def _stamp(path: Path) -> tuple[str, int, int, int]:
+def file_stamp(path: Path) -> tuple[str, int, int, int]:
+    """The file's path, size and times, which change whenever its content does."""
     stat = path.stat()
     return os.path.abspath(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
@@ -58,10 +60,11 @@ def cached(folder: Path, what: str, build: Callable[[], T], classes: Iterable[An
 
     An entry lasts until one of those files changes, or a reader's source does.
     """
-    stamps = [_stamp(path) for path in find_files(folder.resolve(), r".+\.json")]
+    stamps = [file_stamp(path) for path in find_files(folder.resolve(), r".+\.json")]
     if sum(size for _, size, *_ in stamps) < _LEAST_BYTES:
         return build()
-    stamps += map(_stamp, sorted(Path(__file__).parents[1].rglob("*.py")))
+    reader_sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    stamps += map(file_stamp, reader_sources)
     entry = _entry(folder, what)
     if (found := _read(entry, classes)).get("stamps") == stamps:
         return found["value"]
@@ -86,7 +89,7 @@ def file_digests(folder: Path, paths: Iterable[Path]) -> dict[Path, str]:
     bytes_read = 0
     for path in tqdm(paths, "checking", unit=" files", delay=2, leave=False, disable=None):
         with contextlib.suppress(OSError):
-            stamp = _stamp(path)
+            stamp = file_stamp(path)
             name, size, *_ = stamp
             if name not in known or known[name][0] != stamp:
                 known[name] = stamp, _file_digest(path)

@@ -10,16 +10,17 @@ from typing import Any, TypeVar
 import msgspec
 
 from ...errors import InputError, MissingSplit
-from .gzipped import opened as opened
+from .gzipped import opened as opened  # these three are released names of this module
 from .text import read_text as read_text
 from .text import text_start as text_start
 
 T = TypeVar("T")
 _SEARCH_DEPTH = 2
+_PICTURE_FOLDER = "images"  # never searched, as a benchmark's holds a hundred thousand files
 
 
 def decode(data: Any, layout: type[T], where: object) -> T:
-    """Numbers that were saved as text are read as numbers."""
+    """JSON, checked against the type `layout`. Numbers that were saved as text are read as numbers."""
     try:
         return msgspec.json.decode(data, type=layout, strict=False)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -53,6 +54,10 @@ def decode_each(records: Iterable[Any], layout: type[T], where: str) -> Iterator
         yield decode(record, layout, f"{where} {index}")
 
 
+def _is_searched(folder_name: str) -> bool:
+    return folder_name != _PICTURE_FOLDER and not folder_name.startswith((".", "__"))
+
+
 def find_files(folder: Path, name: str, depth: int = _SEARCH_DEPTH) -> list[Path]:
     """Files to `depth` levels below `folder` whose name matches, in any letter case, gzipped or not."""
     if not folder.is_dir():
@@ -60,8 +65,8 @@ def find_files(folder: Path, name: str, depth: int = _SEARCH_DEPTH) -> list[Path
     pattern = re.compile(rf"({name})(\.gz)?", re.IGNORECASE)
     found = {}
     for root, folders, files in os.walk(folder, followlinks=True):
-        deeper = len(Path(root).relative_to(folder).parts) < depth
-        folders[:] = [f for f in folders if deeper and f != "images" and not f.startswith((".", "__"))]
+        goes_deeper = len(Path(root).relative_to(folder).parts) < depth
+        folders[:] = filter(_is_searched, folders) if goes_deeper else []
         for file in sorted(files, reverse=True):  # an unpacked copy comes last, and wins
             if not file.startswith(".") and (match := pattern.fullmatch(file)):
                 found[root, match[1].lower()] = Path(root, file)

@@ -69,7 +69,10 @@ class Hdf5:
         entries = self.read(name).tolist()
         if not all(isinstance(entry, bytes | int | float) for entry in entries):
             raise InputError(f"{self.path}: {name} must hold numbers or text")
-        return [e.decode(errors="surrogateescape") if isinstance(e, bytes) else str(int(e)) for e in entries]
+        return [
+            entry.decode(errors="surrogateescape") if isinstance(entry, bytes) else str(int(entry))
+            for entry in entries
+        ]
 
     def rows_by(self, ids: str, features: str) -> dict[str, int]:
         """The row of the dataset `features` for each entry of the dataset `ids`."""

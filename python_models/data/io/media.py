@@ -43,7 +43,8 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     grey = np.asarray(image, np.float64)
     if not 0 <= grey.min() <= grey.max() <= _WHITES[-1]:
         raise ValueError(f"its values are not within 0 to {_WHITES[-1]}; save it with 8 or 16 bits")
-    white = _WHITES[-1] if ";16" in image.mode else min(white for white in _WHITES if white >= grey.max())
+    has_16_bits = ";16" in image.mode
+    white = _WHITES[-1] if has_16_bits else min(level for level in _WHITES if level >= grey.max())
     return Image.fromarray((grey * (255 / white)).round().astype(np.uint8))
 
 

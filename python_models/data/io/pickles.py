@@ -8,7 +8,7 @@ from typing import IO, Any
 import numpy as np
 
 from ...errors import InputError
-from .files import opened
+from .gzipped import opened
 
 
 def _plain_dtype(name: str, *_: Any) -> np.dtype:
@@ -17,14 +17,17 @@ def _plain_dtype(name: str, *_: Any) -> np.dtype:
     return np.dtype(name, copy=True)
 
 
+def _array_from_buffer(data: bytes, dtype: np.dtype, shape: tuple[int, ...], order: Any) -> np.ndarray:
+    return np.frombuffer(data, dtype).reshape(shape, order=order)
+
+
+# What a pickle of arrays refers to, and the harmless stand-in that it gets for each.
 _ALLOWED = {
     "numpy.dtype": _plain_dtype,
     "numpy.ndarray": None,  # a pickle only hands it to `_reconstruct`, which ignores it
     "numpy.core.multiarray._reconstruct": lambda *_: np.empty(0, np.int8),
     "numpy.core.multiarray.scalar": lambda dtype, data: np.frombuffer(data, dtype)[0],
-    "numpy.core.numeric._frombuffer": lambda data, dtype, shape, order: np.frombuffer(data, dtype).reshape(
-        shape, order=order
-    ),
+    "numpy.core.numeric._frombuffer": _array_from_buffer,
     "_codecs.encode": lambda text, _: text.encode("latin-1"),  # bytes, in protocol 2
 }
 

@@ -38,7 +38,7 @@ class Row(NamedTuple):
 
 
 def refuse_rows(problems: Sequence[str]) -> None:
-    """Several at once, so that the user need not start again for each."""
+    """Lists several problems at once, so that the user need not start again for each."""
     if problems:
         unlisted = len(problems) - _MOST_PROBLEMS
         more = [f"and {unlisted:,} more rows"] if unlisted > 0 else []
@@ -85,7 +85,8 @@ def right_options(answered: Sequence[tuple[str, dict[int, str], str]]) -> list[i
     by_text = [_choice_by_text(options, answer) for _, options, answer in answered]
     by_number = [_choice_by_number(options, answer) for _, options, answer in answered]
     if None not in by_text and None not in by_number and by_text != by_number:
-        where = next(row[0] for row, a, b in zip(answered, by_text, by_number, strict=True) if a != b)
+        readings = zip(answered, by_text, by_number, strict=True)
+        where = next(place for (place, _, _), as_text, as_number in readings if as_text != as_number)
         warn(
             f"{where}: the answers could be the options' texts or their numbers, and are read as texts; "
             "to mean a column, write its name, such as option_2"
@@ -111,7 +112,9 @@ def _with_choices(rows: list[Row], options: list[dict[int, str]]) -> list[Row]:
         ]
     )
     answered = {number: row.answer for number, row in enumerate(rows) if row.answer is not None}
-    choices = right_options([(rows[n].where, options[n], answer) for n, answer in answered.items()])
+    choices = right_options(
+        [(rows[number].where, options[number], answer) for number, answer in answered.items()]
+    )
     for number, choice in zip(answered, choices, strict=True):
         row = rows[number]
         rows[number] = row._replace(choice=choice, answer=normalize_value(row.options[choice]))

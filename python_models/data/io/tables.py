@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from ...errors import InputError
-from .files import read_json_lines, read_text
+from .files import read_json_lines
+from .text import read_text
 
 T = TypeVar("T")
 Cells = dict[str, str]  # a row's filled cells, by their column's name
@@ -35,7 +36,7 @@ def _column_name(cell: str) -> str:
 
 
 def split_line(line: str, separator: str) -> list[str]:
-    """For a look at a file that may be no table at all."""
+    """One line's cells. It never raises, as the file may be no table at all."""
     line = line[:_MOST_HEADER_LETTERS].replace("\0", "")
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
@@ -71,14 +72,17 @@ def _rows_below(header: Header, text: str, path: Path, allow_short: bool) -> Ite
     body = "".join(text.split("\n", header.line + 1)[header.line + 1 :])
     rows = csv.reader(io.StringIO(body), delimiter=header.separator, skipinitialspace=True, strict=True)
     width = max(column for column, name in enumerate(header.names, 1) if name)
-    first_line = line = header.line + 2
+    first_line = header.line + 2  # counted from 1, as an editor does
+    line = first_line  # on which the row begins; a quoted cell may span several
     try:
         for row in rows:
             cells = [cell.strip() for cell in row]
             is_header_again = [_column_name(cell) for cell in cells] == header.names
             if any(cells) and not is_header_again:
                 if any(cells[width:]) or (len(cells) < width and not allow_short):
-                    hint = f"; put quotes around a cell with {header.separator!r}" * (len(cells) > width)
+                    hint = (
+                        f"; put quotes around a cell with {header.separator!r}" if len(cells) > width else ""
+                    )
                     raise InputError(
                         f"{path}: line {line} has {len(cells)} fields, and the header {width}{hint}"
                     )

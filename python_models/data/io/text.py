@@ -31,12 +31,13 @@ def _start(path: Path) -> UnicodeDammit:
 
 
 def read_text(path: Path) -> str:
-    """With its line ends as `\\n`."""
+    """The whole file, with its line ends as `\\n`."""
     with opened(path) as file:
         text = _decoded(file.read()).unicode_markup or ""
     if "\0" in text[:_START_BYTES]:
         raise InputError(f"{path} is not text; save it as UTF-8")
-    return _LINE_END.sub("\n", text) if "\r" in text else text  # a quicker search, for a gigabyte of JSON
+    # On a gigabyte of JSON, looking for the letter is much quicker than running the pattern.
+    return _LINE_END.sub("\n", text) if "\r" in text else text
 
 
 def text_start(path: Path) -> str:

@@ -12,7 +12,7 @@ from ...errors import InputError, MissingSplit
 from .. import folders
 from ..io.files import find_files
 from ..io.recipes import recipe_differences
-from ..splits import is_kept
+from ..splits import kept_names
 from . import gestures, msvd, next_qa, pickled, subtitles, svqa, table, tgif, tvqa
 from .features import DATASETS, Features, open_features
 from .questions import Questions, VideoQuestion
@@ -38,14 +38,6 @@ class VideoSplit:
     word_vectors: dict[str, np.ndarray] = field(default_factory=dict)
     video_digests: dict[str, str] = field(default_factory=dict)  # where the features follow from the files
 
-    @property
-    def recipe(self) -> dict[str, Any] | None:
-        """How `vrzoo extract` made the features, if it did."""
-        appearance, motion = (self.features[k].recipe if k in self.features else None for k in DATASETS)
-        if appearance and motion and "motion" in motion:
-            return appearance | {"motion": motion["motion"]}
-        return appearance
-
     def fingerprint(self) -> dict[str, str]:
         """Checksums of the content, which are the same for a copy of the data."""
         found = {
@@ -64,12 +56,22 @@ class VideoSplit:
 
 
 def _choose_task(wanted: str, offered: Sequence[str], where: object) -> str:
-    if wanted in offered or (not wanted and len(offered) <= 1):
-        return wanted or "".join(offered)
+    """The wanted task, or else the only one. It is empty for a dataset that has no tasks."""
+    if wanted in offered:
+        return wanted
+    if not wanted and len(offered) <= 1:
+        return offered[0] if offered else ""
     problem = f"has no task {wanted!r}" if wanted else "has several tasks"
-    raise InputError(
-        f"{where} {problem}" + (f"; choose with --set task={'|'.join(offered)}" if offered else "")
-    )
+    advice = f"; choose with --set task={'|'.join(offered)}" if offered else ""
+    raise InputError(f"{where} {problem}{advice}")
+
+
+def _tgif_tasks(folder: Path, for_training: bool) -> list[str]:
+    """Those that the folder has files for. A task that has only test files cannot be meant for training."""
+    names = [path.name.lower() for path in find_files(folder, folders.TGIF_FILES)]
+    if for_training:
+        names = [name for name in names if "train" in name] or names
+    return [task for task in tgif.TASKS if any(f"_{task}_" in name for name in names)]
 
 
 def recognize(folder: Path | None, task: str = "") -> tuple[str, str]:
@@ -77,10 +79,8 @@ def recognize(folder: Path | None, task: str = "") -> tuple[str, str]:
     dataset = folders.recognize(folder, "video")
     if folder is None:
         return dataset, _choose_task(task or "open", gestures.TASKS, "the built-in task")
-    files = find_files(folder, folders.TGIF_FILES) if dataset == "tgif-qa" else []
-    names = [path.name.lower() for path in files]
-    names = names if task else [name for name in names if "train" in name] or names
-    return dataset, _choose_task(task, [t for t in tgif.TASKS if any(f"_{t}_" in n for n in names)], folder)
+    offered = _tgif_tasks(folder, for_training=not task) if dataset == "tgif-qa" else []
+    return dataset, _choose_task(task, offered, folder)
 
 
 def _read_benchmark(folder: Path, dataset: str, task: str, split: str) -> Questions:
@@ -95,8 +95,12 @@ def _read_benchmark(folder: Path, dataset: str, task: str, split: str) -> Questi
 
 
 def _chosen(asked: list[VideoQuestion], groups: Collection[str], fraction: float) -> list[VideoQuestion]:
-    videos = {video for i, video in enumerate(sorted({q.video for q in asked})) if is_kept(i, fraction)}
-    return [q for q in asked if q.video in videos and (not groups or q.group in groups)]
+    videos = kept_names((question.video for question in asked), fraction)
+    return [
+        question
+        for question in asked
+        if question.video in videos and (not groups or question.group in groups)
+    ]
 
 
 def _check_agreement(features: dict[str, Features]) -> None:
@@ -105,7 +109,9 @@ def _check_agreement(features: dict[str, Features]) -> None:
     appearance = features["appearance"]
     motion = features["motion"]
     if appearance.shape[0] != motion.shape[0]:
-        raise InputError(" but ".join(f"{f.name} has {f.shape[0]} clips" for f in features.values()))
+        raise InputError(
+            f"{appearance.name} has {appearance.shape[0]} clips but {motion.name} has {motion.shape[0]} clips"
+        )
     if appearance.recipe and motion.recipe:
         differences = recipe_differences(appearance.recipe, motion.recipe, ignored=("motion", "maps"))
         if differences:

@@ -79,7 +79,8 @@ class ClipFile:
         self.dataset = DATASETS[kind]
         shape = file.shape(self.dataset)
         axes = _AXES[kind]
-        if len(shape) not in (len(axes), 6 if kind == "appearance" else 3) or 0 in shape[1:]:
+        has_maps = kind == "appearance" and len(shape) == len(axes) + 2  # a height and a width too
+        if not (len(shape) == len(axes) or has_maps) or 0 in shape[1:]:
             raise InputError(f"{file.path}: {self.dataset} is {list(shape)}, not [{', '.join(axes)}]")
         self.shape = shape[1:]
         self.recipe = read_recipe(file)

@@ -7,8 +7,9 @@ from pathlib import Path
 import msgspec
 
 from ...errors import InputError
-from ..io.files import decode_each, find_file, find_files, read_json, read_text
+from ..io.files import decode_each, find_file, find_files, read_json
 from ..io.tables import read_table
+from ..io.text import read_text
 from ..text import benchmark_words, normalize
 from .questions import Questions, VideoQuestion
 
@@ -48,16 +49,14 @@ def _questions(path: Path, records: Iterator[_Record], names: dict[int, str]) ->
 
 def read_json_file(path: Path, names: dict[int, str]) -> Iterator[VideoQuestion]:
     """The official layout. `names` has the clips' file names, by their numbers."""
-    return _questions(
-        path, decode_each(read_json(path, list[msgspec.Raw]), _Record, f"{path}: record"), names
-    )
+    records = decode_each(read_json(path, list[msgspec.Raw]), _Record, f"{path}: record")
+    return _questions(path, records, names)
 
 
 def read_csv_file(path: Path, names: dict[int, str]) -> Iterator[VideoQuestion]:
     """HQGA's layout. `names` has the clips' file names, by their numbers."""
-    return _questions(
-        path, (_Record(r.question, r.video, r.answer, r.qid) for _, r in read_table(path, _Row)), names
-    )
+    records = (_Record(row.question, row.video, row.answer, row.qid) for _, row in read_table(path, _Row))
+    return _questions(path, records, names)
 
 
 def read(folder: Path, task: str, split: str) -> Questions:

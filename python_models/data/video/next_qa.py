@@ -41,9 +41,8 @@ def read_file(path: Path) -> list[VideoQuestion]:
         )
         asked.append(question)
     if 0 < len(answered) < len(asked):
-        raise InputError(
-            f"{path}: question {next(q.id for n, q in enumerate(asked) if n not in answered)} has no answer"
-        )
+        unanswered = next(question for number, question in enumerate(asked) if number not in answered)
+        raise InputError(f"{path}: question {unanswered.id} has no answer")
     choices = dict(zip(answered, right_options(list(answered.values())), strict=True))
     return [question._replace(answer=choices.get(number)) for number, question in enumerate(asked)]
 

@@ -1,6 +1,7 @@
 """HCRN's preprocessed questions, for any of its datasets."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from ...errors import InputError, MissingSplit
@@ -9,30 +10,36 @@ from ..preprocessed import QuestionPickle, Vocabulary, narrowed
 from .questions import COUNT_RANGE, Questions, VideoQuestion
 
 
+def _numbers(file: QuestionPickle, allowed: range) -> list[int]:
+    """The answers, where they are options' places or counts."""
+    answers = file.column("answers")
+    for number, answer in enumerate(answers):
+        if answer not in allowed:
+            raise InputError(f"{file.path}: question {number} cannot have the answer {answer!r}")
+    return [int(answer) for answer in answers]
+
+
 def read_file(path: Path, vocabulary: Vocabulary, task: str) -> Questions:
     """An answer is an option's place, a count or a word, as the file and the task say."""
     file = QuestionPickle(path)
     chooses = file.has("ans_candidates") and file.array("ans_candidates").ndim == 3
     words = vocabulary.joint_words if chooses else vocabulary.words
-    options = file.sentences("ans_candidates", words) if chooses else []
-    each = len(options) // max(1, file.count)
-    allowed = range(COUNT_RANGE[1] + 1)
-    answers: list[str | int | None] = list(file.answers(vocabulary.answers))
-    if chooses or task == "count":
-        for number, answer in enumerate(labels := file.column("answers")):
-            if answer not in (range(each) if chooses else allowed):
-                raise InputError(f"{path}: question {number} cannot have the answer {answer!r}")
-        answers = [int(label) if chooses else max(COUNT_RANGE[0], int(label)) for label in labels]
-    columns = (
-        file.column("video_ids"),
-        file.column("video_names"),
-        file.sentences("questions", words),
-        answers,
-    )
-    asked = [
-        VideoQuestion(str(i), str(video), str(name), text, answer, tuple(options[i * each : (i + 1) * each]))
-        for i, (video, name, text, answer) in enumerate(zip(*columns, strict=True))
-    ]
+    all_options = file.sentences("ans_candidates", words) if chooses else []
+    option_count = len(all_options) // max(1, file.count)
+    answers: Sequence[str | int | None]
+    if chooses:
+        answers = _numbers(file, range(option_count))
+    elif task == "count":
+        least, most = COUNT_RANGE
+        answers = [max(least, count) for count in _numbers(file, range(most + 1))]
+    else:
+        answers = file.answers(vocabulary.answers)
+    texts = file.sentences("questions", words)
+    rows = zip(file.column("video_ids"), file.column("video_names"), texts, answers, strict=True)
+    asked = []
+    for number, (video, name, text, answer) in enumerate(rows):
+        options = tuple(all_options[number * option_count : (number + 1) * option_count])
+        asked.append(VideoQuestion(str(number), str(video), str(name), text, answer, options))
     return Questions(asked, file.word_vectors(words))
 
 

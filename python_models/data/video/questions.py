@@ -34,13 +34,16 @@ class Questions(NamedTuple):
 
 def decoder_of(question: VideoQuestion) -> Decoder:
     """The kind of answer that the question takes."""
-    return "choice" if question.options else "count" if isinstance(question.answer, int) else "open"
+    if question.options:
+        return "choice"
+    return "count" if isinstance(question.answer, int) else "open"
 
 
 def require_videos(
     questions: Iterable[VideoQuestion], has: Callable[[VideoQuestion], bool], lacking: str
 ) -> None:
     """Refuses, with the first few by name, the videos for which `has` is false."""
-    if missing := list({(q.video, q.video_name): None for q in questions if not has(q)}):
+    lacked = ((question.video, question.video_name) for question in questions if not has(question))
+    if missing := list(dict.fromkeys(lacked)):
         named = ", ".join(video if name == video else f"{video} ({name})" for video, name in missing[:5])
         raise InputError(f"{lacking} for {len(missing):,} of the videos that are asked about: {named}")

@@ -11,7 +11,8 @@ import srt
 from bs4 import BeautifulSoup
 
 from ...errors import InputError
-from ..io.files import find_files, only_file, read_json_lines, read_text
+from ..io.files import find_files, only_file, read_json_lines
+from ..io.text import read_text
 from ..text import Words, treebank_words
 from .questions import VideoQuestion, require_videos
 
@@ -53,13 +54,17 @@ def read_srt(path: Path) -> list[Cue]:
         cues = list(srt.parse(read_text(path)))
     except (srt.SRTParseError, srt.TimestampParseError, OverflowError) as error:
         raise InputError(f"{path} is not in SubRip's format: {str(error)[:200]}") from error
-    return [Cue(c.start.total_seconds(), c.end.total_seconds(), _spoken_words(c.content)) for c in cues]
+    return [
+        Cue(cue.start.total_seconds(), cue.end.total_seconds(), _spoken_words(cue.content)) for cue in cues
+    ]
 
 
 def read_lines(path: Path) -> dict[str, list[Cue]]:
     """Each video's cues by its name, from TVQA's JSON lines."""
-    clips = (clip for _, clip in read_json_lines(path, _Clip))
-    return {clip.vid_name: [Cue(c.start, c.end, _spoken_words(c.text)) for c in clip.sub] for clip in clips}
+    return {
+        clip.vid_name: [Cue(cue.start, cue.end, _spoken_words(cue.text)) for cue in clip.sub]
+        for _, clip in read_json_lines(path, _Clip)
+    }
 
 
 def read(folder: Path, questions: Sequence[VideoQuestion]) -> dict[str, list[Cue]]:

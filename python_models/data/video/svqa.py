@@ -28,9 +28,8 @@ class _Record(msgspec.Struct):
 
 def read_file(path: Path) -> Iterator[VideoQuestion]:
     """A question's group is the last function of its program."""
-    for number, record in enumerate(
-        decode_each(read_json(path, list[msgspec.Raw]), _Record, f"{path}: record")
-    ):
+    records = decode_each(read_json(path, list[msgspec.Raw]), _Record, f"{path}: record")
+    for number, record in enumerate(records):
         words = benchmark_words(record.question, f"{path}: record {number}")
         video = str(record.id)
         group = record.program[-1].function if record.program else "all"
@@ -65,4 +64,6 @@ def read(folder: Path, task: str, split: str) -> Questions:
     if whole or not files:
         files = [only_file(whole or find_files(folder, r"questions\.json"), folder, "questions.json")]
     asked = enumerate(question for path in files for question in read_file(path))
-    return Questions([question._replace(id=str(n)) for n, question in asked if question.video in videos])
+    return Questions(
+        [question._replace(id=str(number)) for number, question in asked if question.video in videos]
+    )

@@ -55,8 +55,7 @@ def features(
     for kind, file in present.items():
         file_rows = file.rows_by("names" if "names" in file else "ids", DATASETS[kind])
         if are_brought:
-            stored_names = require_match(
-                folder, [row for row in rows if row.name in videos], file_rows, file.path
-            )
+            asked_about = [row for row in rows if row.name in videos]
+            stored_names = require_match(folder, asked_about, file_rows, file.path)
         found[kind] = ClipFile(file, kind, {video: file_rows[stored_names[video]] for video in videos})
     return found, digests

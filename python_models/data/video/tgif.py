@@ -14,6 +14,7 @@ from ..text import benchmark_words, normalize
 from .questions import COUNT_RANGE, Questions, VideoQuestion
 
 TASKS = ("action", "transition", "count", "frameqa")
+_OPTIONS = ("a1", "a2", "a3", "a4", "a5")
 _FRAME_TYPES = {"0": "object", "1": "number", "2": "colour", "3": "location"}
 
 
@@ -48,8 +49,8 @@ def read_file(path: Path, task: str) -> Iterator[VideoQuestion]:
         elif task == "count":
             yield asked._replace(answer=max(COUNT_RANGE[0], _integer(row.answer, range(1000), where)))
         else:
-            options = tuple(benchmark_words(getattr(row, f"a{i}"), f"{where}: a{i}") for i in range(1, 6))
-            yield asked._replace(answer=_integer(row.answer, range(5), where), options=options)
+            options = tuple(benchmark_words(getattr(row, name), f"{where}: {name}") for name in _OPTIONS)
+            yield asked._replace(answer=_integer(row.answer, range(len(options)), where), options=options)
 
 
 def read(folder: Path, task: str, split: str) -> Questions:
@@ -58,4 +59,6 @@ def read(folder: Path, task: str, split: str) -> Questions:
     part = "".join(filter(str.isalnum, "train" if held_out else split)).title()
     path = find_file(folder, rf"{part}_{task}_question\.[ct]sv", f"{part}_{task}_question.csv")
     asked = read_file(path, task)
-    return Questions([q for q in asked if not held_out or (tenth_of(q.video) == 0) == (split == "val")])
+    if held_out:
+        asked = (question for question in asked if (tenth_of(question.video) == 0) == (split == "val"))
+    return Questions(list(asked))

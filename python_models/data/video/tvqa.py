@@ -41,18 +41,16 @@ def _span(text: str, where: str) -> tuple[float, float]:
 def read_file(path: Path) -> Iterator[VideoQuestion]:
     """The test file's questions have no answers."""
     for where, record in read_json_lines(path, _Record):
-        options = tuple(treebank_words(getattr(record, f"a{i}"))[:MAX_WORDS] for i in range(5))
-        words = benchmark_words(record.q, f"{where}: the question")
-        video = record.vid_name
+        options = record.a0, record.a1, record.a2, record.a3, record.a4
         yield VideoQuestion(
-            str(record.qid),
-            video,
-            video,
-            words,
-            record.answer_idx,
-            options,
-            record.show_name,
-            _span(record.ts, where),
+            id=str(record.qid),
+            video=record.vid_name,
+            video_name=record.vid_name,
+            words=benchmark_words(record.q, f"{where}: the question"),
+            answer=record.answer_idx,
+            options=tuple(treebank_words(option)[:MAX_WORDS] for option in options),
+            group=record.show_name,
+            span=_span(record.ts, where),
         )
 
 

@@ -1,14 +1,14 @@
 """Checksums of data as it was parsed, so that a moved, packed or saved-again copy has the same one."""
 
 import hashlib
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
 
-T = TypeVar("T")
 _MOST_SAMPLED = 256
+_MOST_NUMBERS = 2**27  # 512 MiB in float32, which take a few seconds to read
 
 
 def digest(*parts: Any) -> str:
@@ -23,7 +23,18 @@ def digest(*parts: Any) -> str:
     return total.hexdigest()[:32]
 
 
-def sample(items: Sequence[T]) -> list[T]:
-    """A few hundred at most, evenly spread: reading all of a feature file would take minutes."""
-    places = np.linspace(0, len(items) - 1, min(len(items), _MOST_SAMPLED))
-    return [items[round(place)] for place in places]
+def feature_digests(
+    part: str, names: Sequence[str], checksum_of: Callable[[str], str], numbers_each: int
+) -> dict[str, str]:
+    """The checksums of those images' or videos' features, for a run to record as `part`.
+
+    Reading a benchmark's features would take minutes, so `part` covers a few hundred, evenly spread.
+    The others get a checksum too, if they are quick to read.
+    """
+    places = np.linspace(0, len(names) - 1, min(len(names), _MOST_SAMPLED))
+    sampled = [names[round(place)] for place in places]
+    found = {part: digest([checksum_of(name) for name in sampled])}
+    others = sorted(set(names).difference(sampled))
+    if others and len(others) * numbers_each <= _MOST_NUMBERS:
+        found[f"other {part}"] = digest([checksum_of(name) for name in others])
+    return found

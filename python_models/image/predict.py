@@ -89,7 +89,7 @@ def _best(trained: Trained, query: Query, logits: torch.Tensor) -> tuple[str, fl
 
 def predict(trained: Trained, asked: Sequence[Query]) -> list[queries.Answer]:
     """One forward pass for all queries. Each distinct image or scene is read once."""
-    wordings = [read_wording(query, trained.saved.config, trained.saved.schema) for query in asked]
+    wordings = [read_wording(query, trained) for query in asked]
     # A scene that is given as a mapping has no hash.
     scenes = [query.scene if isinstance(query.scene, Path) else id(query.scene) for query in asked]
     keys = [
@@ -105,7 +105,7 @@ def predict(trained: Trained, asked: Sequence[Query]) -> list[queries.Answer]:
 
 
 def _attend(trained: Trained, query: Query, regions: Regions) -> Answer:
-    wording = read_wording(query, trained.saved.config, trained.saved.schema)
+    wording = read_wording(query, trained)
     batcher, out = _forward(trained, [query], [wording], [regions])
     words = tuple(batcher.sentences.spell(wording.question))
     trees = batcher.data.trees

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ..data.folders import BUILT_IN
+from ..data.folders import BUILT_IN, TABLE
 from ..data.graph import shapes
 from ..data.graph.graphs import Scene
 from ..data.graph.scene_files import find_image, read_scene
+from ..data.image import table
 from ..data.image.region_files import open_region_files
-from ..data.image.regions import Regions, RegionSource, by_image_id
+from ..data.image.regions import Regions, RegionSource, image_id
 from ..data.image.scenes import SceneObjects, record_regions, scene_regions
 from ..data.io.media import read_image
 from ..errors import InputError
@@ -53,7 +54,7 @@ class ImageSource:
             raise InputError("this model needs an --image")
         file = query.image if query.image.is_file() else None
         if query.features and (self.saved.recipe is None or file is None):
-            return View(self._stored(query.features, query.image.stem), file)
+            return View(self._stored(query.features, query.image), file)
         return View(self.detect(query.image, device), file)
 
     def require_own_features(self, regions: RegionSource) -> None:
@@ -97,15 +98,26 @@ class ImageSource:
         beside = find_image(query.scene, chosen.image_name) if isinstance(query.scene, Path) else None
         return View(regions, query.image or beside, chosen.scene)
 
-    def _stored(self, folder: Path, name: str) -> Regions:
+    def _stored(self, folder: Path, image: Path) -> Regions:
+        if self.dataset == TABLE:
+            found = table.find_stored(folder, image, are_brought=self.saved.recipe is None)
+        else:
+            found = self._in_benchmark(folder, image.stem)
+        if found is None:
+            raise InputError(
+                f"the region features in {folder} have no image {image}; give its id in those files"
+            )
+        source, name = found
+        self.require_own_features(source)
+        return source(name)
+
+    def _in_benchmark(self, folder: Path, name: str) -> tuple[RegionSource, str] | None:
         """A file's name may tell its split, as in CLEVR_train_000007. A bare id is looked for in val."""
         named = re.search(r"_(train|val|test)", name)
         split = named[1] if named else "val"
         source = open_region_files(folder, split, ids_restart=self.dataset == "clevr")
         if source is None:
             raise InputError(f"{folder} has no region features, in which to find the image {name}")
-        self.require_own_features(source)
-        image = next((key for key in (name, *by_image_id([(name, 0)], "")) if key in source.places), None)
-        if image is None:
-            raise InputError(f"{source.name} has no image {name}")
-        return source(image)
+        # Only a benchmark's own file names end in an id: holiday_7.jpg is not its image 7.
+        spellings = (name, image_id(name)) if named or name.isdecimal() else (name,)
+        return next(((source, spelling) for spelling in spellings if spelling in source.places), None)

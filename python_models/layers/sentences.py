@@ -8,11 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..data.text import Words, question_words
+from ..data.folders import TABLE
+from ..data.text import Words, normalize_value, question_words
 from ..data.vocabulary import WordNumbers, refuse_unknown
 from ..errors import InputError
 from ..queries import Query
 from ..tokens import Tokens
+from ..training.task import Trained
 
 MOST_PIECES = 120  # of a question or an option: with 256 of subtitles, they fit BERT's 512
 
@@ -74,20 +76,37 @@ class Wording(NamedTuple):
     warnings: tuple[str, ...]
 
 
-def read_wording(query: Query, config: Any, schema: Any) -> Wording:
+def _unknown_words(query: Query, sentences: Sequence[Words], known: Sequence[str]) -> tuple[str, ...]:
+    """Refuses words that the model never met or, where the query allows them, gives a warning."""
+    unknown = sorted({word for words in sentences for word in words}.difference(known))
+    if not unknown:
+        return ()
+    if not query.allow_unknown:
+        refuse_unknown("question or its options" if query.options else "question", unknown, known)
+    listed = ", ".join(map(repr, unknown[:10]))
+    return (f"the model was not trained on {listed}, so it may be answering another question",)
+
+
+def _unread_pieces(sentences: Sequence[Words], config: Any) -> tuple[str, ...]:
+    """A warning, if BERT will not be given all of a sentence."""
+    lengths = SentenceEncoder(config, (), most_pieces=MOST_PIECES + 1)(sentences).lengths
+    if lengths.max() <= MOST_PIECES:
+        return ()
+    return (f"the model reads only the first {MOST_PIECES} word pieces of a question or an option",)
+
+
+def read_wording(query: Query, trained: Trained) -> Wording:
     """Refuses options that do not suit the model, and words that it never met unless those are allowed."""
+    config = trained.saved.config
+    schema = trained.saved.schema
     if schema.decoder == "choice" and len(query.options) < 2:
         raise InputError("this model chooses among two or more --options")
     if schema.decoder != "choice" and query.options:
         raise InputError("this model takes no --options")
     question = question_words(query.question, "the question")
-    options = tuple(question_words(text, f"the option {text[:40]!r}") for text in query.options)
-    given = {word for words in (question, *options) for word in words}
-    unknown = sorted(given.difference(schema.words)) if config.text == "lstm" else []
-    if not unknown:
-        return Wording(question, options, ())
-    if not query.allow_unknown:
-        refuse_unknown("question or its options" if options else "question", unknown, schema.words)
-    listed = ", ".join(map(repr, unknown[:10]))
-    doubt = f"the model was not trained on {listed}, so it may be answering another question"
-    return Wording(question, options, (doubt,))
+    # As in training, where a table's options lose a final full stop and a benchmark's keep it.
+    texts = map(normalize_value, query.options) if trained.dataset == TABLE else query.options
+    options = tuple(question_words(text, f"the option {text[:40]!r}") for text in texts)
+    if config.text == "bert":
+        return Wording(question, options, _unread_pieces([question, *options], config))
+    return Wording(question, options, _unknown_words(query, [question, *options], schema.words))

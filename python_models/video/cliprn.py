@@ -48,6 +48,7 @@ class KnowledgeBase(nn.Module):
     def __init__(self, config: ClipRnConfig, schema: VideoSchema) -> None:
         super().__init__()
         self.kind = config.video
+        self.frame_pooling = config.frame_pooling
         dim = config.dim
         self.project = linear(schema.appearance[2], dim)
         if self.kind == "cliprn":
@@ -61,10 +62,7 @@ class KnowledgeBase(nn.Module):
         """`[B, cells, dim]`."""
         frames = appearance.reshape(*appearance.shape[:4], -1)  # [B, clips, frames, channels, cells]
         if self.kind == "cliprn":
-            # Eqs. 4.2 to 4.4. The weights sum to one, so frames are mixed first and projected once.
-            probe = (self.question(question) * self.score)[:, None, :, None]
-            weights = (self.frame(self.project(frames.mean(-1))) @ probe).softmax(2)
-            clips = (weights.mT @ frames.flatten(3))[:, :, 0].unflatten(-1, frames.shape[3:])
+            clips = self._attended(frames, question)
         elif self.kind == "frame":
             return self.project(self._one_frame(frames.flatten(1, 2)).mT)
         else:
@@ -74,6 +72,19 @@ class KnowledgeBase(nn.Module):
         orders = self.relations(self.project(clips.mT))
         # Eq. 4.6 would leave pooled features a single cell, and MAC nothing to attend to.
         return orders.sum(1) if orders.shape[2] > 1 else orders[:, :, 0]
+
+    def _attended(self, frames: Tensor, question: Tensor) -> Tensor:
+        """Eqs. 4.2 to 4.4: each clip as the mix of its frames that the question picks.
+
+        The weights sum to one, so the frames are mixed as they are, and the caller projects the mix once.
+        """
+        if self.frame_pooling == "max":
+            pooled = self.project(frames.mT).amax(-2)
+        else:
+            pooled = self.project(frames.mean(-1))  # a mean commutes with the projection
+        probe = (self.question(question) * self.score)[:, None, :, None]
+        weights = (self.frame(pooled) @ probe).softmax(2)
+        return (weights.mT @ frames.flatten(3))[:, :, 0].unflatten(-1, frames.shape[3:])
 
     def _one_frame(self, frames: Tensor) -> Tensor:
         batch_size, count = frames.shape[:2]

@@ -101,6 +101,7 @@ class ClipRnConfig(VideoConfig, frozen=True):
     mac_steps: Count = 12
     read: Literal["linear", "deep"] = "linear"
     t: Width = 3  # subsets of each size
+    frame_pooling: Literal["mean", "max"] = "mean"  # over a feature map, for the attention among frames
 
     @property
     def inputs(self) -> set[str]:

@@ -82,7 +82,7 @@ def _answers(
 
 def predict(trained: Trained, queries: Sequence[Query]) -> list[Answer]:
     """One forward pass for all queries. Each distinct video is read once."""
-    wordings = [read_wording(query, trained.saved.config, trained.saved.schema) for query in queries]
+    wordings = [read_wording(query, trained) for query in queries]
     keys = [(query.video, query.subtitles, query.features, query.motion) for query in queries]
     distinct = dict(zip(keys, queries, strict=True))
     videos = {key: trained.source.find(query, trained.device) for key, query in distinct.items()}
@@ -91,7 +91,7 @@ def predict(trained: Trained, queries: Sequence[Query]) -> list[Answer]:
 
 def explain(trained: Trained, query: Query) -> Explanation:
     """Draws the clips, subsets of clips and subtitles that the answer rests on."""
-    wording = read_wording(query, trained.saved.config, trained.saved.schema)
+    wording = read_wording(query, trained)
     video = trained.source.find(query, trained.device)
     if not video.features and not video.cues:
         raise InputError("this answer rests on the question alone, so there is nothing to draw")

@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 import torch
 
-from ..data.folders import BUILT_IN
-from ..data.video import gestures, subtitles
+from ..data.folders import BUILT_IN, TABLE
+from ..data.video import gestures, subtitles, table
 from ..data.video.features import DATASETS, Features, open_features
 from ..data.video.questions import VideoQuestion
 from ..data.video.subtitles import Cue
@@ -60,7 +60,7 @@ class VideoSource:
         if query.video is None:
             raise InputError("this model needs a --video")
         if query.features and (self.saved.recipe is None or not query.video.is_file()):
-            return Video(query.video.name, self._stored(query.features, query.video.stem), cues)
+            return Video(query.video.name, self._stored(query.features, query.video), cues)
         found = self._extractor(query.motion, device)(query.video)
         return Video(
             str(query.video), {kind: found[DATASETS[kind]] for kind in self.kinds}, cues, query.video
@@ -97,12 +97,16 @@ class VideoSource:
             return subtitles.read(query.features, [_about(query.video.stem)])[query.video.stem]
         raise InputError("this model reads subtitles; add --subtitles FILE.srt")
 
-    def _stored(self, folder: Path, name: str) -> dict[str, np.ndarray]:
+    def _stored(self, folder: Path, video: Path) -> dict[str, np.ndarray]:
         found = {}
+        question = _about(str(video) if self.dataset == TABLE else video.stem)
         for kind in self.kinds:
-            features = open_features(folder, self.saved.config.task, kind, [_about(name)])
+            if self.dataset == TABLE:
+                features = table.find_stored(folder, kind, video)
+            else:
+                features = open_features(folder, self.saved.config.task, kind, [question])
             self.require_own_recipe(features)
-            found[kind] = features(_about(name))
+            found[kind] = features(question)
         return found
 
     def _extractor(self, motion: str | None, device: torch.device) -> Any:

@@ -64,6 +64,14 @@ def _words(config: VideoConfig, data: VideoSplit) -> list[str]:
     return tasks.vocabulary(config, data.questions, heard)
 
 
+def _load(
+    folder: Path | None, split: str, config: VideoConfig, settings: Settings, recipe: dict[str, Any] | None
+) -> VideoSplit:
+    return datasets.load(
+        folder, config.task, split, config.inputs, settings.groups, settings.fraction, recipe
+    )
+
+
 class Trained(task.Trained):
     """A video model, with its vocabulary and the way to its features."""
 
@@ -82,8 +90,7 @@ class Trained(task.Trained):
         # Without a folder, a benchmark's task would be refused before the message that --data is missing.
         own_task = config.task if folder or self.dataset == datasets.BUILT_IN else ""
         self.check_dataset(datasets.recognize(folder, own_task)[0], folder)
-        groups = settings.groups if settings else ()
-        data = datasets.load(folder, config.task, split, config.inputs, groups, recipe=self.saved.recipe)
+        data = _load(folder, split, config, settings or Settings(), self.saved.recipe)
         self.check_features(data)
         return data
 
@@ -151,15 +158,7 @@ class Training(task.Training):
         settings: Settings,
         recipe: dict[str, Any] | None = None,
     ) -> VideoSplit:
-        data = datasets.load(
-            folder,
-            config.task,
-            settings.split,
-            config.inputs,
-            settings.groups,
-            settings.fraction,
-            recipe=recipe,
-        )
+        data = _load(folder, settings.split, config, settings, recipe)
         task.require_answers(data.questions, settings.split)
         tasks.find_word_vectors(config, folder, data, _words(config, data))
         return data

@@ -1,5 +1,6 @@
 """`python_models.load`, `train` and `evaluate`, the predictor, and fine-tuning."""
 
+import functools
 import json
 import shutil
 import subprocess
@@ -201,3 +202,13 @@ def test_compiling_gives_the_same_training(clevr, tmp_path, vrzoo, monkeypatch):
     vrzoo("train", "updn", "--data", clevr, "--out", tmp_path / "compiled", "--compile", "--set", *settings)
     assert graphs
     torch.testing.assert_close(weights(tmp_path / "compiled"), weights(plain))
+
+
+@pytest.mark.slow
+def test_a_failure_to_compile_names_the_setting(tmp_path, clevr, monkeypatch):
+    def broken_backend(graph, inputs):
+        raise OSError("no compiler")
+
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=broken_backend))
+    with pytest.raises(InputError, match="train without --compile"):
+        python_models.train("updn", out=tmp_path, data=clevr, dim=8, word_dim=4, steps=1, compile=True)

@@ -118,3 +118,30 @@ def test_files_of_one_name_are_told_apart(tmp_path):
     for name in ("a/1.png", "b/1.png", "b/2.png", "b/3.png", "b/3.JPG", "__MACOSX/b/2.png", ".trash/2.png"):
         zoo.write(tmp_path / name, "")
     assert sorted(find_media(tmp_path, IMAGE_ENDINGS)) == ["2", "a/1", "b/1", "b/3.JPG", "b/3.png"]
+
+
+@pytest.mark.filterwarnings("error::python_models.InputWarning")
+@pytest.mark.parametrize(
+    ("ending", "codec", "sound"),
+    [("mkv", "mpeg4", "mp2"), ("mkv", "mpeg4", None), ("avi", "mpeg4", "mp2"), ("flv", "flv", None)],
+)
+def test_a_video_that_breaks_off_is_doubted_and_a_whole_one_is_not(tmp_path, ending, codec, sound):
+    path = tmp_path / f"a.{ending}"
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, 5, width=32, height=32)
+        track = container.add_stream(sound, 32000, layout="mono", bit_rate=32000) if sound else None
+        for pixels in np.random.default_rng(0).integers(256, size=(10, 32, 32, 3), dtype=np.uint8):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+        container.mux(stream.encode())
+        if track:  # a second longer than the picture
+            silence = av.AudioFrame.from_ndarray(np.zeros((1, 3 * 32000), np.int16), "s16", "mono")
+            silence.sample_rate = 32000
+            silence.pts = 0
+            container.mux([*track.encode(silence), *track.encode()])
+    assert len(frames_of(path)) == 10
+
+    with av.open(str(path)) as container:
+        places = [packet.pos for packet in container.demux(video=0)]
+    path.write_bytes(path.read_bytes()[: places[6]])
+    with pytest.warns(InputWarning, match=r"breaks off after 1\.\d of its [23]\.\d seconds"):
+        assert len(frames_of(path)) == 6

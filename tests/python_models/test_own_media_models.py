@@ -11,7 +11,7 @@ from python_models import InputError, InputWarning
 from python_models.__main__ import main
 from python_models.data.image import datasets
 from python_models.image import grounding
-from tests.support import media
+from tests.support import media, zoo
 
 COLOURS = {"red": (250, 10, 10), "green": (10, 250, 10), "blue": (10, 10, 250)}
 QUESTION = "What colour is it?"
@@ -102,6 +102,18 @@ def test_priors_for_a_table_skip_what_names_nothing(extracted, tmp_path, vrzoo, 
     assert {(*prior.words, *prior.objects) for prior in priors} == {(0.5, 0.5, 0, 0, 1, 0, 0, 0)}
 
 
+def test_priors_for_a_table_without_val_can_be_trained_on(extracted, tmp_path, vrzoo, monkeypatch):
+    monkeypatch.setattr(
+        grounding, "Grounder", lambda name, device: lambda image, phrases, boxes: np.eye(4)[:1]
+    )
+    data = write_tables(shutil.copytree(extracted, tmp_path / "data"), "image", choice=False)
+    (data / "val.csv").unlink()
+    (data / "train_parses.txt").write_text("(S (WHNP What colour) is it)\n" * 12)
+    vrzoo("ground", data, "--data", data)
+    trained = python_models.train("updn", out=tmp_path / "run", data=data, steps=1, gap="full", **QUICK)
+    assert trained.metrics["count"] == 4
+
+
 def test_a_raw_video_is_explained_with_its_frames(train, extracted):
     figure = train("cliprn-mac", steps=1).explain(QUESTION, video=extracted / "blue.mov")
     frames = [image.get_array() for image in figure.axes[0].images]
@@ -145,3 +157,35 @@ def test_stored_features_give_the_raw_files_answer(train, extracted, tmp_path, m
     raw = train(model, steps=1).predict(QUESTION, **{kind: files(extracted, kind)[kind][1]})
     stored = python_models.load(tmp_path / "run", data=extracted).predict(QUESTION, **{kind: "green"})
     assert stored.probability == pytest.approx(raw.probability, abs=1e-4)
+
+
+@pytest.mark.parametrize("model", ["updn", "hcrn"])
+def test_an_option_is_read_in_asking_as_it_was_in_training(train, model):
+    predictor = train(model, choice=True, steps=1, question_only=True)
+    plain, punctuated = predictor.predict([QUESTION] * 2, options=[["red", "blue"], ["Red.", "blue."]])
+    assert punctuated.probability == pytest.approx(plain.probability)
+
+
+@pytest.mark.parametrize("model", ["updn", "cliprn-mac"])
+@pytest.mark.parametrize("names", [("a/shot_1", "b/shot_1", "b/shot_2"), ("a/shot_1", "b/shot_1", "shot_2")])
+def test_features_that_the_user_brought_answer_about_the_right_file(tmp_path, model, names):
+    kind = KINDS[model]
+    files = [zoo.write(tmp_path / f"{name}.bin", name) for name in ("a/shot_1", "b/shot_1", "b/shot_2")]
+    rows = [f"{file.relative_to(tmp_path)},What?,{number}" for number, file in enumerate(files)]
+    for split in ("train", "val"):
+        zoo.write(tmp_path / f"{split}.csv", "\n".join([f"{kind},question,answer", *rows]))
+    stored = {"features": zoo.noise(3, 2, 5), "boxes": np.ones((3, 2, 4))}
+    if kind == "video":
+        stored = {"resnet_features": zoo.noise(3, 2, 2, 5)}
+    file_name = "my_feat.h5" if kind == "image" else "my_appearance_feat.h5"
+    zoo.write_hdf5(tmp_path / file_name, names=[name.encode() for name in names], **stored)
+    settings = QUICK | DEPTHS.get(model, {})
+    predictor = python_models.train(model, out=tmp_path / "run", data=tmp_path, steps=1, **settings)
+
+    by_name = [found.probability for found in predictor.predict(["What?"] * 3, **{kind: names})]
+    by_table = [found.probability for _, found in predictor.predict_table(tmp_path / "val.csv")]
+    assert by_table == by_name
+    assert len(set(by_name)) == 3
+    for stranger in (zoo.write(tmp_path / "new" / "shot_2.bin", "another"), "typo_2.bin"):
+        with pytest.raises(InputError, match=r"no .*_2\.bin"):
+            predictor.predict("What?", **{kind: stranger})

@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save_file
 
 import python_models
 from python_models import InputError, InputWarning
+from python_models.digests import feature_digests
 from python_models.strict_json import as_json_values
 from python_models.training.run import Run
 from python_models.training.step import Step
@@ -100,6 +101,23 @@ def test_a_run_on_part_of_the_data_is_scored_on_all_without_complaint(clevr, tmp
     trained = python_models.train("updn", out=tmp_path, data=clevr, **TINY, groups="count", fraction=0.5)
     for split in ("train", "val"):
         assert python_models.evaluate(trained, data=clevr, split=split)["count"] > trained.metrics["count"]
+
+
+@pytest.mark.filterwarnings("error::python_models.InputWarning")
+def test_a_video_run_on_part_of_the_data_is_scored_without_complaint(tmp_path):
+    trained = python_models.train("hcrn", out=tmp_path / "run", data=zoo.tgif(tmp_path), **TINY, fraction=0.5)
+    assert "warnings" not in python_models.evaluate(trained, data=tmp_path, split="train")
+
+
+@given(st.integers(0, 299))
+def test_a_change_to_any_features_is_noticed_if_they_are_quick_to_read(changed):
+    names = [f"{number:03}" for number in range(300)]
+
+    def digests(edited, numbers_each):
+        return feature_digests("regions", names, lambda name: name + "!" * (name == edited), numbers_each)
+
+    assert digests(names[changed], 10) != digests(None, 10)
+    assert digests(None, 2**30) == {"regions": digests(None, 10)["regions"]}
 
 
 @pytest.mark.parametrize(("split", "validated_on"), [("trainA", "valA"), ("trainB", None), ("val", None)])

@@ -5,6 +5,7 @@ import safetensors.torch
 import torch
 import transformers
 
+import python_models
 from python_models import families
 from python_models.data.vocabulary import padded
 from python_models.errors import InputError
@@ -147,3 +148,12 @@ def test_under_bfloat16_autocast_an_lstm_computes_in_float32():
         states, (hidden, _) = lstm(x)
     assert states.dtype == hidden.dtype == torch.bfloat16
     assert torch.equal(states, lstm(x.float())[0].bfloat16())
+
+
+def test_a_question_too_long_for_bert_is_doubted(tmp_path, vrzoo, clevr, encoders):
+    settings = "text=bert", f"bert={encoders['Bert']}", "question_only=true"
+    predictor = python_models.load(vrzoo.train("updn", clevr, tmp_path, *settings, steps=1))
+    with pytest.warns(python_models.InputWarning, match="first 120 word pieces"):
+        fitting, too_long = predictor.predict(["a " * 119, "a " * 120])  # each also gets a separator
+    assert too_long.warnings
+    assert not fitting.warnings

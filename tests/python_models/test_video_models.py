@@ -31,6 +31,7 @@ HCRN = [
 CLIPRN = [
     {},
     {"read": "deep"},
+    {"frame_pooling": "max"},
     {"reasoning": "mlp"},
     *({"video": v} for v in ("trn", "average", "frame", "none")),
 ]

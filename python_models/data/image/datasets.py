@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...digests import digest, sample
+from ...digests import digest, feature_digests
 from ...errors import InputError, MissingSplit
 from .. import folders, preprocessed
 from ..graph import shapes
@@ -44,17 +44,23 @@ class ImageSplit:
 
     def fingerprint(self) -> dict[str, str]:
         """Checksums of the content, which are the same for a copy of the data."""
-        found = {
-            "questions": digest([(q.image, q.words, q.options, q.answer, q.votes) for q in self.questions])
-        }
+        contents = [
+            (asked.image, asked.words, asked.options, asked.answer, asked.votes) for asked in self.questions
+        ]
+        found = {"questions": digest(contents)}
         images = sorted({question.image for question in self.questions})
         if self.image_digests:  # another machine extracts slightly other numbers
             found["regions"] = digest([self.image_digests[image] for image in images])
-        elif self.regions.places:
-            # Scenes are all in memory, so there is no need to sample them.
-            checked = images if isinstance(self.regions, SceneObjects) else sample(images)
-            found["regions"] = digest([digest(*self.regions(image)) for image in checked])
+        elif not self.regions.places:  # the model sees the question alone
+            return found
+        elif isinstance(self.regions, SceneObjects):  # which are all in memory
+            found["regions"] = digest([self._checksum(image) for image in images])
+        else:
+            found |= feature_digests("regions", images, self._checksum, self.regions(images[0]).features.size)
         return found
+
+    def _checksum(self, image: str) -> str:
+        return digest(*self.regions(image))
 
 
 def recognize(folder: Path | None) -> str:
@@ -209,7 +215,9 @@ def find_priors(folder: Path | None, split: str, data: ImageSplit) -> list[Prior
     if not data.regions.places:
         return None
     if path := _beside(folder, split, "priors"):
-        return list(priors.from_file(path, data.questions, data.regions))
+        # A held-out `val` borrows the file of `train`, in which `vrzoo ground` has left it out.
+        is_borrowed = split == "val" and "val" not in splits_named(path.name)
+        return list(priors.from_file(path, data.questions, data.regions, may_lack_all=is_borrowed))
     if isinstance(data.regions, SceneObjects):
         trees = data.trees or list(parses.parse(parses.CLEVR_GRAMMAR, data.questions))
         return list(priors.from_scenes(data.questions, trees, data.regions))

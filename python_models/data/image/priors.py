@@ -65,8 +65,10 @@ def pool(groundings: Iterable[Grounding], words: int, regions: int) -> Prior:
     return Prior(prior.words / max(1, found), prior.objects / max(1, found))
 
 
-def from_file(path: Path, questions: Sequence[ImageQuestion], regions: RegionSource) -> Iterator[Prior]:
-    """A question that the file leaves out gets no prior."""
+def from_file(
+    path: Path, questions: Sequence[ImageQuestion], regions: RegionSource, may_lack_all: bool = False
+) -> Iterator[Prior]:
+    """A question that the file leaves out gets no prior. Unless allowed, it may not leave out all."""
     asked = {question.id: question for question in questions}
     found = {}
     if len(asked) < len(questions):
@@ -81,7 +83,7 @@ def from_file(path: Path, questions: Sequence[ImageQuestion], regions: RegionSou
                 found[question.id] = pool(record.expressions, len(question.words), counts[question.image])
             except ValueError as error:
                 raise InputError(f"{where}, question {question.id}: {error}") from error
-    if not found:
+    if not found and not may_lack_all:
         raise InputError(f"{path} has none of the questions' ids, such as {questions[0].id}")
     return (
         found.get(question.id) or pool([], len(question.words), counts[question.image])

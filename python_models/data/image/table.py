@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from ...extraction.folders import table_features
-from ..io.feature_names import require_match
+from ..io.feature_names import require_match, stored_name
 from ..io.hdf5 import Hdf5
 from ..io.question_tables import options_as_words, read_split, rows_to_extract
 from ..text import treebank_words
 from .questions import ImageQuestion
-from .region_files import ExtractedFile, open_foreign_files
+from .region_files import ExtractedFile, open_foreign_files, open_region_files
 from .regions import RegionSource
 
 
@@ -44,3 +44,15 @@ def regions(
         stored_names = require_match(folder, asked_about, source.places, source.name)
     source.places = {name: source.places[stored] for name, stored in stored_names.items()}
     return source, digests
+
+
+def find_stored(folder: Path, image: Path, are_brought: bool) -> tuple[RegionSource, str] | None:
+    """The features that hold an image, in any split, and its name there."""
+    for split in ("train", "val", "test"):
+        if are_brought:
+            source = open_foreign_files(folder, split, {image.stem})
+        else:
+            source = open_region_files(folder, split)
+        if source and (name := stored_name(folder, image, source.places)):
+            return source, name
+    return None

@@ -1,5 +1,6 @@
 """Joins a split of video questions to its features and subtitles."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...digests import digest, sample
+from ...digests import digest, feature_digests
 from ...errors import InputError, MissingSplit
 from .. import folders
 from ..io.files import find_files
@@ -40,19 +41,25 @@ class VideoSplit:
 
     def fingerprint(self) -> dict[str, str]:
         """Checksums of the content, which are the same for a copy of the data."""
-        found = {
-            "questions": digest([(q.video, q.words, q.options, q.answer, q.span) for q in self.questions])
-        }
-        about = {question.video: question for question in self.questions}
-        videos = sorted(about)
-        for kind, features in self.features.items():
-            if self.video_digests:  # another machine extracts slightly other numbers
-                found[kind] = digest([self.video_digests[video] for video in videos])
-            else:
-                found[kind] = digest([digest(features(about[video])) for video in sample(videos)])
+        contents = [
+            (asked.video, asked.words, asked.options, asked.answer, asked.span) for asked in self.questions
+        ]
+        found = {"questions": digest(contents)}
+        for kind in self.features:
+            found |= self._feature_digests(kind)
         if self.subtitles is not None:
             found["subtitles"] = digest(self.subtitles)
         return found
+
+    def _feature_digests(self, kind: str) -> dict[str, str]:
+        about = {question.video: question for question in self.questions}
+        videos = sorted(about)
+        if self.video_digests:  # another machine extracts slightly other numbers
+            return {kind: digest([self.video_digests[video] for video in videos])}
+        features = self.features[kind]
+        return feature_digests(
+            kind, videos, lambda video: digest(features(about[video])), math.prod(features.shape)
+        )
 
 
 def _choose_task(wanted: str, offered: Sequence[str], where: object) -> str:

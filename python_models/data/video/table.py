@@ -6,7 +6,7 @@ from typing import Any
 
 from ...errors import InputError
 from ...extraction.folders import table_features
-from ..io.feature_names import require_match
+from ..io.feature_names import require_match, stored_name
 from ..io.hdf5 import Hdf5
 from ..io.question_tables import options_as_words, read_split, rows_to_extract
 from ..io.recipes import read_recipe
@@ -32,6 +32,10 @@ def read(folder: Path, split: str) -> Questions:
     return Questions(asked)
 
 
+def _rows(file: Hdf5, kind: str) -> dict[str, int]:
+    return file.rows_by("names" if "names" in file else "ids", DATASETS[kind])
+
+
 def features(
     folder: Path,
     split: str,
@@ -53,9 +57,19 @@ def features(
     videos = {question.video for question in questions}
     found: dict[str, Features] = {}
     for kind, file in present.items():
-        file_rows = file.rows_by("names" if "names" in file else "ids", DATASETS[kind])
+        file_rows = _rows(file, kind)
         if are_brought:
             asked_about = [row for row in rows if row.name in videos]
             stored_names = require_match(folder, asked_about, file_rows, file.path)
         found[kind] = ClipFile(file, kind, {video: file_rows[stored_names[video]] for video in videos})
     return found, digests
+
+
+def find_stored(folder: Path, kind: str, video: Path) -> Features:
+    """The features that hold a video, in any split. They give it for a question about `str(video)`."""
+    paths = {find_features(folder, "", kind, split) for split in ("train", "val", "test")}
+    for file in map(Hdf5, sorted(filter(None, paths))):
+        rows = _rows(file, kind)
+        if name := stored_name(folder, video, rows):
+            return ClipFile(file, kind, {str(video): rows[name]})
+    raise InputError(f"{folder} has no {kind} features of the video {video}; give its id in those files")

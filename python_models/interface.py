@@ -121,5 +121,7 @@ def evaluate(
     for doubt in doubts:
         warn(doubt)
     answers_file = optional_path(predictions, "predictions") if processes.is_first() else None
+    if answers_file:
+        answers_file.parent.mkdir(parents=True, exist_ok=True)
     scores = trained.evaluate(examples, answers_file)
     return as_json_values(scores | ({"warnings": doubts} if doubts else {}))

@@ -115,7 +115,7 @@ def preset(backbone: Backbone, dataset: str, from_scenes: bool) -> tuple[ImageCo
     if dataset == TABLE:  # its schedule depends on its length
         return ImageConfig(**changes, dim=128, dropout=0.1, batch_norm=False, hops=4, layers=2), {}
     if from_scenes:
-        # Under AdamW alone, LOGNet may stall below 80% for thousands of steps.
+        # Muon, as LOGNet learns slowly under AdamW alone.
         training = _QUICK | {"optimizer": "muon", "steps": 14000, "curriculum_steps": 6000}
         return ImageConfig(**changes | _SMALL, hops=4, layers=2, rank=4), training
     changes |= _BY_DATASET.get(dataset, {})

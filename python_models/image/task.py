@@ -169,6 +169,9 @@ class Training(task.Training):
             recipe = msgspec.to_builtins(_CONV4_GRID)
         data = _load(folder, settings.split, config, settings, recipe)
         task.require_answers(data.questions, settings.split)
+        tasks.warn_of_absent_groups(
+            settings.groups, (group for asked in data.questions for group in asked.groups)
+        )
         if any(config.prior_weights):
             data.priors = datasets.find_priors(folder, settings.split, data)
             if data.priors is None:

@@ -11,7 +11,7 @@ from ..data.io.question_tables import Kind, read_split
 from ..data.io.recipes import recipe_differences
 from ..data.text import Words
 from ..data.vocabulary import list_words
-from ..errors import InputError
+from ..errors import InputError, warn
 from ..training.task import Labels
 
 _BATCH_SIZE = 32
@@ -31,6 +31,12 @@ def table_schedule(folder: Path, split: str, kind: Kind) -> dict[str, Any]:
         "learning_rate": 0.001,
         "warmup_steps": 50,
     }
+
+
+def warn_of_absent_groups(wanted: Collection[str], present: Iterable[str]) -> None:
+    """A misspelt name among the setting `groups` would quietly leave its questions out."""
+    if absent := sorted(set(wanted).difference(present)):
+        warn(f"groups names {', '.join(map(repr, absent))}, but no training question is of that kind")
 
 
 def vocabulary(config: Any, questions: Sequence[Any], heard: Iterable[Words] = ()) -> list[str]:

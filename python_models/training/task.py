@@ -9,6 +9,7 @@ import msgspec
 import torch
 from torch import Tensor, nn
 
+from ..data.folders import TABLE
 from ..errors import InputError, MissingSplit, tell
 from ..queries import Answer, Explanation, Query
 from .loading import Batcher
@@ -82,7 +83,8 @@ class Trained(ABC):
     def check_dataset(self, found: str, folder: Path | None) -> None:
         if self.dataset and found != self.dataset:  # an authors' checkpoint may not name one
             given = f"{folder} holds {found}" if folder else "no --data was given"
-            raise InputError(f"the model was trained on {self.dataset}, but {given}")
+            trained_on = "a table of your own" if self.dataset == TABLE else self.dataset
+            raise InputError(f"the model was trained on {trained_on}, but {given}")
 
 
 class Training(ABC):

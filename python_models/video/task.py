@@ -160,6 +160,7 @@ class Training(task.Training):
     ) -> VideoSplit:
         data = _load(folder, settings.split, config, settings, recipe)
         task.require_answers(data.questions, settings.split)
+        tasks.warn_of_absent_groups(settings.groups, (question.group for question in data.questions))
         tasks.find_word_vectors(config, folder, data, _words(config, data))
         return data
 

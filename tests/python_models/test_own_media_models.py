@@ -1,6 +1,7 @@
 """Every video and image model learns from the user's own table, and answers about a raw file."""
 
 import csv
+import json
 import shutil
 
 import numpy as np
@@ -189,3 +190,11 @@ def test_features_that_the_user_brought_answer_about_the_right_file(tmp_path, mo
     for stranger in (zoo.write(tmp_path / "new" / "shot_2.bin", "another"), "typo_2.bin"):
         with pytest.raises(InputError, match=r"no .*_2\.bin"):
             predictor.predict("What?", **{kind: stranger})
+
+
+@pytest.mark.parametrize("model", ["updn", "hcrn"])
+def test_a_misspelt_group_is_named_and_predictions_get_their_folder(train, tmp_path, model):
+    with pytest.warns(InputWarning, match="groups names 'colur',"):
+        predictor = train(model, steps=1, question_only=True, groups="all,colur")
+    python_models.evaluate(predictor, data=tmp_path / "data", predictions=tmp_path / "new" / "answers.json")
+    assert list(json.loads((tmp_path / "new" / "answers.json").read_text())) == [*map(str, range(12))]

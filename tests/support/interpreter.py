@@ -1,10 +1,11 @@
-"""Runs Triton kernels on the CPU, and repairs the interpreter's bfloat16.
+"""Runs Triton kernels on the CPU, speeds the interpreter up, and repairs its bfloat16.
 
 The interpreter holds bfloat16 as bare 16-bit integers: unpatched, it adds and multiplies those,
 and truncates where a GPU rounds.
 """
 
 import importlib.util
+import operator
 import os
 
 import numpy as np
@@ -15,7 +16,9 @@ def _patch_once_a_launch():
     """The interpreter patches the language anew on each device call, which takes most of its time."""
     from triton.runtime import interpreter
 
-    patch, launch, patched = interpreter._patch_lang, interpreter.GridExecutor.__call__, set()
+    patch = interpreter._patch_lang
+    launch = interpreter.GridExecutor.__call__
+    patched = set()
 
     def patch_once(function):
         if function.__module__ not in patched:
@@ -26,7 +29,46 @@ def _patch_once_a_launch():
         patched.clear()
         return launch(*arguments, **keywords)
 
-    interpreter._patch_lang, interpreter.GridExecutor.__call__ = patch_once, launch_afresh
+    interpreter._patch_lang = patch_once
+    interpreter.GridExecutor.__call__ = launch_afresh
+
+
+def _remember_types():
+    """The interpreter works out the same few types anew for every value, which takes a third of its time.
+
+    A type's name spells out its shape and its elements, so it serves as the key.
+    """
+    import triton.language as tl
+    from triton.runtime import interpreter
+
+    find_numpy_dtype = interpreter._get_np_dtype
+    build_block_type = tl.block_type.__init__
+    build_tensor = tl.tensor.__init__
+    numpy_dtypes = {}
+    block_types = {}
+    tensors = {}
+
+    def numpy_dtype(kind):
+        if kind.name not in numpy_dtypes:
+            numpy_dtypes[kind.name] = find_numpy_dtype(kind)
+        return numpy_dtypes[kind.name]
+
+    def block_type(self, element_ty, shape):
+        key = element_ty.name, *map(operator.index, shape)
+        if key not in block_types:
+            build_block_type(self, element_ty, shape)
+            block_types[key] = vars(self).copy()
+        vars(self).update(block_types[key])
+
+    def tensor(self, handle, type):
+        if type.name not in tensors:
+            build_tensor(self, None, type)
+            tensors[type.name] = vars(self).copy()
+        vars(self).update(tensors[type.name], handle=handle)
+
+    interpreter._get_np_dtype = numpy_dtype
+    tl.block_type.__init__ = block_type
+    tl.tensor.__init__ = tensor
 
 
 def _allow_run_time_loop_bounds():
@@ -50,6 +92,7 @@ def enable():
     from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
     _patch_once_a_launch()
+    _remember_types()
     _allow_run_time_loop_bounds()
 
     def widened(handle):
@@ -57,7 +100,8 @@ def enable():
             return handle
         return TensorHandle((handle.data.astype(np.uint32) << 16).view(np.float32), tl.float32)
 
-    cast, dot = InterpreterBuilder.cast_impl, InterpreterBuilder.create_dot
+    cast = InterpreterBuilder.cast_impl
+    dot = InterpreterBuilder.create_dot
 
     def cast_impl(self, handle, kind):
         if kind.scalar != tl.bfloat16:
@@ -69,4 +113,5 @@ def enable():
         return dot(self, widened(a), widened(b), *rest)
 
     # Our kernels do no other arithmetic in 16 bits.
-    InterpreterBuilder.cast_impl, InterpreterBuilder.create_dot = cast_impl, create_dot
+    InterpreterBuilder.cast_impl = cast_impl
+    InterpreterBuilder.create_dot = create_dot

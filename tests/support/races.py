@@ -14,15 +14,28 @@ NOBODY = -1
 SEVERAL = -2
 
 
-class Buffer:
-    """For each element, the program and the barrier count of its last write and of its last read."""
+class Accesses:
+    """For each element, the program that last wrote it, or last read it, and the count of barriers then."""
 
+    def __init__(self, size):
+        self.program = np.full(size, NOBODY)
+        self.barriers = np.full(size, NOBODY)
+        self.is_blank = True
+
+    def note(self, index, program, barriers):
+        self.program[index] = program
+        self.barriers[index] = barriers
+        self.is_blank = False
+
+
+class Buffer:
     def __init__(self, name, tensor):
         self.name = name
         self.start = tensor.data_ptr()
         self.end = self.start + tensor.nbytes
         self.element_size = tensor.element_size()
-        self.written, self.read = np.full((2, 2, tensor.numel()), NOBODY, np.int64)
+        self.written = Accesses(tensor.numel())
+        self.read = Accesses(tensor.numel())
 
 
 class Detector:
@@ -43,27 +56,30 @@ class Detector:
         self.barriers += 1
 
     def access(self, program, pointers, mask, writes):
-        addresses = pointers.data[np.broadcast_to(mask.data, pointers.data.shape).astype(bool)].astype(
-            np.int64
-        )
+        addresses = pointers.data[mask.data.astype(bool, copy=False)].view(np.int64)
         if not addresses.size:
             return
-        lowest, highest = addresses.min(), addresses.max()
+        lowest = int(addresses.min())
+        highest = int(addresses.max())
         buffer = next((each for each in self.buffers if each.start <= lowest and highest < each.end), None)
         if buffer is None:
             self.found.add((self.kernel, "out of bounds", ""))
             return
         index = (addresses - buffer.start) // buffer.element_size
+        # Most buffers are only read, or only written, and one of the two records is then still blank.
         for earlier in (buffer.written, buffer.read) if writes else (buffer.written,):
-            who, when = earlier[:, index]
+            if earlier.is_blank:
+                continue
+            who = earlier.program[index]
             if ((who != NOBODY) & (who != program)).any():
                 self.found.add((self.kernel, "between programs", buffer.name))
-            if ((who == program) & (when == self.barriers)).any():
+            if ((who == program) & (earlier.barriers[index] == self.barriers)).any():
                 self.found.add((self.kernel, "no barrier", buffer.name))
-        record = buffer.written if writes else buffer.read
-        alone = writes | (record[0, index] == NOBODY) | (record[0, index] == program)
-        record[0, index] = np.where(alone, program, SEVERAL)
-        record[1, index] = self.barriers
+        if writes:
+            buffer.written.note(index, program, self.barriers)
+        else:
+            who = buffer.read.program[index]
+            buffer.read.note(index, np.where((who == NOBODY) | (who == program), program, SEVERAL), self.barriers)
 
 
 @contextmanager
@@ -74,11 +90,9 @@ def detecting():
     from vrkernels.ops.gpu.launch import Launch
 
     detector = Detector()
-    load, store, launch = (
-        InterpreterBuilder.create_masked_load,
-        InterpreterBuilder.create_masked_store,
-        Launch.__call__,
-    )
+    load = InterpreterBuilder.create_masked_load
+    store = InterpreterBuilder.create_masked_store
+    launch = Launch.__call__
 
     def watched_load(builder, pointers, mask, *rest, **options):
         detector.access(builder.grid_idx[0], pointers, mask, writes=False)

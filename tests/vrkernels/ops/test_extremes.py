@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import vrkernels
 from tests.support import cases
-from tests.support.checks import assert_accurate, poisoned
+from tests.support.checks import assert_accurate, poisoned, run
 from tests.support.extremes import EXTREMES, LOWEST, assert_agrees
 from vrkernels.bench.measure import peak_bytes
 
@@ -48,6 +48,19 @@ def test_attention_with_a_row_of_low_scores(backend, unit, expected):
     )
     assert weights.flatten().tolist() == expected
     assert out.item() == sum(expected)
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize("name", ["gate", "value"])
+def test_nan_shows_through_a_share_that_underflows_but_not_through_a_mask(backend, name, masked):
+    case = cases.attention(1, 1, 2, 1, 1, activation="relu", weights=False)
+    with torch.no_grad():
+        case.arguments["weight"].fill_(-1)
+        case.arguments["key"][0, 1] = 1000  # so its score is about -1000
+        case.arguments[name][0, 1] = torch.nan
+    found = run(case.with_arguments(mask=torch.tensor([[True, not masked]])).to(backend.device))
+    shows = [bool(found[result].isnan().any()) for result in ("output 0", "gradient of weight")]
+    assert shows == [not masked] * 2
 
 
 @pytest.mark.parametrize("low", [-torch.inf, LOWEST])

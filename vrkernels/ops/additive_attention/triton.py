@@ -1,7 +1,8 @@
 """After the pairwise scores, one launch each way does the softmax, the gate, dropout and the values.
 
-A *step* is one (sample, head). A masked pair has the score -inf and then the share zero, which is all
-that these kernels know of masks. With `p` the shares, `m` the gate times dropout's factor, and `w = p m`:
+A *step* is one (sample, head). A masked pair has the score -inf, which is all that these kernels know of
+masks. Its saved share is -inf too, so that backward can tell it from a share that underflowed to zero.
+With `p` the shares, `m` the gate times dropout's factor, and `w = p m`:
 
     d w      = d out valueᵀ + d weights        d gate  = Σ_i d w p m / gate
     d scores = p (m d w - Σ_j p m d w)         d value = wᵀ d out
@@ -35,11 +36,18 @@ from . import Inputs
 
 
 @triton.jit
-def _gated(share: Block, gate: Pointer, sample: Block, key: Block, S: Block) -> Block:
-    """The gate of a masked key may hold NaN."""
+def _read_pairs(pointers: Pointer, inside: Block) -> tuple[Block, Block]:
+    """A tile of scores or of saved shares, and which of its pairs are not masked."""
+    tile = tl.load(pointers, inside, other=-INFINITY)
+    return tile, tile != -INFINITY
+
+
+@triton.jit
+def _gated(tile: Block, allowed: Block, gate: Pointer, sample: Block, key: Block, S: Block) -> Block:
+    """`tile` times the gate, and zero at masked pairs, whose gate may hold NaN."""
     if gate is not None:
-        share = tl.where(share == 0, 0.0, share * read(gate + sample * S + key, key < S))
-    return share
+        tile *= read(gate + sample * S + key, key < S)
+    return tl.where(allowed, tile, 0.0)
 
 
 @triton.jit
@@ -71,26 +79,21 @@ def attend_forward(
     mass = tl.zeros([ROWS], tl.float32)
     for first in range(0, S, KEYS):
         key = span(first, KEYS)
-        tile = tl.load(scores + row[:, None] * S + key, (query < N)[:, None] & (key < S), other=-INFINITY)
+        tile, allowed = _read_pairs(scores + row[:, None] * S + key, (query < N)[:, None] & (key < S))
         top, mass = softmax_update(top, mass, tile)
 
     total = tl.zeros([ROWS, COLUMNS], tl.float32)
     for first in range(0, S, KEYS):
         key = span(first, KEYS)
-        at = row[:, None] * S + key
+        offset = row[:, None] * S + key
         inside = (query < N)[:, None] & (key < S)
-        tile = tl.load(scores + at, inside, other=-INFINITY)
-        allowed = tile != -INFINITY
-        share = tl.where(allowed, tl.exp(tile - top[:, None]) * softmax_scale(mass)[:, None], 0.0)
-        weight = (
-            share
-            if gate is None
-            else tl.where(allowed, share * read(gate + step // H * S + key, key < S), 0.0)
-        )
+        tile, allowed = _read_pairs(scores + offset, inside)
+        share = tl.exp(tile - top[:, None]) * softmax_scale(mass)[:, None]
+        tl.store(shares + offset, tl.where(allowed, share, -INFINITY), only_if(inside, part == 0))
+        weight = _gated(share, allowed, gate, step // H, key, S)
         weight = _dropped(weight, seed, row, first, threshold, scale).to(value.dtype.element_ty)
-        tl.store(shares + at, share, only_if(inside, part == 0))
         if weights is not None:
-            tl.store(weights + at, weight, only_if(inside, part == 0))
+            tl.store(weights + offset, weight, only_if(inside, part == 0))
         seen = tl.max(allowed.to(tl.int32), 0) > 0  # any other key's value may hold NaN
         values = tl.load(
             value + (step * S + key)[:, None] * d + column, seen[:, None] & (column < d), other=0.0
@@ -119,35 +122,34 @@ def attend_backward(
     if job < row_blocks:
         query = span(job * ROWS, ROWS)
         row = step * N + query
+        # The first pass stores `p m d w` and sums it. The second subtracts `p` times that sum.
         mean = tl.zeros([ROWS], tl.float32)
         for first in range(0, S, KEYS):
             key = span(first, KEYS)
-            at = row[:, None] * S + key
+            offset = row[:, None] * S + key
             inside = (query < N)[:, None] & (key < S)
-            grad = (
-                tl.zeros([ROWS, KEYS], tl.float32)
-                if grad_weights is None
-                else read(grad_weights + at, inside)
-            )
+            grad = tl.zeros([ROWS, KEYS], tl.float32)
+            if grad_weights is not None:
+                grad = read(grad_weights + offset, inside)
             values = value + (step * S + key) * d
             grad = multiply(grad, grad_out + row * d, query < N, values, key < S, d, COLUMNS, PRECISION)
-            share = _dropped(read(shares + at, inside), seed, row, first, threshold, scale)
-            grad = tl.where(share == 0, 0.0, grad * share)
+            share, allowed = _read_pairs(shares + offset, inside)
+            grad = tl.where(allowed, grad * _dropped(share, seed, row, first, threshold, scale), 0.0)
             if gate is not None:
                 own_part = gate_parts + ((head * row_blocks + job) * B + sample) * S
                 tl.store(own_part + key, tl.sum(grad, 0), key < S)
-            grad = _gated(grad, gate, sample, key, S)
+            grad = _gated(grad, allowed, gate, sample, key, S)
             mean += tl.sum(grad, 1)
-            tl.store(grad_scores + at, grad, inside)
+            tl.store(grad_scores + offset, grad, inside)
         for first in range(0, S, KEYS):
             key = span(first, KEYS)
-            at = row[:, None] * S + key
+            offset = row[:, None] * S + key
             inside = (query < N)[:, None] & (key < S)
-            share = read(shares + at, inside)
+            share, allowed = _read_pairs(shares + offset, inside)
             tl.debug_barrier()  # other threads wrote what is read here
-            grad = tl.where(share == 0, 0.0, read(grad_scores + at, inside) - share * mean[:, None])
+            grad = tl.where(allowed, read(grad_scores + offset, inside) - share * mean[:, None], 0.0)
             tl.debug_barrier()  # and may hold copies of it
-            tl.store(grad_scores + at, grad, inside)
+            tl.store(grad_scores + offset, grad, inside)
     else:
         first_key = (job - row_blocks) // PARTS * KEYS
         key = span(first_key, KEYS)
@@ -156,8 +158,9 @@ def attend_backward(
         for first in range(0, N, ROWS):
             query = span(first, ROWS)
             row = step * N + query
-            share = read(shares + row[:, None] * S + key, (query < N)[:, None] & (key < S))
-            weight = _gated(_dropped(share, seed, row, first_key, threshold, scale), gate, sample, key, S)
+            share, allowed = _read_pairs(shares + row[:, None] * S + key, (query < N)[:, None] & (key < S))
+            weight = _gated(share, allowed, gate, sample, key, S)
+            weight = _dropped(weight, seed, row, first_key, threshold, scale)
             incoming = tl.load(
                 grad_out + row[:, None] * d + column, (query < N)[:, None] & (column < d), other=0.0
             )
@@ -185,17 +188,15 @@ def _pairs(inputs: Inputs) -> Pairs:
         inputs.query,
         inputs.key,
         inputs.weight,
-        None,
-        inputs.mask,
-        None,
-        None,
-        inputs.pair_mask,
-        inputs.relu,
-        inputs.negative_slope,
+        target_mask=inputs.mask,
+        edge_mask=inputs.pair_mask,
+        relu=inputs.relu,
+        negative_slope=inputs.negative_slope,
     )
 
 
 def _shared(inputs: Inputs) -> dict[str, Any]:
+    """The arguments of both kernels."""
     shape = inputs.value.shape
     return {
         "value": inputs.value,

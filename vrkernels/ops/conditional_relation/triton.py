@@ -1,6 +1,7 @@
 """cuBLAS multiplies all sizes at once, between a pooling kernel and an elementwise one.
 
 A *row* is one (sample, k), and a *draw* one (size, subset). A *head* is the weight or the gate's.
+`g` is the mean of a draw's members, and `P` the width of `pooled`.
 
     pooled = [g; g * cond], for each draw and row      relation_pool
     linear = pooled weight[..., :P]ᵀ                   cuBLAS, batched over sizes
@@ -52,10 +53,10 @@ def relation_pool(
             total += read(x + (member * K * d)[:, None] + column, listed[:, None] & (column < d))
             size += listed.to(tl.float32)
         mean = total / tl.maximum(size, 1.0)[:, None]
-        at = draw * rows + sample * K + k
-        out = pooled + at[:, None] * ((1 + PRODUCTS) * d) + column
+        draw_row = draw * rows + sample * K + k
+        out = pooled + draw_row[:, None] * ((1 + PRODUCTS) * d) + column
         inside = (draw < draws)[:, None] & (column < d)
-        tl.store(sizes + at, size, only_if(draw < draws, part == 0))
+        tl.store(sizes + draw_row, size, only_if(draw < draws, part == 0))
         tl.store(out, mean, inside)
         for c in range(PRODUCTS):
             condition = read(cond + (sample // cond_repeat % conds * PRODUCTS + c) * d + column, column < d)
@@ -64,17 +65,31 @@ def relation_pool(
 
 @triton.jit
 def _locate(
-    rows: Block, K: Block, S: Block, conds: Block, cond_repeat: Block,
-    e: constexpr, ROWS: constexpr, COLUMNS: constexpr,
-) -> tuple[Block, Block, Block, Block, Block]:  # fmt: skip
-    """This program's size, rows and columns, and its tile's offsets in the output and in a head's share."""
+    rows: Block, K: Block, S: Block, e: constexpr, ROWS: constexpr, COLUMNS: constexpr
+) -> tuple[Block, Block, Block, Block, Block]:
+    """This program's size, rows and columns, each row's sample, and the tile's offsets in the output."""
     s, row_block, column_block = grid(tl.cdiv(rows, ROWS), tl.cdiv(e, COLUMNS))
     row = span(row_block * ROWS, ROWS)
     column = span(column_block * COLUMNS, COLUMNS)
     sample = row.to(tl.int32) // K  # dividing is several times slower in 64 bits
-    in_out = (sample.to(tl.int64) * S + s) * K + row - sample * K
-    in_share = (sample // cond_repeat % conds).to(tl.int64) * S + s
-    return s, row, column, in_out[:, None] * e + column, in_share[:, None] * e + column
+    out_row = (sample.to(tl.int64) * S + s) * K + row - sample * K
+    return s, row, column, sample, out_row[:, None] * e + column
+
+
+@triton.jit
+def _shifts(
+    share: Pointer, bias: Pointer, gate_bias: Pointer, s: Block, sample: Block, column: Block, inside: Block,
+    S: Block, conds: Block, cond_repeat: Block, e: constexpr,
+) -> tuple[Block, Block]:  # fmt: skip
+    """What all draws add to `linear`: the condition's share plus the bias, for each head."""
+    share_row = (sample // cond_repeat % conds).to(tl.int64) * S + s
+    share += share_row[:, None] * e + column
+    shift = read(share, inside) + read(bias + s * e + column, column < e)
+    gate_shift = tl.zeros_like(shift)
+    if gate_bias is not None:
+        gate_share = share + tl.cast(S, tl.int64) * e * conds
+        gate_shift = read(gate_share, inside) + read(gate_bias + s * e + column, column < e)
+    return shift, gate_shift
 
 
 @triton.jit
@@ -98,23 +113,19 @@ def relation_activate(
     linear: [heads, S, t, rows, e]. share: [heads, conds, S, e]. bias, gate_bias: [S, e].
     sizes: [S, t, rows]. out: [B, S, K, e].
     """
-    s, row, column, in_out, in_share = _locate(rows, K, S, conds, cond_repeat, e, ROWS, COLUMNS)
+    s, row, column, sample, out_offset = _locate(rows, K, S, e, ROWS, COLUMNS)
     inside = (row < rows)[:, None] & (column < e)
-    head = tl.cast(S, tl.int64) * e
-    shift = read(share + in_share, inside) + read(bias + s * e + column, column < e)
-    if gate_bias is not None:
-        gate_shift = read(share + head * conds + in_share, inside) + read(
-            gate_bias + s * e + column, column < e
-        )
+    shift, gate_shift = _shifts(share, bias, gate_bias, s, sample, column, inside, S, conds, cond_repeat, e)
+    head_size = tl.cast(S, tl.int64) * t * rows * e
     total = tl.zeros([ROWS, COLUMNS], tl.float32)
     for draw in range(t):
-        own = (s * t + draw) * rows + row
-        at = own[:, None] * e + column
-        result = elu(read(linear + at, inside) + shift)
+        draw_row = (s * t + draw) * rows + row
+        offset = draw_row[:, None] * e + column
+        result = elu(read(linear + offset, inside) + shift)
         if gate_bias is not None:
-            result *= sigmoid(read(linear + head * t * rows + at, inside) + gate_shift)
-        total += tl.where(read(sizes + own, row < rows)[:, None] > 0, result, 0.0)
-    tl.store(out + in_out, total / _count_draws(sizes, s, row, rows, t), inside)
+            result *= sigmoid(read(linear + head_size + offset, inside) + gate_shift)
+        total += tl.where(read(sizes + draw_row, row < rows)[:, None] > 0, result, 0.0)
+    tl.store(out + out_offset, total / _count_draws(sizes, s, row, rows, t), inside)
 
 
 @Kernel
@@ -129,27 +140,23 @@ def relation_activate_backward(
     The grid and the first five pointers are `relation_activate`'s.
     grad_out: [B, S, K, e]. grad_linear: [heads, S, t, rows, e], zero for an empty draw.
     """
-    s, row, column, in_out, in_share = _locate(rows, K, S, conds, cond_repeat, e, ROWS, COLUMNS)
+    s, row, column, sample, out_offset = _locate(rows, K, S, e, ROWS, COLUMNS)
     inside = (row < rows)[:, None] & (column < e)
-    head = tl.cast(S, tl.int64) * e
-    shift = read(share + in_share, inside) + read(bias + s * e + column, column < e)
-    if gate_bias is not None:
-        gate_shift = read(share + head * conds + in_share, inside) + read(
-            gate_bias + s * e + column, column < e
-        )
-    incoming = read(grad_out + in_out, inside) / _count_draws(sizes, s, row, rows, t)
+    shift, gate_shift = _shifts(share, bias, gate_bias, s, sample, column, inside, S, conds, cond_repeat, e)
+    head_size = tl.cast(S, tl.int64) * t * rows * e
+    incoming = read(grad_out + out_offset, inside) / _count_draws(sizes, s, row, rows, t)
     for draw in range(t):
-        own = (s * t + draw) * rows + row
-        at = own[:, None] * e + column
-        used = read(sizes + own, row < rows)[:, None] > 0
-        value = read(linear + at, inside) + shift
+        draw_row = (s * t + draw) * rows + row
+        offset = draw_row[:, None] * e + column
+        used = read(sizes + draw_row, row < rows)[:, None] > 0
+        value = read(linear + offset, inside) + shift
         grad = incoming
         if gate_bias is not None:
-            gate = sigmoid(read(linear + head * t * rows + at, inside) + gate_shift)
+            gate = sigmoid(read(linear + head_size + offset, inside) + gate_shift)
             grad *= gate
             to_gate = tl.where(used, grad * elu(value) * (1 - gate), 0.0)
-            tl.store(grad_linear + head * t * rows + at, to_gate, inside)
-        tl.store(grad_linear + at, tl.where(used, grad * elu_slope(value), 0.0), inside)
+            tl.store(grad_linear + head_size + offset, to_gate, inside)
+        tl.store(grad_linear + offset, tl.where(used, grad * elu_slope(value), 0.0), inside)
 
 
 @Kernel
@@ -178,17 +185,19 @@ def relation_spread(
         for first in range(0, draws, DRAWS):
             draw = span(first, DRAWS)
             size = read(sizes + draw * rows + row, draw < draws)[:, None]
-            at = (draw * rows + row)[:, None] * ((1 + PRODUCTS) * d) + column
+            offset = (draw * rows + row)[:, None] * ((1 + PRODUCTS) * d) + column
             live = (size > 0) & (column < d)
-            grad = read(grad_pooled + at, live)
+            grad = read(grad_pooled + offset, live)
             for c in range(PRODUCTS):
-                grad += read(grad_pooled + at + (1 + c) * d, live) * read(cond + c * d + column, column < d)
-            times = tl.zeros([OBJECTS, DRAWS], tl.float32)
+                grad += read(grad_pooled + offset + (1 + c) * d, live) * read(
+                    cond + c * d + column, column < d
+                )
+            membership = tl.zeros([OBJECTS, DRAWS], tl.float32)
             for place in range(width):
                 member = tl.load(subsets + draw * width + place, draw < draws, other=-1)
-                times += (member == item[:, None]).to(tl.float32)
+                membership += (member == item[:, None]).to(tl.float32)
             grad = tl.where(live, grad / size, 0.0).to(grad_x.dtype.element_ty)
-            total = tl.dot(times.to(grad.dtype), grad, total, input_precision=PRECISION)
+            total = tl.dot(membership.to(grad.dtype), grad, total, input_precision=PRECISION)
         out = grad_x + ((sample * n + item) * K + k)[:, None] * d + column
         tl.store(out, total, (item < n)[:, None] & (column < d))
 
@@ -196,18 +205,17 @@ def relation_spread(
         to_cond = tl.zeros([DRAWS, COLUMNS], tl.float32)
         for first in range(0, draws, DRAWS):
             draw = span(first, DRAWS)
-            at = (draw * rows + row)[:, None] * ((1 + PRODUCTS) * d) + column
+            offset = (draw * rows + row)[:, None] * ((1 + PRODUCTS) * d) + column
             live = (draw < draws)[:, None] & (column < d)
-            to_cond += read(grad_pooled + at + (1 + c) * d, live) * read(pooled + at, live)
+            to_cond += read(grad_pooled + offset + (1 + c) * d, live) * read(pooled + offset, live)
         tl.store(cond_parts + (row * PRODUCTS + c) * d + column, tl.sum(to_cond, 0), column < d)
 
 
 def _weights(inputs: Inputs) -> dict[str, Tensor]:
-    return (
-        {"weight": inputs.weight}
-        if inputs.gate_weight is None
-        else {"weight": inputs.weight, "gate_weight": inputs.gate_weight}
-    )
+    """Each head's weight, by the name of its gradient."""
+    if inputs.gate_weight is None:
+        return {"weight": inputs.weight}
+    return {"weight": inputs.weight, "gate_weight": inputs.gate_weight}
 
 
 def _split(weight: Tensor, pooled_width: int) -> tuple[Tensor, Tensor]:
@@ -223,17 +231,17 @@ def allocate(inputs: Inputs) -> list[Tensor]:
     rows = inputs.subsets.shape[2] * B * K
     heads = len(_weights(inputs))
     new = inputs.x.new_empty
-    sizes = new(S, rows, dtype=torch.float32)
     return [
         new(B, S, K, e),
         new(S, rows, fan_in - C * d),
-        sizes,
+        new(S, rows, dtype=torch.float32),
         new(heads, S, rows, e),
         new(heads, conds, S * e),
     ]
 
 
 def _over_objects(kernel: Kernel, inputs: Inputs, **pointers: Any) -> None:
+    """Launches `relation_pool` or `relation_spread`."""
     B, n, K, d = inputs.x.shape
     tables, S, t, width = inputs.subsets.shape
     conds, C, _ = inputs.cond.shape
@@ -248,6 +256,7 @@ def _over_objects(kernel: Kernel, inputs: Inputs, **pointers: Any) -> None:
 
 
 def _over_outputs(kernel: Kernel, inputs: Inputs, **pointers: Any) -> None:
+    """Launches `relation_activate` or its backward."""
     B, _, K, _ = inputs.x.shape
     S, e = inputs.bias.shape
     run = kernel.on(inputs.x)

@@ -1,4 +1,14 @@
-"""Device functions. Arithmetic is float32, whatever the tensors hold."""
+"""Device functions. Arithmetic is float32, whatever the tensors hold.
+
+All kernels use these words alike:
+
+    offset   where each element of a tile lies in its tensor
+    inside   the elements of a tile that exist in the tensor; a tile may overhang it
+    real     those that are also no padding, by the caller's mask; `live` is the same for a 2-D tile
+    top      a softmax's running maximum, and `scale` the reciprocal of its sum
+    to_x     a running sum of the gradient of x
+    x_parts  several programs' partial sums of that gradient, which a later launch adds up in a fixed order
+"""
 
 import triton
 import triton.language as tl
@@ -13,7 +23,7 @@ INFINITY = tl.constexpr(float("inf"))
 
 @triton.jit
 def program() -> Block:
-    """In 64 bits, and so is every offset made from it."""
+    """This program's number, in 64 bits, so that every offset made from it is too."""
     return tl.program_id(0).to(tl.int64)
 
 
@@ -27,6 +37,7 @@ def grid(middle: Block, inner: Block) -> tuple[Block, Block, Block]:
 
 @triton.jit
 def span(first: Block, SIZE: constexpr) -> Block:
+    """`SIZE` indices from `first` on, in 64 bits."""
     return tl.arange(0, SIZE).to(tl.int64) + first
 
 
@@ -47,6 +58,7 @@ def only_if(mask: Block, condition: Block) -> Block:
 
 @triton.jit
 def read(pointers: Pointer, inside: Block) -> Block:
+    """As float32, with zeros outside."""
     return tl.load(pointers, inside, other=0.0).to(tl.float32)
 
 
@@ -72,6 +84,7 @@ def tanh(x: Block, APPROXIMATE: constexpr) -> Block:
         else:
             reciprocal = 1 / (1 + tl.exp2(x * _TWO_LOG2_E))
         square = x * x
+        # Near zero the difference below would cancel, so a Taylor series takes over.
         near_zero = x + x * square * (-1 / 3 + square * (2 / 15 - square * (17 / 315)))
         y = tl.where(square < 0.03, near_zero, 1 - 2 * reciprocal)
     return y
@@ -79,6 +92,7 @@ def tanh(x: Block, APPROXIMATE: constexpr) -> Block:
 
 @triton.jit
 def elu(x: Block) -> Block:
+    """Near zero, `exp(x) - 1` would cancel, so a Taylor series takes over."""
     near_zero = x + x * x * (0.5 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120))))
     return tl.where(x > 0, x, tl.where(x > -0.125, near_zero, tl.exp(x) - 1))
 
@@ -97,12 +111,13 @@ def softmax_update(top: Block, total: Block, logits: Block) -> tuple[Block, Bloc
 
 @triton.jit
 def softmax_scale(total: Block) -> Block:
+    """Zero for a row that is all masked."""
     return tl.where(total == 0, 0.0, 1 / total)
 
 
 @triton.jit
 def product_down(tile: Block) -> Block:
-    """Of each column. The interpreter runs a scan at NumPy's speed, but not a custom reduction."""
+    """Each column's product. The interpreter runs a scan at NumPy's speed, but not a custom reduction."""
     last = tl.arange(0, tile.shape[0])[:, None] == tile.shape[0] - 1
     return tl.sum(tl.where(last, tl.cumprod(tile, 0), 0.0), 0)
 
@@ -117,7 +132,10 @@ def union_down(chances: Block) -> Block:
 
 @triton.jit
 def product_of_others(factor: Block, nonzero_product: Block, zeros: Block) -> Block:
-    """A product without one of its factors, which may be zero."""
+    """A product without one of its factors, which may be zero and then cannot be divided out.
+
+    The whole product is given as that of its non-zero factors, and the number of the others.
+    """
     return tl.where(
         factor == 0,
         tl.where(zeros == 1, nonzero_product, 0.0),
@@ -149,7 +167,10 @@ def dropout_factors(
     scale: Block,
     COLUMNS: constexpr,
 ) -> Block:
-    """`scale` or zero for each element of a tile, as in `dropout.seeded_dropout`."""
+    """`scale` or zero for each element of a tile, as in `dropout.seeded_dropout`.
+
+    One Philox call gives four 32-bit words, and each half of a word decides one column.
+    """
     zero = tl.zeros([row.shape[0], COLUMNS // 8], tl.int64)
     a, b, c, d = tl.philox(
         tl.load(seed),

@@ -79,7 +79,8 @@ class Kernel:
         key = like.device, dtype, variant, tf32
         launch = self.launches.get(key)
         if launch is None:
-            launch = self.launches[key] = Launch(self, *key)
+            launch = Launch(self, *key)
+            self.launches[key] = launch
         return launch
 
 
@@ -122,6 +123,7 @@ class Launch:
         self.compiled: dict[tuple[Any, ...], Any] = {}
 
     def blocks(self, length: int, tile: str) -> int:
+        """How many tiles cover `length`, where `tile` names the setting that holds their size."""
         return -(-length // self.settings[tile])
 
     def __call__(self, programs: int, **arguments: Any) -> None:

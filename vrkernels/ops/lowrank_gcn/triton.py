@@ -33,8 +33,18 @@ from ..registry import Gradients
 from . import Inputs
 
 _MOST_RANKS = 4  # of `Uᵀ X` in one program
-_NODES_A_CHUNK = 256
+_NODES_PER_CHUNK = 256
 _ENOUGH_PROGRAMS = 1024
+
+
+@triton.jit
+def _tile_of_nodes(
+    mask: Pointer, sample: Block, node: Block, column: Block, N: Block, d: constexpr
+) -> tuple[Block, Block, Block, Block]:
+    """The nodes' numbers across the batch and which are real, and the same for a tile of `[B, N, d]`."""
+    row = sample * N + node
+    real = kept(mask, sample, node, N)
+    return row, real, row[:, None] * d + column, real[:, None] & (column < d)
 
 
 @triton.jit
@@ -42,7 +52,7 @@ def _times_factor(
     factor: Pointer, right: Pointer, sample: Block, row: Block, real: Block, column: Block,
     r: constexpr, d: constexpr,
 ) -> Block:  # fmt: skip
-    """A tile of `U right`, for `right [B, r, d]`. `row` numbers nodes across the batch."""
+    """A tile of `U right`, for `right [B, r, d]`."""
     total = tl.zeros([row.shape[0], column.shape[0]], tl.float32)
     for rank in range(r):
         vector = read(right + (sample * r + rank) * d + column, column < d)
@@ -88,16 +98,13 @@ def gcn_summarize(
     total = tl.zeros([RANKS, COLUMNS], tl.float32)
     for first in range(chunk // B * ROWS, N, chunks * ROWS):
         node = span(first, ROWS)
-        row = sample * N + node
-        real = kept(mask, sample, node, N)
-        at = row[:, None] * d + column
-        live = real[:, None] & (column < d)
-        tile = read(before + at, live)
+        row, real, offset, live = _tile_of_nodes(mask, sample, node, column, N, d)
+        tile = read(before + offset, live)
         if projected is not None:
-            tile = elu(tile + read(projected + at, live))
+            tile = elu(tile + read(projected + offset, live))
         writes = only_if((node < N)[:, None] & (column < d), rank_block == 0)
-        tl.store(after + at, tile, writes)
-        tl.store(out + at, tile, only_if(writes, is_last != 0))
+        tl.store(after + offset, tile, writes)
+        tl.store(out + offset, tile, only_if(writes, is_last != 0))
         total += _summary_of(tile, factor, row, real, rank, r)
     inside = (rank < r)[:, None] & (column < d)
     tl.store(summary + (chunk * r + rank)[:, None] * d + column, total, inside)
@@ -117,13 +124,12 @@ def gcn_expand(
     sample, node_block, column_block = grid(tl.cdiv(N, ROWS), tl.cdiv(d, COLUMNS))
     node = span(node_block * ROWS, ROWS)
     column = span(column_block * COLUMNS, COLUMNS)
-    row = sample * N + node
-    real = kept(mask, sample, node, N)
+    row, real, offset, live = _tile_of_nodes(mask, sample, node, column, N, d)
     tile = elu(_times_factor(factor, mixed, sample, row, real, column, r, d) + read(b1 + column, column < d))
     if seed is not None:
         tile *= dropout_factors(seed, layer, row, column_block * COLUMNS, threshold, scale, COLUMNS)
     inside = (node < N)[:, None] & (column < d)
-    tl.store(hidden + row[:, None] * d + column, tl.where(real[:, None], tile, 0.0), inside)
+    tl.store(hidden + offset, tl.where(live, tile, 0.0), inside)
 
 
 @Kernel
@@ -150,26 +156,22 @@ def gcn_expand_backward(
     to_bias = tl.zeros([ROWS, COLUMNS], tl.float32)
     for first in range(chunk // B * ROWS, N, chunks * ROWS):
         node = span(first, ROWS)
-        row = sample * N + node
-        real = kept(mask, sample, node, N)
-        at = row[:, None] * d + column
-        live = real[:, None] & (column < d)
+        row, real, offset, live = _tile_of_nodes(mask, sample, node, column, N, d)
         linear = _times_factor(factor, mixed, sample, row, real, column, r, d) + bias
         tile = elu(linear)
-        grad = read(grad_hidden + at, live) * elu_slope(linear)
+        grad = read(grad_hidden + offset, live) * elu_slope(linear)
         if seed is not None:
             factors = dropout_factors(seed, layer, row, column_block * COLUMNS, threshold, scale, COLUMNS)
             tile *= factors
             grad *= factors
         grad = tl.where(live, grad, 0.0)
         writes = only_if(node < N, rank_block == 0)
-        tl.store(hidden + at, tl.where(live, tile, 0.0), writes[:, None] & (column < d))
+        tl.store(hidden + offset, tl.where(live, tile, 0.0), writes[:, None] & (column < d))
         _store_factor_gradient(own_part, grad, mixed, sample, row, real, writes, column, r, d)
         to_mixed += _summary_of(grad, factor, row, real, rank, r)
         to_bias += grad
-    tl.store(
-        grad_mixed + (chunk * r + rank)[:, None] * d + column, to_mixed, (rank < r)[:, None] & (column < d)
-    )
+    inside = (rank < r)[:, None] & (column < d)
+    tl.store(grad_mixed + (chunk * r + rank)[:, None] * d + column, to_mixed, inside)
     own_bias = b1_parts + (tl.cast(layer, tl.int64) * chunks * B + chunk) * d
     tl.store(own_bias + column, tl.sum(to_bias, 0), only_if(column < d, rank_block == 0))
 
@@ -189,19 +191,16 @@ def gcn_summarize_backward(
     sample, node_block, column_block = grid(tl.cdiv(N, ROWS), tl.cdiv(d, COLUMNS))
     node = span(node_block * ROWS, ROWS)
     column = span(column_block * COLUMNS, COLUMNS)
-    row = sample * N + node
-    real = kept(mask, sample, node, N)
-    at = row[:, None] * d + column
-    live = real[:, None] & (column < d)
-    tile = read(state + at, live)
-    grad = read(grad_after + at, live)
+    row, real, offset, live = _tile_of_nodes(mask, sample, node, column, N, d)
+    tile = read(state + offset, live)
+    grad = read(grad_after + offset, live)
     if grad_summary is not None:
         grad += _times_factor(factor, grad_summary, sample, row, real, column, r, d)
         own_part = factor_parts + (first_part + column_block) * B * N * r
         _store_factor_gradient(own_part, tile, grad_summary, sample, row, real, node < N, column, r, d)
     if layer > 0:  # below zero, an ELU's slope is its output plus one
         grad = tl.where(tile > 0, grad, grad * (tile + 1))
-    tl.store(grad_before + at, tl.where(live, grad, 0.0), (node < N)[:, None] & (column < d))
+    tl.store(grad_before + offset, tl.where(live, grad, 0.0), (node < N)[:, None] & (column < d))
 
 
 def allocate(inputs: Inputs) -> list[Tensor]:
@@ -232,14 +231,19 @@ class _NodeSum:
     def __init__(self, run: Launch, inputs: Inputs, result: str) -> None:
         B, N, r = inputs.factor.shape
         d = inputs.x.shape[2]
-        ranks = min(1 << max(r - 1, 0).bit_length(), _MOST_RANKS)
+        ranks = min(1 << max(r - 1, 0).bit_length(), _MOST_RANKS)  # a tile's side is a power of two
         rank_blocks = max(1, -(-r // ranks))
-        programs_a_chunk = B * rank_blocks * run.blocks(d, "COLUMNS")
-        self.chunks = max(1, min(N // _NODES_A_CHUNK, _ENOUGH_PROGRAMS // max(1, programs_a_chunk)))
+        programs_per_chunk = B * rank_blocks * run.blocks(d, "COLUMNS")
+        self.chunks = max(1, min(N // _NODES_PER_CHUNK, _ENOUGH_PROGRAMS // max(1, programs_per_chunk)))
         self.parts = inputs.x.new_empty(self.chunks, B * r, d) if self.chunks > 1 else None
         self.result = result
         self.launch = partial(
-            run, self.chunks * programs_a_chunk, B=B, chunks=self.chunks, RANKS=ranks, RANK_BLOCKS=rank_blocks
+            run,
+            self.chunks * programs_per_chunk,
+            B=B,
+            chunks=self.chunks,
+            RANKS=ranks,
+            RANK_BLOCKS=rank_blocks,
         )
 
     def __call__(self, **arguments: Any) -> None:
@@ -306,9 +310,8 @@ def backward(inputs: Inputs, saved: list[Tensor], grads: list[Tensor], needed: C
     grad_mixed = torch.empty_like(mixed)
     grad_hidden = new(B * N, d)
     grad_summary = new(mixed.shape[1:])
-    b1_parts = new(
-        len(inputs.b1), inputs.layers // len(inputs.b1) * expand.chunks * B, d, dtype=torch.float32
-    )
+    layers_per_bias = inputs.layers // len(inputs.b1)
+    b1_parts = new(len(inputs.b1), layers_per_bias * expand.chunks * B, d, dtype=torch.float32)
     factor_parts = new(inputs.layers * layer_parts, *inputs.factor.shape, dtype=torch.float32)
     graph |= {"B": B, "factor_parts": factor_parts}
     state_of = states.unbind()

@@ -3,6 +3,7 @@
 A *step* is one (sample, t), where t is a path's step or an attention head. Forward gives a masked pair
 the score -inf. Backward is given a zero gradient for it, and so needs no masks of its own.
 
+`i` numbers the sources `a`, and `j` the targets `b`.
 With `g` a score's gradient, and `z = a + b + ...` recomputed:
 
     d a[i] = w Σ_j g act'(z)        d w           = Σ g act(z)
@@ -31,15 +32,15 @@ _ENOUGH_PROGRAMS = 2048  # a few for each warp scheduler of a large GPU
 def _activate(x: Block, slope: Block, ACTIVATION: constexpr, APPROXIMATE: constexpr) -> tuple[Block, Block]:
     """The activation and its derivative."""
     if ACTIVATION == "tanh":
-        y = tanh(x, APPROXIMATE)
-        derivative = 1 - y * y
+        activated = tanh(x, APPROXIMATE)
+        derivative = 1 - activated * activated
     elif ACTIVATION == "relu":
-        y = tl.where(x < 0, 0.0, x)
+        activated = tl.where(x < 0, 0.0, x)
         derivative = tl.where(x > 0, 1.0, 0.0)
     else:
         derivative = tl.where(x > 0, 1.0, slope)
-        y = x * derivative
-    return y, derivative
+        activated = x * derivative
+    return activated, derivative
 
 
 @triton.jit
@@ -47,6 +48,7 @@ def _add_edges(
     hidden: Block, edges: Pointer, edge_weight: Pointer, pair: Block, live: Block, t: Block, column: Block,
     h: constexpr, E: constexpr, FEATURES: constexpr, PRECISION: constexpr,
 ) -> Block:  # fmt: skip
+    """`hidden` plus each pair's projected edge features, if there are any."""
     if edges is not None:
         units = edge_weight + (t * h + column) * E
         hidden = multiply(hidden, edges + pair * E, live, units, column < h, E, FEATURES, PRECISION)
@@ -73,6 +75,7 @@ def _sum_of_ends(
     column: Block,
     h: constexpr,
 ) -> Block:
+    """`a + b`, for each pair of a tile."""
     inside = live[:, None] & (column < h)
     total = read(source + source_row[:, None] * h + column, inside)
     return total + read(target + target_row[:, None] * h + column, inside)
@@ -108,8 +111,8 @@ def pair_scores(
             hidden = _add_edges(
                 hidden, edges, edge_weight, pair, allowed, t, column, h, E, FEATURES, PRECISION
             )
-            y, _ = _activate(hidden, slope, ACTIVATION, APPROXIMATE)
-            total += y * read(weight + t * h + column, column < h)
+            activated, _ = _activate(hidden, slope, ACTIVATION, APPROXIMATE)
+            total += activated * read(weight + t * h + column, column < h)
     tl.store(
         scores + (step * N + i) * S + j, tl.where(allowed, tl.sum(total, 1), -INFINITY), (i < N) & (j < S)
     )
@@ -140,15 +143,16 @@ def pair_scores_backward(
     column = span(block // FEATURE_BLOCKS * COLUMNS, COLUMNS)
     feature = span(block % FEATURE_BLOCKS * FEATURES, FEATURES)
     writes = column < h if FEATURE_BLOCKS == 1 else only_if(column < h, block % FEATURE_BLOCKS == 0)
-    w = read(weight + t * h + column, column < h)
+    unit_weight = read(weight + t * h + column, column < h)
     to_weight = tl.zeros([ROWS, COLUMNS], tl.float32)
     to_edge_weight = tl.zeros([FEATURES, COLUMNS], tl.float32)
     for first in range(group * ROWS, N, groups * ROWS):
         i = span(first, ROWS)
-        at = (step * N + i)[:, None] * h + column
-        if edges is None:  # with no more columns a thread, a warp lies along them and needs no shuffles
-            at = tl.max_contiguous(at, [1, 4])
-        held = read(source + at, (i < N)[:, None] & (column < h))
+        offset = (step * N + i)[:, None] * h + column
+        if edges is None:
+            # With at most four columns a thread, a warp lies along them, and sums rows without shuffles.
+            offset = tl.max_contiguous(offset, [1, 4])
+        held = read(source + offset, (i < N)[:, None] & (column < h))
         to_source = tl.zeros([ROWS, COLUMNS], tl.float32)
         own_grads = grad_scores + (step * N + i) * S
         passing = target + step * S * h + column
@@ -167,11 +171,11 @@ def pair_scores_backward(
                     )
                 if MASKED:  # padding may hold NaN
                     hidden = tl.where(live, hidden, 0.0)
-                y, derivative = _activate(hidden, slope, ACTIVATION, APPROXIMATE)
+                activated, derivative = _activate(hidden, slope, ACTIVATION, APPROXIMATE)
                 sloped = grad * derivative
                 to_source += sloped
-                to_target += tl.sum(sloped, 0) * w
-                to_weight += grad * y
+                to_target += tl.sum(sloped, 0) * unit_weight
+                to_weight += grad * activated
                 if edges is not None:
                     features = tl.load(
                         edges + pair * E + feature[:, None], (feature < E)[:, None] & listed, other=0.0
@@ -182,12 +186,13 @@ def pair_scores_backward(
             tl.store(running, to_target, writes)
             passing += h
             running += h
-        tl.store(grad_source + at, to_source * w, (i < N)[:, None] & writes)
-        tl.debug_barrier()
+        tl.store(grad_source + offset, to_source * unit_weight, (i < N)[:, None] & writes)
+        tl.debug_barrier()  # the next tile reads the targets' running sums
     tl.store(weight_parts + part * h + column, tl.sum(to_weight, 0), writes)
     if edges is not None:
         inside = (feature < E)[:, None] & (column < h)
-        tl.store(edge_weight_parts + (part * h + column) * E + feature[:, None], to_edge_weight * w, inside)
+        own_part = edge_weight_parts + (part * h + column) * E + feature[:, None]
+        tl.store(own_part, to_edge_weight * unit_weight, inside)
 
 
 @Kernel
@@ -273,8 +278,14 @@ def pair_totals(
     _add_parts(other_parts, grad_other, block, other_count, other_width, ROWS, COLUMNS)
 
 
+def _activation(pairs: Pairs) -> str:
+    if pairs.negative_slope:
+        return "leaky_relu"
+    return "relu" if pairs.relu else "tanh"
+
+
 def _shared(pairs: Pairs) -> dict[str, Any]:
-    """A single step may come without its axis."""
+    """The arguments of every scoring kernel. A single step may come without its axis."""
     shape = pairs.source.shape
     E = 0 if pairs.edges is None else pairs.edges.shape[3]
     return {
@@ -290,7 +301,7 @@ def _shared(pairs: Pairs) -> dict[str, Any]:
         "E": E,
         "FEATURES": min(max(1 << (E - 1).bit_length(), _LEAST_FEATURES), _MOST_FEATURES),
         "slope": pairs.negative_slope,
-        "ACTIVATION": "leaky_relu" if pairs.negative_slope else "relu" if pairs.relu else "tanh",
+        "ACTIVATION": _activation(pairs),
         "APPROXIMATE": pairs.source.dtype != torch.float32,
     }
 
@@ -313,7 +324,11 @@ def score_backward(
     other: Tensor | None,
     with_edges: bool = False,
 ) -> Gradients:
-    """The launch that adds up our gradients also adds up `other_parts`, into "other", shaped like `other`."""
+    """The gradients of the scores' inputs.
+
+    To save the caller a launch, it also sums the rows of `other_parts`: the partial gradients of the
+    caller's own tensor `other`, a gate or a bias. That gradient comes back under "other".
+    """
     shared = _shared(pairs)
     B = pairs.source.shape[0]
     T = shared["T"]
@@ -323,8 +338,8 @@ def score_backward(
     E = shared["E"]
     run = pair_scores_backward.on(pairs.source, "" if pairs.edges is None else "edges")
     feature_blocks = -(-E // shared["FEATURES"])
-    programs_a_group = B * T * max(1, feature_blocks) * run.blocks(h, "COLUMNS")
-    groups = min(run.blocks(N, "ROWS"), _MOST_GROUPS, -(-_ENOUGH_PROGRAMS // max(1, programs_a_group)))
+    programs_per_group = B * T * max(1, feature_blocks) * run.blocks(h, "COLUMNS")
+    groups = min(run.blocks(N, "ROWS"), _MOST_GROUPS, -(-_ENOUGH_PROGRAMS // max(1, programs_per_group)))
 
     like = {
         "source": pairs.source,
@@ -344,15 +359,13 @@ def score_backward(
     }
     masked = pairs.source_mask is not None or pairs.target_mask is not None or pairs.edge_mask is not None
     run(
-        groups * programs_a_group, **shared, **parts, grad_scores=grad_scores, grad_source=found["source"],
+        groups * programs_per_group, **shared, **parts, grad_scores=grad_scores, grad_source=found["source"],
         B=B, groups=groups, FEATURE_BLOCKS=max(1, feature_blocks), MASKED=masked,
     )  # fmt: skip
 
     run = pair_totals.on(pairs.source)
     other_count, other_width = (0, 0) if other_parts is None else other_parts.shape
-    narrow = (
-        run.blocks(T * h, "COLUMNS") + run.blocks(T * h * E, "COLUMNS") + run.blocks(other_width, "COLUMNS")
-    )
+    narrow = sum(run.blocks(width, "COLUMNS") for width in (T * h, T * h * E, other_width))
     run(
         run.blocks(B * T * S * h, "WIDE") + narrow, **parts, other_parts=other_parts,
         grad_target=found["target"], grad_weight=found["weight"], grad_edge_weight=found["edge_weight"],

@@ -1,4 +1,15 @@
-"""A program takes one graph through its steps, in tiles of the logits."""
+"""A program takes one graph through its steps, in tiles of the logits.
+
+`i` numbers sources and `j` targets, `m` is the mass, and `p` an edge's softmax or sigmoid. With `a` the
+gradient of the next step's mass:
+
+    norm       m'[j]              d m[i]          d logits[i, j]
+    softmax    Σ_i m p            Σ_j p a         m p (a - d m[i])
+    sigmoid    Σ_i m p            Σ_j p a         m p (1 - p) a
+    noisy_or   1 - Π_i (1 - m p)  Σ_j p a others  m p (1 - p) a others
+
+`others` is the target's product without source i.
+"""
 
 from collections.abc import Container
 
@@ -29,7 +40,7 @@ from .cpu import allocate
 
 __all__ = ["allocate", "backward", "forward"]
 SOFTMAX, NOISY_OR = (tl.constexpr(NORMS.index(name)) for name in ("softmax", "noisy_or"))
-_STEPS_A_LAUNCH = 15  # their norms travel in one integer, two bits each
+_STEPS_PER_LAUNCH = 15  # their norms travel in one integer, two bits each
 
 
 @triton.jit
@@ -37,12 +48,12 @@ def _logits(
     logits: Pointer, shift: Block, mask: Pointer, edge_mask: Pointer,
     sample: Block, i: Block, j: Block, N: Block,
 ) -> tuple[Block, Block]:  # fmt: skip
-    """A tile, with -inf where there is no edge, and where there is one."""
+    """A tile of logits, with -inf where there is no edge; and where there is one."""
     allowed = kept(mask, sample, i, N)[:, None] & kept(mask, sample, j, N)
-    at = i[:, None] * N + j
+    offset = i[:, None] * N + j
     if edge_mask is not None:
-        allowed = allowed & (tl.load(edge_mask + sample * N * N + at, allowed, other=0) != 0)
-    return tl.where(allowed, read(logits + at, allowed) + shift, -INFINITY), allowed
+        allowed = allowed & (tl.load(edge_mask + sample * N * N + offset, allowed, other=0) != 0)
+    return tl.where(allowed, read(logits + offset, allowed) + shift, -INFINITY), allowed
 
 
 @triton.jit
@@ -55,6 +66,7 @@ def _normalizers(
     logits: Pointer, shift: Block, mask: Pointer, edge_mask: Pointer,
     sample: Block, i: Block, N: Block, COLUMNS: constexpr,
 ) -> tuple[Block, Block]:  # fmt: skip
+    """The maximum and the softmax's scale of those sources' rows."""
     top = tl.full(i.shape, LOWEST, tl.float32)
     total = tl.zeros(i.shape, tl.float32)
     for first in range(0, N, COLUMNS):
@@ -104,7 +116,7 @@ def propagate_forward(
             tl.store(out + sample * (steps + 1) * N + j, initial, j < N)
     for step in range(begin, end):
         norm = norms >> 2 * (step - begin) & 3
-        at = (sample * (steps + 1) + step) * N
+        mass_offset = (sample * (steps + 1) + step) * N
         scores = logits + (sample * steps + step) * N * N
         shift = _shift(bias, step)
         if norm == SOFTMAX:
@@ -113,7 +125,7 @@ def propagate_forward(
                 top, scale = _normalizers(scores, shift, mask, edge_mask, sample, i, N, COLUMNS)
                 tl.store(tops + i, top, i < N)
                 tl.store(scales + i, scale, i < N)
-        tl.debug_barrier()
+        tl.debug_barrier()  # other threads wrote the mass and the normalisers
         for first_target in range(0, N, COLUMNS):
             j = span(first_target, COLUMNS)
             total = tl.zeros([ROWS, COLUMNS], tl.float32)
@@ -124,13 +136,13 @@ def propagate_forward(
                     p = tl.exp(tile - read(tops + i, i < N)[:, None]) * read(scales + i, i < N)[:, None]
                 else:
                     p = sigmoid(tile)
-                sent = read(path + at + i, i < N)[:, None] * p
+                sent = read(path + mass_offset + i, i < N)[:, None] * p
                 total += tl.where(norm == NOISY_OR, sent * (1 - total), sent)
             arrived = union_down(total) if norm == NOISY_OR else tl.sum(total, 0)
             arrived = tl.where(kept(mask, sample, j, N), arrived, 0.0)
-            tl.store(path + at + N + j, arrived, j < N)
-            tl.store(out + at + N + j, arrived, j < N)
-        tl.debug_barrier()
+            tl.store(path + mass_offset + N + j, arrived, j < N)
+            tl.store(out + mass_offset + N + j, arrived, j < N)
+        tl.debug_barrier()  # the next step overwrites the normalisers
 
 
 @triton.jit
@@ -140,18 +152,18 @@ def _softmax_rows_backward(
 ) -> Block:  # fmt: skip
     """Writes those rows' gradients, and returns that of their mass."""
     top, scale = _normalizers(logits, shift, mask, edge_mask, sample, i, N, COLUMNS)
-    through = tl.zeros(i.shape, tl.float32)
+    to_mass = tl.zeros(i.shape, tl.float32)
     for first in range(0, N, COLUMNS):
         j = span(first, COLUMNS)
         tile, allowed = _logits(logits, shift, mask, edge_mask, sample, i, j, N)
-        through += tl.sum(tl.exp(tile - top[:, None]) * read(arriving + j, j < N), 1) * scale
+        to_mass += tl.sum(tl.exp(tile - top[:, None]) * read(arriving + j, j < N), 1) * scale
     for first in range(0, N, COLUMNS):
         j = span(first, COLUMNS)
         tile, allowed = _logits(logits, shift, mask, edge_mask, sample, i, j, N)
         sent = tl.exp(tile - top[:, None]) * (mass * scale)[:, None]
-        grad = tl.where(allowed, sent * (read(arriving + j, j < N) - through[:, None]), 0.0)
+        grad = tl.where(allowed, sent * (read(arriving + j, j < N) - to_mass[:, None]), 0.0)
         tl.store(grad_logits + i[:, None] * N + j, grad, (i < N)[:, None] & (j < N))
-    return through
+    return to_mass
 
 
 @Kernel
@@ -163,8 +175,6 @@ def propagate_backward(
     ROWS: constexpr, COLUMNS: constexpr,
 ) -> None:  # fmt: skip
     """A program takes one graph's gradient back through the steps from `end` to `begin`.
-
-    A source's mass gets `Σ_j p arriving[j]`, where `arriving` is the gradient of the next step's mass.
 
     Grid: (B). The first five pointers are `propagate_forward`'s.
     grad_path, and grad_mass, which adds what later steps send back: [B, steps + 1, N].
@@ -184,30 +194,30 @@ def propagate_backward(
     for back in range(end - begin):
         step = end - 1 - back
         norm = norms >> 2 * (step - begin) & 3
-        at = (sample * (steps + 1) + step) * N
-        offset = (sample * steps + step) * N * N
+        mass_offset = (sample * (steps + 1) + step) * N
+        logits_offset = (sample * steps + step) * N * N
         shift = _shift(bias, step)
-        scores = logits + offset
-        arriving = grad_mass + at + N
+        scores = logits + logits_offset
+        grad_scores = grad_logits + logits_offset
+        arriving = grad_mass + mass_offset + N
         if norm == NOISY_OR:
             for first in range(0, N, COLUMNS):
                 j = span(first, COLUMNS)
                 product, zeros = _noisy_products(
-                    scores, shift, mask, edge_mask, path + at, sample, j, N, ROWS
+                    scores, shift, mask, edge_mask, path + mass_offset, sample, j, N, ROWS
                 )
                 tl.store(products + j, product, j < N)
                 tl.store(zero_counts + j, zeros, j < N)
-        tl.debug_barrier()
+        tl.debug_barrier()  # other threads wrote the products and the arriving gradient
         to_bias = tl.zeros([ROWS], tl.float32)
         for first_source in range(0, N, ROWS):
             i = span(first_source, ROWS)
-            mass = read(path + at + i, i < N)
-            through = tl.zeros([ROWS], tl.float32)
+            mass = read(path + mass_offset + i, i < N)
+            to_mass = tl.zeros([ROWS], tl.float32)
             if norm == SOFTMAX:
-                through = _softmax_rows_backward(
-                    scores, shift, mask, edge_mask, arriving, grad_logits + offset,
-                    mass, sample, i, N, COLUMNS,
-                )  # fmt: skip
+                to_mass = _softmax_rows_backward(
+                    scores, shift, mask, edge_mask, arriving, grad_scores, mass, sample, i, N, COLUMNS
+                )
             else:
                 for first in range(0, N, COLUMNS):
                     j = span(first, COLUMNS)
@@ -218,17 +228,17 @@ def propagate_backward(
                         grad *= product_of_others(
                             1 - mass[:, None] * p, read(products + j, j < N), read(zero_counts + j, j < N)
                         )
-                    through += tl.sum(tl.where(allowed, grad, 0.0), 1)
+                    to_mass += tl.sum(tl.where(allowed, grad, 0.0), 1)
                     grad = tl.where(allowed, grad * mass[:, None] * (1 - p), 0.0)
-                    tl.store(grad_logits + offset + i[:, None] * N + j, grad, (i < N)[:, None] & (j < N))
+                    tl.store(grad_scores + i[:, None] * N + j, grad, (i < N)[:, None] & (j < N))
                     to_bias += tl.sum(grad, 1)
             real = kept(mask, sample, i, N)
-            through = tl.where(real, through + read(grad_path + at + i, real), 0.0)
-            tl.store(grad_mass + at + i, through, i < N)
-            tl.store(grad_start + sample * N + i, through, only_if(i < N, step == 0))
-        if bias is not None:
+            to_mass = tl.where(real, to_mass + read(grad_path + mass_offset + i, real), 0.0)
+            tl.store(grad_mass + mass_offset + i, to_mass, i < N)
+            tl.store(grad_start + sample * N + i, to_mass, only_if(i < N, step == 0))
+        if bias is not None:  # a softmax cancels it, so there its gradient stays zero
             tl.store(grad_bias + sample * steps + step, tl.sum(to_bias, 0))
-        tl.debug_barrier()
+        tl.debug_barrier()  # the next step overwrites the products
 
 
 def _launches(inputs: Inputs, path: Tensor) -> list[dict[str, object]]:
@@ -243,8 +253,8 @@ def _launches(inputs: Inputs, path: Tensor) -> list[dict[str, object]]:
         "edge_mask": inputs.edge_mask,
     }
     buffers = {"path": path, "scratch": path.new_empty(B, 2, N), "N": N, "steps": steps}
-    for begin in range(0, max(steps, 1), _STEPS_A_LAUNCH):
-        norms = inputs.norms[begin : begin + _STEPS_A_LAUNCH]
+    for begin in range(0, max(steps, 1), _STEPS_PER_LAUNCH):
+        norms = inputs.norms[begin : begin + _STEPS_PER_LAUNCH]
         packed = sum(norm << 2 * place for place, norm in enumerate(norms))
         launches.append({**shared, **buffers, "begin": begin, "end": begin + len(norms), "norms": packed})
     return launches
@@ -253,23 +263,25 @@ def _launches(inputs: Inputs, path: Tensor) -> list[dict[str, object]]:
 def _variant(inputs: Inputs) -> str:
     """A small graph fits one small tile, and fewer warps then wait at each barrier."""
     nodes = inputs.start.shape[1]
-    return "16" if nodes <= 16 else "32" if nodes <= 32 else ""
+    if nodes <= 16:
+        return "16"
+    return "32" if nodes <= 32 else ""
 
 
 def forward(inputs: Inputs, out: Tensor, path: Tensor) -> None:
+    run = propagate_forward.on(inputs.start, _variant(inputs))
     for arguments in _launches(inputs, path):
-        propagate_forward.on(inputs.start, _variant(inputs))(
-            len(inputs.start), **arguments, start=inputs.start, out=out
-        )
+        run(len(inputs.start), **arguments, start=inputs.start, out=out)
 
 
 def backward(inputs: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
     (path,) = saved
-    grad_mass = torch.empty_like(saved[0])
+    grad_mass = torch.empty_like(path)
     found = {"start": torch.empty_like(inputs.start), "logits": torch.empty_like(inputs.logits)}
     grad_bias = None if inputs.bias is None else path.new_empty(inputs.logits.shape[:2])
+    run = propagate_backward.on(inputs.start, _variant(inputs))
     for arguments in reversed(_launches(inputs, path)):
-        propagate_backward.on(inputs.start, _variant(inputs))(
+        run(
             len(inputs.start), **arguments, grad_path=grads[0], grad_mass=grad_mass,
             grad_start=found["start"], grad_logits=found["logits"], grad_bias=grad_bias,
         )  # fmt: skip

@@ -1,6 +1,7 @@
 """Edges are sorted once by source and once by target, so that a node sums its own, without atomics.
 
-A side's `ordering` lists the edges, and then where each node's begin.
+Each of the two orderings lists the edges' numbers, and then where each node's edges begin in that list.
+`propagate/triton.py` derives the gradients.
 """
 
 from collections.abc import Container
@@ -83,7 +84,7 @@ def sparse_forward(
     a noisy-or writes its product of non-zero factors and the number of the others.
     """
     by_target = ordering + edges + nodes + 1
-    before = tl.cast(step, tl.int64) * nodes
+    mass_offset = tl.cast(step, tl.int64) * nodes
     node, begin, degree = _segments(by_target, nodes, edges, NODES)
     logits += tl.cast(step, tl.int64) * edges
     total = tl.zeros([NODES, EDGES], tl.float32)
@@ -91,7 +92,7 @@ def sparse_forward(
     zeros = tl.zeros([NODES], tl.float32)
     for first in range(0, tl.max(degree, 0), EDGES):
         real, edge, logit = _edges(by_target, logits, begin, degree, first, EDGES)
-        source = before + tl.load(edge_index + edge, real, other=0)
+        source = mass_offset + tl.load(edge_index + edge, real, other=0)
         if NORM == "softmax":
             p = tl.exp(logit - read(statistics + 2 * source, real)) * read(statistics + 2 * source + 1, real)
         else:
@@ -105,12 +106,12 @@ def sparse_forward(
             total += sent
     if NORM == "noisy_or":
         product = product_down(tl.trans(factors))
-        tl.store(statistics + 2 * (before + node), product, node < nodes)
-        tl.store(statistics + 2 * (before + node) + 1, zeros, node < nodes)
+        tl.store(statistics + 2 * (mass_offset + node), product, node < nodes)
+        tl.store(statistics + 2 * (mass_offset + node) + 1, zeros, node < nodes)
         arrived = union_down(tl.trans(total))
     else:
         arrived = tl.sum(total, 1)
-    tl.store(path + before + nodes + node, arrived, node < nodes)
+    tl.store(path + mass_offset + nodes + node, arrived, node < nodes)
 
 
 @Kernel
@@ -125,26 +126,26 @@ def sparse_backward(
     grad_mass: [steps + 1, nodes]. grad_logits: [steps, edges].
     """
     node, begin, degree = _segments(by_source, nodes, edges, NODES)
-    before = tl.cast(step, tl.int64) * nodes
-    offset = tl.cast(step, tl.int64) * edges
+    mass_offset = tl.cast(step, tl.int64) * nodes
+    logits_offset = tl.cast(step, tl.int64) * edges
     targets = edge_index + edges
-    arriving = grad_mass + before + nodes
-    statistics = statistics + 2 * before
-    mass = read(path + before + node, node < nodes)[:, None]
-    through = tl.zeros([NODES], tl.float32)
+    arriving = grad_mass + mass_offset + nodes
+    statistics = statistics + 2 * mass_offset
+    mass = read(path + mass_offset + node, node < nodes)[:, None]
+    to_mass = tl.zeros([NODES], tl.float32)
     if NORM == "softmax":
         top = read(statistics + 2 * node, node < nodes)[:, None]
         scale = read(statistics + 2 * node + 1, node < nodes)[:, None]
         for first in range(0, tl.max(degree, 0), EDGES):
-            real, edge, logit = _edges(by_source, logits + offset, begin, degree, first, EDGES)
+            real, edge, logit = _edges(by_source, logits + logits_offset, begin, degree, first, EDGES)
             grad = read(arriving + tl.load(targets + edge, real, other=0), real)
-            through += tl.sum(tl.exp(logit - top) * scale * grad, 1)
+            to_mass += tl.sum(tl.exp(logit - top) * scale * grad, 1)
     for first in range(0, tl.max(degree, 0), EDGES):
-        real, edge, logit = _edges(by_source, logits + offset, begin, degree, first, EDGES)
+        real, edge, logit = _edges(by_source, logits + logits_offset, begin, degree, first, EDGES)
         target = tl.load(targets + edge, real, other=0).to(tl.int64)
         grad = read(arriving + target, real)
         if NORM == "softmax":
-            grad = mass * tl.exp(logit - top) * scale * (grad - through[:, None])
+            grad = mass * tl.exp(logit - top) * scale * (grad - to_mass[:, None])
         else:
             p = sigmoid(logit)
             grad *= p
@@ -152,12 +153,12 @@ def sparse_backward(
                 grad *= product_of_others(
                     1 - mass * p, read(statistics + 2 * target, real), read(statistics + 2 * target + 1, real)
                 )
-            through += tl.sum(tl.where(real, grad, 0.0), 1)
+            to_mass += tl.sum(tl.where(real, grad, 0.0), 1)
             grad *= mass * (1 - p)
-        tl.store(grad_logits + offset + edge, grad, real)
-    through += read(grad_mass + before + node, node < nodes)
+        tl.store(grad_logits + logits_offset + edge, grad, real)
+    to_mass += read(grad_mass + mass_offset + node, node < nodes)
     tl.debug_barrier()  # threads may hold copies of one element
-    tl.store(grad_mass + before + node, through, node < nodes)
+    tl.store(grad_mass + mass_offset + node, to_mass, node < nodes)
 
 
 def allocate(inputs: Inputs) -> list[Tensor]:
@@ -165,7 +166,7 @@ def allocate(inputs: Inputs) -> list[Tensor]:
 
 
 def _sort(edge_index: Tensor, nodes: int, ordering: Tensor) -> None:
-    """An edge out of range sorts after every node's."""
+    """Fills both orderings. An edge out of range sorts after every node's, and so is never read."""
     real = ((edge_index >= 0) & (edge_index < nodes)).all(0)
     keys, order = edge_index.masked_fill(~real, nodes).sort(stable=True)
     bounds = torch.arange(nodes + 1, dtype=keys.dtype, device=keys.device).repeat(2, 1)

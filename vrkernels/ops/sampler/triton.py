@@ -15,6 +15,7 @@ _MAX_RANKED = tl.constexpr(MAX_RANKED)
 
 @triton.jit
 def _words(seed: Block, position: Block, row: Block, group: Block) -> tuple[Block, Block, Block]:
+    """Three random 32-bit words for each row."""
     zero = tl.zeros(row.shape, tl.int64)
     first, second, third, _ = tl.philox(
         seed,
@@ -31,6 +32,7 @@ def _digit(seed: Block, row: Block, group: Block, count: Block) -> Block:
     """Which of the subsets that earlier rows left over each row takes."""
     high, low, extra = _words(seed, 0, row, group)
     left = tl.maximum(count - row, 1)
+    # A 94-bit random number modulo `left`, in pieces that cannot overflow 64 bits.
     digit = (high >> 2 << 32 | low) % left
     for shift in tl.static_range(0, 32, 8):
         digit = (digit << 8 | extra >> shift & 255) % left
@@ -66,6 +68,7 @@ def sample_rows(
     size = first_size + in_run * size_step
     count = _count_subsets(n, size)
     rank = _digit(key, row, group, count)
+    # Stepping over the earlier rows' choices, latest first, makes the digit a rank among all subsets.
     last = tl.minimum(first + ROWS, t) - 1
     for back in range(1, last + 1):
         earlier = last - back
@@ -76,6 +79,7 @@ def sample_rows(
     members = tl.where((row < count) & (row < t), size, 0)
     wanted = members
     choices = tl.zeros([ROWS], tl.int64) + count
+    # Each object in turn is taken or not: by the rank, or by chance if there are too many subsets to rank.
     for index in range(n):
         if count < _MAX_RANKED:
             with_object = choices * wanted // (n - index)

@@ -1,4 +1,7 @@
-"""Backward has each object look for the subsets that it is in, so it needs no atomics."""
+"""Pools each subset's members. In backward each object looks for the subsets that it is in, which needs
+no atomics. A member gets its subset's gradient: whole under `sum`, over the size under `mean`, and under
+`max` over the number of ties, if it reaches the maximum.
+"""
 
 from collections.abc import Container
 
@@ -39,18 +42,18 @@ def pool_forward(
         value = read(x + (sample * n + member)[:, None] * F + column, real[:, None] & (column < F))
         size += real.to(tl.float32)
         if REDUCE == "max":
-            higher = real[:, None] & ((value > total) | (value != value))
+            higher = real[:, None] & ((value > total) | (value != value))  # NaN wins, and so shows
             tied = tl.where(higher, 1.0, tied + (real[:, None] & (value == total)).to(tl.float32))
             total = tl.where(higher, value, total)
         else:
             total += value
     if REDUCE == "mean":
         total /= size[:, None]
-    at = (sample * rows + row)[:, None] * F + column
+    offset = (sample * rows + row)[:, None] * F + column
     inside = (row < rows)[:, None] & (column < F)
-    tl.store(out + at, tl.where(size[:, None] > 0, total, 0.0), inside)
+    tl.store(out + offset, tl.where(size[:, None] > 0, total, 0.0), inside)
     if ties is not None:
-        tl.store(ties + at, tied, inside)
+        tl.store(ties + offset, tied, inside)
 
 
 @Kernel
@@ -65,28 +68,28 @@ def pool_backward(
     x, grad_x: [B, n, F]. subsets: [tables, rows, width].
     grad_out, and under `max` top and ties: [B, rows, F].
     """
-    sample, own, column_block = grid(n, tl.cdiv(F, COLUMNS))
-    item = sample * n + own
+    sample, index, column_block = grid(n, tl.cdiv(F, COLUMNS))
+    item = sample * n + index
     column = span(column_block * COLUMNS, COLUMNS)
     total = tl.zeros([ROWS, COLUMNS], tl.float32)
     for first in range(0, rows, ROWS):
         row = span(first, ROWS)
-        times = tl.zeros([ROWS], tl.float32)
+        membership = tl.zeros([ROWS], tl.float32)
         size = tl.zeros([ROWS], tl.float32)
         for first_place in range(0, width, MEMBERS):
             place = span(first_place, MEMBERS)
             listed = subsets + (sample % tables * rows + row)[:, None] * width + place
             member = tl.load(listed, (row < rows)[:, None] & (place < width), other=-1)
-            times += tl.sum((member == own).to(tl.float32), 1)
+            membership += tl.sum((member == index).to(tl.float32), 1)
             size += tl.sum(((member >= 0) & (member < n)).to(tl.float32), 1)
         if REDUCE == "mean":
-            times /= tl.maximum(size, 1.0)
-        at = (sample * rows + row)[:, None] * F + column
-        inside = (times > 0)[:, None] & (column < F)
-        grad = read(grad_out + at, inside) * times[:, None]
+            membership /= tl.maximum(size, 1.0)
+        offset = (sample * rows + row)[:, None] * F + column
+        inside = (membership > 0)[:, None] & (column < F)
+        grad = read(grad_out + offset, inside) * membership[:, None]
         if REDUCE == "max":
-            wins = inside & (read(top + at, inside) == read(x + item * F + column, column < F))
-            grad = tl.where(wins, grad / read(ties + at, wins), 0.0)
+            wins = inside & (read(top + offset, inside) == read(x + item * F + column, column < F))
+            grad = tl.where(wins, grad / read(ties + offset, wins), 0.0)
         total += grad
     tl.store(grad_x + item * F + column, tl.sum(total, 0), column < F)
 
@@ -105,8 +108,9 @@ def forward(inputs: Inputs, out: Tensor, ties: Tensor | None = None) -> None:
 
 
 def backward(inputs: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
-    top = ties = None
-    if REDUCTIONS[inputs.reduce] == "max":
+    top = None
+    ties = None
+    if REDUCTIONS[inputs.reduce] == "max":  # computed again, so that forward saves nothing
         top = torch.empty_like(grads[0])
         ties = torch.empty_like(grads[0], dtype=torch.float32)
         forward(inputs, top, ties)

@@ -226,6 +226,7 @@ struct HeadGradient {
 
 void attend_forward(const Call& call) {
   const Attention attention{call};
+  call.prefer_huge_pages({"out", "weights"});
   const Stored out = attention.like_value("out", attention.N);
   float* weights =
       call.optional_floats("weights", {attention.B, attention.H, attention.N, attention.S});
@@ -269,6 +270,7 @@ void attend_forward(const Call& call) {
 // The gate's gradient comes as one for each head, and the caller adds them up.
 void attend_backward(const Call& call) {
   const Attention attention{call};
+  call.prefer_huge_pages({"grad_scores", "grad_value"});
   const Stored grad_out = attention.like_value("grad_out", attention.N);
   const Stored grad_value = attention.like_value("grad_value", attention.S);
   const float* grad_weights =

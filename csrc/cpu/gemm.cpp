@@ -1,15 +1,15 @@
 // c[m, n] = a[m, k] b[k, n], where k is called the depth. From the outermost loop inwards:
 //
-//   block   256 deep and 256 columns of `b`, and 96 rows of `a`. Sized so that b's part stays in
-//   L2. strip   6 rows of the block's `a`, against all of its `b`. Those rows stay in L1. tile
-//   those rows against one panel, which is 2 or 4 vectors of b's columns. The tile's totals
-//           stay in registers; a step of depth loads one row of the panel, and adds its product
-//           with each of 6 broadcast elements of `a`.
+// - A block is 256 deep, with 256 columns of `b` and 96 rows of `a`. b's part stays in L2.
+// - A strip is 6 rows of the block's `a`, against all of its `b`. Those rows stay in L1.
+// - A tile is those rows against one panel, which is 2 or 4 vectors of b's columns. Its totals stay
+//   in registers. A step of depth loads one row of the panel, and adds its product with each of 6
+//   broadcast elements of `a`.
 //
 // Packing copies an operand into the order in which the tiles read it:
 //
-//   b   [panel][depth][kPanel]      always if it is transposed, and otherwise if it would not fit
-//   L1 a   [strip][depth][kTileRows]   only if it is transposed and would not fit L1
+// - `b` as [panel][depth][kPanel], if it is transposed or would not fit L1.
+// - `a` as [strip][depth][kTileRows], if it is transposed and would not fit L1.
 //
 // With `Bfloat16`, each float of the operands first becomes two bfloat16 neighbours along the depth
 // (bfloat_pairs.h), so the same loops cover twice the depth.
@@ -20,15 +20,12 @@
 
 #include <vector>
 
-#include "bfloat_pairs.h"
+#include "gemm_tiles.h"
 
 namespace vrk::VRK_ISA {
 namespace {
 
-constexpr int kTileRows = 6;
-constexpr int kTileVectors = kRegisters / 8;  // the totals take three quarters of the registers
-constexpr Index kPanel = kTileVectors * kLanes;
-constexpr Index kBlockDepth = 256, kBlockColumns = 256, kBlockRows = 16 * kTileRows;
+constexpr int kDotRows = kRegisters == 32 ? 6 : 3;
 constexpr Index kFitsL1 = 6144;  // floats
 
 // `ahead`, if given, is two later rows of `a`, which are fetched into L2 during the arithmetic.
@@ -41,29 +38,12 @@ VRK_INLINE void tile(Index depth, Matrix a, const float* b, Index b_stride, floa
         VRK_UNROLL for (int j = 0; j < Vectors * kLanes; j += 16)
             __builtin_prefetch(c + i * c_stride + j, 1);
   }
-  const float* column = a.data;
-  const auto advance_by = [&](Index steps) VRK_LAMBDA {
-#pragma GCC unroll 2
-    for (; steps > 0; --steps, column += a.column_stride, b += b_stride) {
-      Vec row[Vectors];
-      VRK_UNROLL for (int j = 0; j < Vectors; ++j) row[j] = lanes.load(b + j * kLanes);
-      VRK_UNROLL for (int i = 0; i < Rows; ++i) {
-        const Vec scale = splat(column[i * a.row_stride]);
-        VRK_UNROLL for (int j = 0; j < Vectors; ++j) {
-          if constexpr (Bfloat16)
-            add_pair_products(total[i][j], scale, row[j]);
-          else
-            total[i][j] += scale * row[j];
-        }
-      }
-    }
-  };
   for (; Rows == kTileRows && ahead && depth >= 16; depth -= 16, ahead += 16) {
     __builtin_prefetch(ahead, 0, 2);
     __builtin_prefetch(ahead + a.row_stride, 0, 2);
-    advance_by(16);
+    add_steps<Bfloat16>(total, 16, a, b, b_stride, lanes);
   }
-  advance_by(depth);
+  add_steps<Bfloat16>(total, depth, a, b, b_stride, lanes);
   VRK_UNROLL for (int i = 0; i < Rows; ++i) {
     VRK_UNROLL for (int j = 0; j < Vectors; ++j) {
       float* out = c + i * c_stride + j * kLanes;
@@ -81,8 +61,8 @@ struct Panels {
 // Multiplies the first kTileRows of `rows` rows, or all if they are fewer. Each tile prefetches two
 // rows of the next strip.
 template <bool Bfloat16, int Rows = kTileRows>
-void strip(Index rows, Index n, Index depth, Matrix a, Panels b, float* c, Index c_stride,
-           bool accumulate) {
+__attribute__((noinline)) void strip(Index rows, Index n, Index depth, Matrix a, Panels b, float* c,
+                                     Index c_stride, bool accumulate) {
   if constexpr (Rows > 1)
     if (rows < Rows)
       return strip<Bfloat16, Rows - 1>(rows, n, depth, a, b, c, c_stride, accumulate);
@@ -95,6 +75,100 @@ void strip(Index rows, Index n, Index depth, Matrix a, Panels b, float* c, Index
     tile<Bfloat16, Rows, 1>(depth, a, panel + j, b.row_stride, c + j, c_stride, accumulate, lanes);
   });
 }
+
+template <bool Bfloat16>
+void multiply_blocked(const Product& product) {
+  // Kept between calls, because fresh pages would cost more than a small product.
+  static thread_local const Scratch<> packed_b(kBlockDepth * kBlockColumns * (1 + Bfloat16));
+  static thread_local const Scratch<> packed_a(kBlockDepth * kBlockRows * (1 + Bfloat16));
+  constexpr Index kSpan = kBlockDepth * (1 + Bfloat16);
+  for (Index j = 0; j < product.n; j += kBlockColumns) {
+    const Index n = std::min(kBlockColumns, product.n - j);
+    for (Index at = 0; at < product.k; at += kSpan) {
+      const Index span = std::min(kSpan, product.k - at), depth = ceil_div(span, 1 + Bfloat16);
+      Matrix b = product.b.from(at, j);
+      if constexpr (Bfloat16) b = to_pairs(b, span, n, packed_b + kBlockDepth * kBlockColumns);
+      Panels panels{b.data, b.row_stride, kPanel};
+      if (b.column_stride != 1 || (product.m > kTileRows && depth * b.row_stride > kFitsL1)) {
+        pack_panels(b, depth, n, packed_b);
+        panels = {packed_b, kPanel, depth * kPanel};
+      }
+      for (Index block = 0; block < product.m; block += kBlockRows) {
+        const Index m = std::min(kBlockRows, product.m - block);
+        Matrix a = product.a.from(block, at);
+        if constexpr (Bfloat16)
+          a = to_pairs(a.transposed(), span, m, packed_a + kBlockDepth * kBlockRows).transposed();
+        const bool pack_a = a.column_stride != 1 && depth * a.column_stride > kFitsL1;
+        if (pack_a) pack_strips(a, m, depth, packed_a);
+        for (Index i = 0; i < m; i += kTileRows) {
+          const Matrix rows = pack_a ? Matrix{packed_a + i * depth, 1, kTileRows} : a.from(i, 0);
+          strip<Bfloat16>(m - i, n, depth, rows, panels,
+                          product.c + (block + i) * product.c_stride + j, product.c_stride,
+                          product.accumulate || at > 0);
+        }
+      }
+    }
+  }
+}
+
+// Rows of `a` against four columns of a transposed `b`, as dot products. Returns how many rows.
+// `ahead` is a line as long as the depth, which is fetched during the arithmetic.
+template <int Rows = kDotRows>
+Index dot_tile(const Product& product, Index i, Index j, const float* ahead) {
+  if constexpr (Rows > 1)
+    if (product.m - i < Rows) return dot_tile<Rows - 1>(product, i, j, ahead);
+  const Index columns = std::min<Index>(4, product.n - j);
+  const float *a = product.a.from(i, 0).data, *b[4];
+  for (int c = 0; c < 4; ++c) b[c] = product.b.from(0, j + std::min<Index>(c, columns - 1)).data;
+  Vec total[Rows][4] = {};
+  for_lanes(product.k, [&, stride = product.a.row_stride](Index at, auto lanes) VRK_LAMBDA {
+    __builtin_prefetch(ahead + at);
+    Vec row[Rows];
+    VRK_UNROLL for (int r = 0; r < Rows; ++r) row[r] = lanes.load(a + r * stride + at);
+    VRK_UNROLL for (int c = 0; c < 4; ++c) {
+      const Vec column = lanes.load(b[c] + at);
+      VRK_UNROLL for (int r = 0; r < Rows; ++r) total[r][c] += row[r] * column;
+    }
+  });
+  VRK_UNROLL for (int r = 0; r < Rows; ++r) {
+    const Quad result = sums(total[r]);
+    float* out = product.c + (i + r) * product.c_stride + j;
+    if (columns == 4)
+      store(out, product.accumulate ? load<Quad>(out) + result : result);
+    else
+      for (Index c = 0; c < columns; ++c)
+        out[c] = product.accumulate ? out[c] + result[c] : result[c];
+  }
+  return Rows;
+}
+
+bool suits_dots(const Product& product) {
+  return product.a.column_stride == 1 && product.b.row_stride == 1 && product.k >= 4 * kLanes &&
+         std::min(product.m, product.n) <= 40;
+}
+
+void multiply_block(const Product& product, bool by_dots, bool in_bfloat16 = false) {
+  if (product.k == 0) {
+    for (Index i = 0; i < product.m && !product.accumulate; ++i)
+      clear(product.c + i * product.c_stride, product.n);
+  } else if (!by_dots) {
+    in_bfloat16 ? multiply_blocked<kLanes == 16>(product) : multiply_blocked<false>(product);
+  } else if (product.m <= product.n) {  // the long operand passes through once
+    for (Index j = 0; j < product.n; j += 4)
+      for (Index i = 0, tile = 0; i < product.m; ++tile) {
+        const Index later = std::min(j + 4 + tile % 4, product.n - 1);
+        i += dot_tile(product, i, j, product.b.from(0, later).data);
+      }
+  } else {
+    for (Index i = 0, rows = product.m; i < product.m; i += rows)
+      for (Index j = 0; j < product.n; j += 4) {
+        const Index later = std::min(i + kDotRows + j / 4 % kDotRows, product.m - 1);
+        rows = dot_tile(product, i, j, product.a.from(later, 0).data);
+      }
+  }
+}
+
+}  // namespace
 
 // A transposed `b` is turned in squares of four by four, and its ragged edges one by one.
 void pack_panels(Matrix b, Index depth, Index n, float* packed) {
@@ -139,95 +213,16 @@ void pack_strips(Matrix a, Index m, Index depth, float* packed) {
     Index i = 0;
     for (; i + kTileRows <= m; i += kTileRows)
       std::memcpy(packed + i * depth + step * kTileRows, in + i, kTileRows * sizeof(float));
-    std::copy(in + i, in + m, packed + i * depth + step * kTileRows);
+    for (Index row = i; row < m; ++row) packed[i * depth + step * kTileRows + row - i] = in[row];
   }
 }
 
-template <bool Bfloat16>
-void multiply_blocked(const Product& product) {
-  // Kept between calls, because fresh pages would cost more than a small product.
-  static thread_local const Scratch<> packed_b(kBlockDepth * kBlockColumns * (1 + Bfloat16));
-  static thread_local const Scratch<> packed_a(kBlockDepth * kBlockRows * (1 + Bfloat16));
-  constexpr Index kSpan = kBlockDepth * (1 + Bfloat16);
-  for (Index j = 0; j < product.n; j += kBlockColumns) {
-    const Index n = std::min(kBlockColumns, product.n - j);
-    for (Index at = 0; at < product.k; at += kSpan) {
-      const Index span = std::min(kSpan, product.k - at), depth = ceil_div(span, 1 + Bfloat16);
-      Matrix b = product.b.from(at, j);
-      if constexpr (Bfloat16) b = to_pairs(b, span, n, packed_b + kBlockDepth * kBlockColumns);
-      Panels panels{b.data, b.row_stride, kPanel};
-      if (b.column_stride != 1 || (product.m > kTileRows && depth * b.row_stride > kFitsL1)) {
-        pack_panels(b, depth, n, packed_b);
-        panels = {packed_b, kPanel, depth * kPanel};
-      }
-      for (Index block = 0; block < product.m; block += kBlockRows) {
-        const Index m = std::min(kBlockRows, product.m - block);
-        Matrix a = product.a.from(block, at);
-        if constexpr (Bfloat16)
-          a = to_pairs(a.transposed(), span, m, packed_a + kBlockDepth * kBlockRows).transposed();
-        const bool pack_a = a.column_stride != 1 && depth * a.column_stride > kFitsL1;
-        if (pack_a) pack_strips(a, m, depth, packed_a);
-        for (Index i = 0; i < m; i += kTileRows) {
-          const Matrix rows = pack_a ? Matrix{packed_a + i * depth, 1, kTileRows} : a.from(i, 0);
-          strip<Bfloat16>(m - i, n, depth, rows, panels,
-                          product.c + (block + i) * product.c_stride + j, product.c_stride,
-                          product.accumulate || at > 0);
-        }
-      }
-    }
-  }
+void multiply_panel(const Product& product) {
+  const Panels panel{product.b.data, kPanel, 0};
+  for (Index i = 0; i < product.m; i += kTileRows)
+    strip<false>(product.m - i, product.n, product.k, product.a.from(i, 0), panel,
+                 product.c + i * product.c_stride, product.c_stride, product.accumulate);
 }
-
-// Rows of `a` against four columns of a transposed `b`, as dot products. Returns how many rows.
-template <int Rows = kRegisters == 32 ? 6 : 3>
-Index dot_tile(const Product& product, Index i, Index j) {
-  if constexpr (Rows > 1)
-    if (product.m - i < Rows) return dot_tile<Rows - 1>(product, i, j);
-  const Index columns = std::min<Index>(4, product.n - j);
-  const float *a = product.a.from(i, 0).data, *b[4];
-  for (int c = 0; c < 4; ++c) b[c] = product.b.from(0, j + std::min<Index>(c, columns - 1)).data;
-  Vec total[Rows][4] = {};
-  for_lanes(product.k, [&, stride = product.a.row_stride](Index at, auto lanes) VRK_LAMBDA {
-    Vec row[Rows];
-    VRK_UNROLL for (int r = 0; r < Rows; ++r) row[r] = lanes.load(a + r * stride + at);
-    VRK_UNROLL for (int c = 0; c < 4; ++c) {
-      const Vec column = lanes.load(b[c] + at);
-      VRK_UNROLL for (int r = 0; r < Rows; ++r) total[r][c] += row[r] * column;
-    }
-  });
-  VRK_UNROLL for (int r = 0; r < Rows; ++r) {
-    const Quad result = sums(total[r]);
-    float* out = product.c + (i + r) * product.c_stride + j;
-    if (columns == 4)
-      store(out, product.accumulate ? load<Quad>(out) + result : result);
-    else
-      for (Index c = 0; c < columns; ++c)
-        out[c] = product.accumulate ? out[c] + result[c] : result[c];
-  }
-  return Rows;
-}
-
-bool suits_dots(const Product& product) {
-  return product.a.column_stride == 1 && product.b.row_stride == 1 && product.k >= 4 * kLanes &&
-         std::min(product.m, product.n) <= 40;
-}
-
-void multiply_block(const Product& product, bool by_dots, bool in_bfloat16 = false) {
-  if (product.k == 0) {
-    for (Index i = 0; i < product.m && !product.accumulate; ++i)
-      clear(product.c + i * product.c_stride, product.n);
-  } else if (!by_dots) {
-    in_bfloat16 ? multiply_blocked<kLanes == 16>(product) : multiply_blocked<false>(product);
-  } else if (product.m <= product.n) {  // the long operand passes through once
-    for (Index j = 0; j < product.n; j += 4)
-      for (Index i = 0; i < product.m;) i += dot_tile(product, i, j);
-  } else {
-    for (Index i = 0, rows = product.m; i < product.m; i += rows)
-      for (Index j = 0; j < product.n; j += 4) rows = dot_tile(product, i, j);
-  }
-}
-
-}  // namespace
 
 void multiply(const Product& product) { multiply_block(product, suits_dots(product)); }
 

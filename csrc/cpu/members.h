@@ -28,6 +28,9 @@ class Members {
     for (; i + 4 * kLanes <= n; i += 4 * kLanes) {
       Vec total[4] = {};
       for (Index member : *this) {
+        // The members are more streams than the chip's own prefetcher follows.
+        VRK_UNROLL for (int v = 0; v < 4 * kLanes; v += 16)
+            __builtin_prefetch(x + member + i + v + 96);
         VRK_UNROLL for (int v = 0; v < 4; ++v) total[v] += load(x + member + i + v * kLanes);
       }
       VRK_UNROLL for (int v = 0; v < 4; ++v) store(out + i + v * kLanes, total[v] * scale);

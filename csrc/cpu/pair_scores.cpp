@@ -265,6 +265,7 @@ struct TileGradient {
 void pair_scores_forward(const Call& call) {
   const Pairs problem{call};
   float* scores = call.floats("scores", {problem.B, problem.T, problem.N, problem.S});
+  call.prefer_huge_pages({"scores"});
   // A task is one step of a part, which is up to `rows` of a sample's sources. The form of tanh is
   // chosen for a whole part, so parts must not depend on the number of threads, or the bits would.
   const Index rows = problem.B * problem.T < 16 ? 32 : 256, parts = ceil_div(problem.N, rows);
@@ -316,6 +317,7 @@ void pair_scores_forward(const Call& call) {
 // edges over a few runs of steps. They must start at zero, and the caller adds them up.
 void pair_scores_backward(const Call& call) {
   const Pairs problem{call};
+  call.prefer_huge_pages({"grad_source", "grad_target"});
   const Index chunks = call.dim("grad_weight", 0);
   const float* grad_scores =
       call.floats("grad_scores", {problem.B, problem.T, problem.N, problem.S});

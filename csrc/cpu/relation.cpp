@@ -1,20 +1,34 @@
 // The conditional relation, in three passes. A row is one (sample, subset, k) of one size.
-//   pool       pooled[size, row] = [mean; mean * each condition], all sizes in one pass over x
-//   multiply   linear[head, size] = pooled[size] W^T, with W the weight's first columns; its last
-//              columns meet each distinct condition once, which gives `cond_share`
-//   activate   z = linear + cond_share + bias;  out = the subsets' mean of ELU(z) * sigmoid(z_gate)
+//
+// - Pool: pooled[size, row] = [mean; mean * each condition].
+// - Multiply: linear[head, size] = pooled[size] W^T, with W the weight's first columns. Its last
+//   columns meet each distinct condition once, which gives `cond_share`. Where enough rows share a
+//   condition, only the means are pooled, and modulated.cpp folds the condition into W.
+// - Activate: z = linear + cond_share + bias, and out = the subsets' mean of ELU(z)
+// sigmoid(z_gate).
+//
 // Backward takes the transposes in reverse. With g the output's gradient over the count of subsets,
 //   grad_z = g * gate * ELU'(z),   grad_z_gate = g * ELU(z) * gate * (1 - gate),
 // and their sums over a condition's rows serve that condition, W's last columns and the bias.
+//
+// The passes take a few sizes at a time, called a stage, so that their buffers are small and stay
+// in the cache. Only z is kept for backward, which pools again.
 #include <utility>
 #include <vector>
 
 #include "gemm.h"
 #include "members.h"
+#include "modulated.h"
 #include "stored.h"
 
 namespace vrk::VRK_ISA {
 namespace {
+
+// Of the sizes from `first` to `end`. A stage's buffers count their sizes from `first`.
+struct Stage {
+  Index first, end;
+  Index sizes() const { return end - first; }
+};
 
 struct Relation {
   const Call& call;
@@ -27,22 +41,41 @@ struct Relation {
   // Sample b uses condition (b / cond_repeat) % conds, and likewise for subsets.
   const Index cond_repeat = call.integer("cond_repeat"),
               table_repeat = call.integer("subsets_repeat");
-  const Index products = call.integer("multiplicative") ? C : 0;  // of the mean with a condition
-  const Index row_width = (1 + products) * d, fan_in = row_width + C * d, rows = B * t * K;
-  const Index heads = call.has("gate_weight") ? 2 : 1;  // the value, then its gate
+  const bool multiplicative = call.integer("multiplicative");
+  const Index rows = B * t * K, cond_width = C * d;
+  const Index row_columns =
+      d + multiplicative * cond_width;  // of the weight, before the conditions'
+  const Index fan_in = row_columns + cond_width;
+  const Index run = cond_repeat * t * K;  // consecutive rows with one condition
+  // Bfloat16 products are twice as fast already, and the folded ones have no such form.
+  const bool folds = multiplicative && run >= Modulated::kShortestRun && rows && cond_width && e &&
+                     !team.bfloat16_products;
+  const Index products = multiplicative && !folds ? C : 0;  // of the mean with a condition
+  const Index row_width = (1 + products) * d;               // of `pooled`
+  const Index heads = call.has("gate_weight") ? 2 : 1;      // the value, then its gate
 
   const float* cond = call.floats("cond", {conds, C, d});
   const std::int32_t* subsets = call.indices("subsets", {tables, S, t, width});
   const Stored weight[2] = {{call, "weight", {S, e, fan_in}},
                             {call, "gate_weight", {S, e, fan_in}, true}};
   const Scratch<> wide_weight{weight[0].narrow || weight[1].narrow ? e * fan_in : 0};
-  // [mean; mean * conditions] and the linear layers' outputs, which forward keeps for backward.
-  float* pooled = call.floats("pooled", {S, rows, row_width});
+  const Index stage_sizes = sizes_in_a_stage();
+  const Scratch<> pooled{stage_sizes * rows * row_width};
   float* linear = call.floats("linear", {heads, S, rows, e});
 
   void check() const {
     if (B && std::min({conds, tables, cond_repeat, table_repeat}) < 1)
       reject("cond or subsets", "does not cover the batch");
+  }
+  // Each stage passes over x, so there are few. A small call has one.
+  Index sizes_in_a_stage() const {
+    constexpr Index kMostStages = 6, kSmallBuffer = 1 << 16;
+    const Index small = kSmallBuffer / std::max<Index>(1, rows * std::max(row_width, e));
+    return std::min(S, std::max(small, ceil_div(S, kMostStages)));
+  }
+  template <class Body>
+  void for_stages(Body body) const {
+    for (Index s = 0; s < S; s += stage_sizes) body(Stage{s, std::min(S, s + stage_sizes)});
   }
   Index cond_of(Index b) const { return b / cond_repeat % conds; }
   const std::int32_t* subset(Index b, Index s, Index i) const {
@@ -57,6 +90,7 @@ struct Relation {
       });
     return {weight[head].floats(s * e * fan_in, wide_weight), fan_in};
   }
+  Modulated modulated(Matrix layer) const { return {rows, d, e, layer, C, conds, cond, run}; }
   Members members() const { return {width, n, K * d}; }
 
   // Marks the subsets of (b, s) that have members, and returns the weight of each in their mean.
@@ -74,16 +108,16 @@ struct Relation {
   }
 };
 
-void pool(const Relation& r) {
+void pool(const Relation& r, Stage stage) {
   const float* x = r.call.floats("x", {r.B, r.n, r.K, r.d});
-  r.team.run(r.B * r.K, double(r.S) * r.t * r.width * r.d, [&](Tasks& tasks) {
+  r.team.run(r.B * r.K, double(stage.sizes()) * r.t * r.width * r.d, [&](Tasks& tasks) {
     Members members = r.members();
     for (Index task; tasks.next(task);) {
       const Index b = task / r.K, k = task % r.K;
-      const float* cond = r.cond + r.cond_of(b) * r.C * r.d;
-      for (Index s = 0; s < r.S; ++s)
+      const float* cond = r.cond + r.cond_of(b) * r.cond_width;
+      for (Index s = stage.first; s < stage.end; ++s)
         for (Index i = 0; i < r.t; ++i) {
-          float* mean = r.pooled + r.row(s, b, i, k) * r.row_width;
+          float* mean = r.pooled + r.row(s - stage.first, b, i, k) * r.row_width;
           const Index count = members.read(r.subset(b, s, i));
           if (!count) {
             clear(mean, r.row_width);
@@ -100,19 +134,46 @@ void pool(const Relation& r) {
   });
 }
 
+void multiply(const Team& team, const std::vector<Product>& products) {
+  multiply(team, products.data(), static_cast<Index>(products.size()));
+}
+
+// Fills `linear`, and cond_share[head, size, condition].
+void multiply_forward(const Relation& r, Stage stage, float* cond_share) {
+  const Matrix cond{r.cond, r.cond_width};
+  std::vector<Product> products;
+  for (Index s = stage.first; s < stage.end; ++s)
+    for (Index head = 0; head < r.heads; ++head) {
+      const Matrix weight = r.layer(head, s);
+      const Matrix pooled{r.pooled + (s - stage.first) * r.rows * r.row_width, r.row_width};
+      float* linear = r.linear + (head * r.S + s) * r.rows * r.e;
+      float* share = cond_share + (head * r.stage_sizes + s - stage.first) * r.conds * r.e;
+      if (r.folds)
+        r.modulated(weight).forward(r.team, pooled.data, linear);
+      else
+        products.push_back({r.rows, r.e, r.row_width, pooled, weight.transposed(), linear, r.e});
+      const Matrix for_cond = weight.from(0, r.row_columns).transposed();
+      products.push_back({r.conds, r.e, r.cond_width, cond, for_cond, share, r.e});
+      // The next bfloat16 layer is widened into the same scratch, so this one cannot wait.
+      if (r.weight[head].narrow) multiply(r.team, std::exchange(products, {}));
+    }
+  multiply(r.team, products);
+}
+
+// Turns `linear` into z, and fills the output.
 template <bool Gated>
-void activate(const Relation& r, const float* cond_share) {
+void activate(const Relation& r, Stage stage, const float* cond_share) {
   const float* bias = r.call.floats("bias", {r.S, r.e});
   const float* gate_bias = Gated ? r.call.floats("gate_bias", {r.S, r.e}) : nullptr;
   float* out = r.call.floats("out", {r.B, r.S, r.K, r.e});
-  const Index e = r.e, to_gate = r.S * r.rows * e, to_gate_share = r.S * r.conds * e;
-  r.team.run(r.S * r.B, 8.0 * r.t * r.K * e, [&](Tasks& tasks) {
+  const Index e = r.e, to_gate = r.S * r.rows * e, to_gate_share = r.stage_sizes * r.conds * e;
+  r.team.run(stage.sizes() * r.B, 8.0 * r.t * r.K * e, [&](Tasks& tasks) {
     Members members = r.members();
     const Scratch<bool> drawn(r.t);
     for (Index task; tasks.next(task);) {
-      const Index s = task / r.B, b = task % r.B;
+      const Index s = stage.first + task / r.B, b = task % r.B;
       const float scale = r.mark_drawn(members, b, s, drawn);
-      const float* share = cond_share + (s * r.conds + r.cond_of(b)) * e;
+      const float* share = cond_share + ((s - stage.first) * r.conds + r.cond_of(b)) * e;
       for (Index k = 0; k < r.K; ++k) {
         float* result = out + ((b * r.S + s) * r.K + k) * e;
         clear(result, e);
@@ -139,39 +200,59 @@ void activate(const Relation& r, const float* cond_share) {
   });
 }
 
-// Fills grad_linear, and its sums over the rows of each condition.
+// What backward writes: the inputs' gradients, and one stage's buffers.
+struct Gradients {
+  const Relation& r;
+  float* x = r.call.floats("grad_x", {r.B, r.n, r.K, r.d});
+  float* cond = r.call.floats("grad_cond", {r.conds, r.cond_width});
+  float* bias[2] = {r.call.floats("grad_bias", {r.S, r.e}),
+                    r.heads == 2 ? r.call.floats("grad_gate_bias", {r.S, r.e}) : nullptr};
+  const Stored weight[2] = {{r.call, "grad_weight", {r.S, r.e, r.fan_in}, true},
+                            {r.call, "grad_gate_weight", {r.S, r.e, r.fan_in}, true}};
+  const Scratch<> wide_weight{weight[0].narrow || weight[1].narrow ? r.e * r.fan_in : 0};
+  const Scratch<> z{r.heads * r.stage_sizes * r.rows * r.e};
+  const Scratch<> cond_share{r.heads * r.stage_sizes * r.conds * r.e};
+  const Scratch<> pooled{r.stage_sizes * r.rows * r.row_width};
+  // The conditions' gradient through their products with the means, for each (sample, k).
+  const Scratch<> cond_by_row{r.B * r.K * r.products * r.d};
+};
+
+// Fills grad.z, and its sums over the rows of each condition.
 template <bool Gated>
-void activate_backward(const Relation& r, float* grad_linear, float* grad_share) {
+void activate_backward(const Relation& r, Stage stage, const Gradients& grad) {
   const float* grad_out = r.call.floats("grad_out", {r.B, r.S, r.K, r.e});
-  const Index e = r.e, to_gate = r.S * r.rows * e, to_gate_share = r.S * r.conds * e;
-  r.team.run(r.S * r.conds, 8.0 * r.rows * e / std::max<Index>(r.conds, 1), [&](Tasks& tasks) {
+  const Index e = r.e, to_gate = r.S * r.rows * e;
+  const Index to_gate_grad = r.stage_sizes * r.rows * e;
+  const Index to_gate_share = r.stage_sizes * r.conds * e;
+  const double work = 8.0 * r.rows * e / std::max<Index>(r.conds, 1);
+  r.team.run(stage.sizes() * r.conds, work, [&](Tasks& tasks) {
     Members members = r.members();
     const Scratch<bool> drawn(r.t);
     for (Index task; tasks.next(task);) {
-      const Index s = task / r.conds;
-      float* total = grad_share + task * e;
+      const Index s = stage.first + task / r.conds;
+      float* total = grad.cond_share + task * e;
       for (Index head = 0; head < r.heads; ++head) clear(total + head * to_gate_share, e);
       r.for_samples_of(task % r.conds, [&](Index b) {
         const float scale = r.mark_drawn(members, b, s, drawn);
         for (Index i = 0; i < r.t; ++i)
           for (Index k = 0; k < r.K; ++k) {
             const float* z = r.linear + r.row(s, b, i, k) * e;
-            const float* grad = grad_out + ((b * r.S + s) * r.K + k) * e;
-            float* grad_z = grad_linear + r.row(s, b, i, k) * e;
+            const float* grad_mean = grad_out + ((b * r.S + s) * r.K + k) * e;
+            float* grad_z = grad.z + r.row(s - stage.first, b, i, k) * e;
             if (!drawn[i]) {
-              for (Index head = 0; head < r.heads; ++head) clear(grad_z + head * to_gate, e);
+              for (Index head = 0; head < r.heads; ++head) clear(grad_z + head * to_gate_grad, e);
               continue;
             }
             for_lanes(e, [=](Index j, auto lanes) VRK_LAMBDA {
               const Vec value = lanes.load(z + j);
               const Exponential negative = exponential(clamp(value, -88.f, 0.f));
-              Vec incoming = lanes.load(grad + j) * scale;
+              Vec incoming = lanes.load(grad_mean + j) * scale;
               if constexpr (Gated) {
                 const Vec gate = sigmoid(lanes.load(z + to_gate + j));
                 incoming *= gate;
                 const Vec grad_gate =
                     incoming * (value > 0.f ? value : negative.minus_one()) * (1.f - gate);
-                lanes.store(grad_z + to_gate + j, grad_gate);
+                lanes.store(grad_z + to_gate_grad + j, grad_gate);
                 lanes.add(total + to_gate_share + j, grad_gate);
               }
               incoming *= negative.value();
@@ -184,39 +265,82 @@ void activate_backward(const Relation& r, float* grad_linear, float* grad_share)
   });
 }
 
-// `grad_scale` is the conditions' gradient through the products, for each (sample, k).
-void pool_backward(const Relation& r, float* grad_pooled) {
-  float* grad_x = r.call.floats("grad_x", {r.B, r.n, r.K, r.d});
-  float* grad_scale = r.call.floats("grad_scale", {r.B, r.K, r.products, r.d});
-  r.team.run(r.B * r.K, double(r.S) * r.t * r.width * r.d, [&](Tasks& tasks) {
-    Members members = r.members();
-    for (Index task; tasks.next(task);) {
-      const Index b = task / r.K, k = task % r.K, d = r.d;
-      const float* cond = r.cond + r.cond_of(b) * r.C * d;
-      float* grad_objects = grad_x + (b * r.n * r.K + k) * d;
-      float* grad_cond = grad_scale + task * r.products * d;
-      for (Index i = 0; i < r.n; ++i) clear(grad_objects + i * r.K * d, d);
-      clear(grad_cond, r.products * d);
-      for (Index s = 0; s < r.S; ++s)
-        for (Index i = 0; i < r.t; ++i) {
-          const Index count = members.read(r.subset(b, s, i));
-          if (!count) continue;
-          const float* mean = r.pooled + r.row(s, b, i, k) * r.row_width;
-          float* grad = grad_pooled + r.row(s, b, i, k) * r.row_width;
-          for (Index c = 0; c < r.products; ++c)
-            for_lanes(d, [=](Index j, auto lanes) VRK_LAMBDA {
-              const Vec incoming = lanes.load(grad + (1 + c) * d + j);
-              lanes.add(grad + j, incoming * lanes.load(cond + c * d + j));
-              lanes.add(grad_cond + c * d + j, incoming * lanes.load(mean + j));
-            });
-          members.spread(grad, 1.f / count, grad_objects, d);
-        }
-    }
+// One layer's gradients, and its share of those of the pooled rows and the conditions.
+void multiply_backward(const Relation& r, Stage stage, Index head, Index s, const Gradients& grad) {
+  const Index size = s - stage.first, layer = head * r.stage_sizes + size;
+  const Matrix weight = r.layer(head, s);
+  const Matrix cond{r.cond, r.cond_width};
+  const Matrix pooled{r.pooled + size * r.rows * r.row_width, r.row_width};
+  const Matrix per_row{grad.z + layer * r.rows * r.e, r.e};
+  const Matrix per_cond{grad.cond_share + layer * r.conds * r.e, r.e};
+  float* grad_pooled = grad.pooled + size * r.rows * r.row_width;
+  const Stored& stored = grad.weight[head];
+  float* grad_layer = stored ? stored.floats(s * r.e * r.fan_in, grad.wide_weight) : nullptr;
+
+  std::vector<Product> products;
+  if (r.folds) {
+    r.modulated(weight).backward_to_layer(r.team, pooled.data, per_row.data, grad_layer, grad.cond);
+    r.modulated(weight).backward_to_rows(r.team, per_row.data, grad_pooled, head > 0);
+  } else {
+    if (grad_layer)
+      products.push_back(
+          {r.e, r.row_width, r.rows, per_row.transposed(), pooled, grad_layer, r.fan_in});
+    products.push_back(
+        {r.rows, r.row_width, r.e, per_row, weight, grad_pooled, r.row_width, head > 0});
+  }
+  const Matrix for_cond = weight.from(0, r.row_columns);
+  products.push_back(
+      {r.conds, r.cond_width, r.e, per_cond, for_cond, grad.cond, r.cond_width, true});
+  if (grad_layer) {
+    float* grad_for_cond = grad_layer + r.row_columns;
+    products.push_back(
+        {r.e, r.cond_width, r.conds, per_cond.transposed(), cond, grad_for_cond, r.fan_in});
+  }
+  multiply(r.team, products);
+  if (stored.narrow)
+    r.team.for_each(r.e, r.fan_in, [&](Index i) {
+      stored.copy_from(grad.wide_weight + i * r.fan_in, (s * r.e + i) * r.fan_in, r.fan_in);
+    });
+}
+
+void sum_bias_gradients(const Relation& r, Stage stage, const Gradients& grad) {
+  r.team.for_each(r.heads * stage.sizes(), double(r.conds) * r.e, [&](Index task) {
+    const Index head = task % r.heads, size = task / r.heads;
+    const float* per_cond = grad.cond_share + (head * r.stage_sizes + size) * r.conds * r.e;
+    sum_columns(per_cond, r.conds, r.e, grad.bias[head] + (stage.first + size) * r.e);
   });
 }
 
-void multiply(const Team& team, const std::vector<Product>& products) {
-  multiply(team, products.data(), static_cast<Index>(products.size()));
+// Adds to grad.x and grad.cond_by_row, which the first stage clears.
+void pool_backward(const Relation& r, Stage stage, const Gradients& grad) {
+  r.team.run(r.B * r.K, double(stage.sizes() * r.t * r.width + r.n) * r.d, [&](Tasks& tasks) {
+    Members members = r.members();
+    for (Index task; tasks.next(task);) {
+      const Index b = task / r.K, k = task % r.K, d = r.d;
+      const float* cond = r.cond + r.cond_of(b) * r.cond_width;
+      float* grad_objects = grad.x + (b * r.n * r.K + k) * d;
+      float* grad_cond = grad.cond_by_row + task * r.products * d;
+      if (stage.first == 0) {
+        for (Index i = 0; i < r.n; ++i) clear(grad_objects + i * r.K * d, d);
+        clear(grad_cond, r.products * d);
+      }
+      for (Index s = stage.first; s < stage.end; ++s)
+        for (Index i = 0; i < r.t; ++i) {
+          const Index count = members.read(r.subset(b, s, i));
+          if (!count) continue;
+          const Index row = r.row(s - stage.first, b, i, k);
+          const float* mean = r.pooled + row * r.row_width;
+          float* grad_mean = grad.pooled + row * r.row_width;
+          for (Index c = 0; c < r.products; ++c)
+            for_lanes(d, [=](Index j, auto lanes) VRK_LAMBDA {
+              const Vec incoming = lanes.load(grad_mean + (1 + c) * d + j);
+              lanes.add(grad_mean + j, incoming * lanes.load(cond + c * d + j));
+              lanes.add(grad_cond + c * d + j, incoming * lanes.load(mean + j));
+            });
+          members.spread(grad_mean, 1.f / count, grad_objects, d);
+        }
+    }
+  });
 }
 
 }  // namespace
@@ -224,88 +348,37 @@ void multiply(const Team& team, const std::vector<Product>& products) {
 void relation_forward(const Call& call) {
   const Relation r{call};
   r.check();
-  call.prefer_huge_pages({"pooled", "linear", "cond_share", "out"});
-  float* cond_share = call.floats("cond_share", {r.heads, r.S, r.conds, r.e});
-  pool(r);
-  std::vector<Product> products;
-  for (Index s = 0; s < r.S; ++s)
-    for (Index head = 0; head < r.heads; ++head) {
-      const Matrix weight = r.layer(head, s).transposed();
-      const Index layer = head * r.S + s;
-      const Index cond_width = r.C * r.d;
-      const Matrix pooled{r.pooled + s * r.rows * r.row_width, r.row_width};
-      float* linear = r.linear + layer * r.rows * r.e;
-      float* share = cond_share + layer * r.conds * r.e;
-      products.push_back({r.rows, r.e, r.row_width, pooled, weight, linear, r.e});
-      products.push_back({r.conds,
-                          r.e,
-                          cond_width,
-                          {r.cond, cond_width},
-                          weight.from(r.row_width, 0),
-                          share,
-                          r.e});
-      // The next bfloat16 layer is widened into the same scratch, so this one cannot wait.
-      if (r.weight[head].narrow) multiply(r.team, std::exchange(products, {}));
-    }
-  multiply(r.team, products);
-  r.heads == 2 ? activate<true>(r, cond_share) : activate<false>(r, cond_share);
+  call.prefer_huge_pages({"linear", "out"});
+  const Scratch<> cond_share(r.heads * r.stage_sizes * r.conds * r.e);
+  r.for_stages([&](Stage stage) {
+    pool(r, stage);
+    multiply_forward(r, stage, cond_share);
+    r.heads == 2 ? activate<true>(r, stage, cond_share) : activate<false>(r, stage, cond_share);
+  });
 }
 
 void relation_backward(const Call& call) {
   const Relation r{call};
   r.check();
-  call.prefer_huge_pages(
-      {"grad_linear", "grad_share", "grad_pooled", "grad_weight", "grad_gate_weight", "grad_x"});
-  const Index cond_width = r.C * r.d;
-  float* grad_linear = call.floats("grad_linear", {r.heads, r.S, r.rows, r.e});
-  float* grad_share = call.floats("grad_share", {r.heads, r.S, r.conds, r.e});
-  float* grad_pooled = call.floats("grad_pooled", {r.S, r.rows, r.row_width});
-  float* grad_cond = call.floats("grad_cond", {r.conds, cond_width});
-  const Stored grad_weight[2] = {{call, "grad_weight", {r.S, r.e, r.fan_in}, true},
-                                 {call, "grad_gate_weight", {r.S, r.e, r.fan_in}, true}};
-  const Scratch<> wide_grad(grad_weight[0].narrow || grad_weight[1].narrow ? r.e * r.fan_in : 0);
-  r.heads == 2 ? activate_backward<true>(r, grad_linear, grad_share)
-               : activate_backward<false>(r, grad_linear, grad_share);
-
-  clear(grad_cond, r.conds * cond_width);
-  for (Index s = 0; s < r.S; ++s)
-    for (Index head = 0; head < r.heads; ++head) {
-      const Index layer = head * r.S + s;
-      const Matrix weight = r.layer(head, s);
-      const Matrix per_row{grad_linear + layer * r.rows * r.e, r.e};
-      const Matrix per_cond{grad_share + layer * r.conds * r.e, r.e};
-      std::vector<Product> products{{r.rows, r.row_width, r.e, per_row, weight,
-                                     grad_pooled + s * r.rows * r.row_width, r.row_width, head > 0},
-                                    {r.conds, cond_width, r.e, per_cond,
-                                     weight.from(0, r.row_width), grad_cond, cond_width, true}};
-      if (grad_weight[head]) {
-        float* grad_layer = grad_weight[head].floats(s * r.e * r.fan_in, wide_grad);
-        const Matrix pooled{r.pooled + s * r.rows * r.row_width, r.row_width};
-        products.insert(products.begin(), {r.e, r.row_width, r.rows, per_row.transposed(), pooled,
-                                           grad_layer, r.fan_in});
-        products.push_back({r.e,
-                            cond_width,
-                            r.conds,
-                            per_cond.transposed(),
-                            {r.cond, cond_width},
-                            grad_layer + r.row_width,
-                            r.fan_in});
-      }
-      multiply(r.team, products);
-      if (grad_weight[head].narrow)
-        r.team.for_each(r.e, r.fan_in, [&](Index i) {
-          grad_weight[head].copy_from(wide_grad + i * r.fan_in, (s * r.e + i) * r.fan_in, r.fan_in);
-        });
-    }
-  pool_backward(r, grad_pooled);
-
-  const float* grad_scale = call.floats("grad_scale", {r.B, r.K, r.products, r.d});
+  call.prefer_huge_pages({"grad_weight", "grad_gate_weight", "grad_x"});
+  const Gradients grad{r};
+  clear(grad.cond, r.conds * r.cond_width);
+  if (r.S == 0) pool_backward(r, {0, 0}, grad);
+  r.for_stages([&](Stage stage) {
+    pool(r, stage);
+    r.heads == 2 ? activate_backward<true>(r, stage, grad)
+                 : activate_backward<false>(r, stage, grad);
+    sum_bias_gradients(r, stage, grad);
+    for (Index s = stage.first; s < stage.end; ++s)
+      for (Index head = 0; head < r.heads; ++head) multiply_backward(r, stage, head, s, grad);
+    pool_backward(r, stage, grad);
+  });
   if (r.products)
-    r.team.for_each(r.conds, double(r.K) * cond_width, [&](Index c) {
+    r.team.for_each(r.conds, double(r.K) * r.cond_width, [&](Index c) {
       r.for_samples_of(c, [&](Index b) {
         for (Index k = 0; k < r.K; ++k)
-          add_scaled(grad_cond + c * cond_width, grad_scale + (b * r.K + k) * cond_width, 1,
-                     cond_width);
+          add_scaled(grad.cond + c * r.cond_width, grad.cond_by_row + (b * r.K + k) * r.cond_width,
+                     1, r.cond_width);
       });
     });
 }

@@ -119,6 +119,19 @@ VRK_INLINE void add_scaled(float* y, const float* x, float scale, Index n) {
             [=](Index i, auto lanes) VRK_LAMBDA { lanes.add(y + i, scale * lanes.load(x + i)); });
 }
 
+// out[n] = the sum of rows[count, n]. Long sums go in groups, which keeps their rounding small.
+inline void sum_columns(const float* rows, Index count, Index n, float* out) {
+  constexpr Index kGroup = 64;
+  clear(out, n);
+  for (Index first = 0; first < count; first += kGroup)
+    for_lanes(n, [=](Index j, auto lanes) VRK_LAMBDA {
+      Vec total{};
+      for (Index i = first; i < std::min(count, first + kGroup); ++i)
+        total += lanes.load(rows + i * n + j);
+      lanes.add(out + j, total);
+    });
+}
+
 // Adds up the groups of four lanes.
 VRK_INLINE Quad fold(Vec v) {
 #if VRK_LANES == 8 && defined(__AVX2__)

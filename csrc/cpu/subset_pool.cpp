@@ -63,6 +63,7 @@ void subset_pool_forward(const Call& call) {
   const Pool pool{call};
   const float* x = call.floats("x", {pool.B, pool.n, pool.F});
   float* out = call.floats("out", {pool.B, pool.rows, pool.F});
+  call.prefer_huge_pages({"out"});
   pool.for_slices([&](Members& members, Index b, Index first, Index features) {
     const float* objects = x + b * pool.n * pool.F + first;
     for (Index r = 0; r < pool.rows; ++r) {
@@ -83,6 +84,7 @@ void subset_pool_backward(const Call& call) {
   const float* x = call.floats("x", {pool.B, pool.n, pool.F});
   const float* grad_out = call.floats("grad_out", {pool.B, pool.rows, pool.F});
   float* grad_x = call.floats("grad_x", {pool.B, pool.n, pool.F});
+  call.prefer_huge_pages({"grad_x"});
   pool.for_slices([&](Members& members, Index b, Index first, Index features) {
     const Index objects = b * pool.n * pool.F + first;
     for (Index i = 0; i < pool.n; ++i) clear(grad_x + objects + i * pool.F, features);

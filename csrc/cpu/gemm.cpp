@@ -18,6 +18,7 @@
 // operands then run along the depth in memory, so `dot_tile` takes dot products of them in place.
 #include "gemm.h"
 
+#include <utility>
 #include <vector>
 
 #include "gemm_tiles.h"
@@ -168,6 +169,22 @@ void multiply_block(const Product& product, bool by_dots, bool in_bfloat16 = fal
   }
 }
 
+// Rows and columns of the parts into which a product is cut: one for each thread. A large product
+// gives each several, as far as that repeats little packing, so that a slow core takes fewer.
+std::pair<Index, Index> task_size(const Product& product, Index threads) {
+  constexpr Index kLeastRows = 5 * kBlockRows, kMostEach = 8;
+  const Index narrowest = product.m > 64 ? 128 : 64;
+  Index column_parts = std::clamp<Index>(product.n / narrowest, 1, threads);
+  Index row_parts = ceil_div(threads, column_parts);
+  if (threads > 1) {
+    const Index across = std::clamp<Index>(product.n / column_parts / kBlockColumns, 1, kMostEach);
+    column_parts *= across;
+    row_parts *= std::clamp<Index>(product.m / row_parts / kLeastRows, 1, kMostEach / across);
+  }
+  return {round_up(ceil_div(product.m, row_parts), kTileRows),
+          round_up(ceil_div(product.n, column_parts), kPanel)};
+}
+
 }  // namespace
 
 // A transposed `b` is turned in squares of four by four, and its ragged edges one by one.
@@ -242,10 +259,7 @@ void multiply(const Team& team, const Product* products, Index count) {
   for (Index index = 0; index < count; ++index) {
     const Product& product = products[index];
     if (product.m == 0 || product.n == 0) continue;
-    const Index narrowest = product.m > 64 ? 128 : 64;
-    const Index column_parts = std::clamp<Index>(product.n / narrowest, 1, threads);
-    const Index columns = round_up(ceil_div(product.n, column_parts), kPanel);
-    const Index rows = round_up(ceil_div(product.m, ceil_div(threads, column_parts)), kTileRows);
+    const auto [rows, columns] = task_size(product, threads);
     for (Index i = 0; i < product.m; i += rows)
       for (Index j = 0; j < product.n; j += columns)
         blocks.push_back(

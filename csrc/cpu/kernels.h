@@ -12,6 +12,8 @@
   X(isa, relation_backward)       \
   X(isa, dense_forward)           \
   X(isa, dense_backward)          \
+  X(isa, modulated_forward)       \
+  X(isa, modulated_backward)      \
   X(isa, gcn_forward)             \
   X(isa, gcn_backward)            \
   X(isa, pair_scores_forward)     \

@@ -12,7 +12,7 @@ struct Modulated {
   const float* cond;
   Index run;  // row i has condition (i / run) % conds
 
-  // Shorter runs do not repay folding the weights.
+  // No size may be zero, and no run shorter than this, which would not repay folding the weights.
   static constexpr Index kShortestRun = 6;
 
   void forward(const Team& team, const float* x, float* out) const;

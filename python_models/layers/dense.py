@@ -4,11 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from vrkernels.nn.init import linear, xavier, zeros
-from vrkernels.ops.dense import dense
+from vrkernels.ops.modulated import modulated
 
 
 class Modulated(nn.Module):
-    """`W [x; x * c₁; x * c₂...] + b`, in which `x`'s own share is computed once for all conditions."""
+    """`W [x; x * c₁; x * c₂...] + b`: a layer on `x` and its products with the conditions."""
 
     def __init__(self, dim: int, conditions: int) -> None:
         super().__init__()
@@ -17,11 +17,7 @@ class Modulated(nn.Module):
 
     def forward(self, x: Tensor, *conditions: Tensor) -> Tensor:
         """`x [..., rows, dim]` and conditions `[..., dim]`, whose leading axes broadcast."""
-        own, *others = self.weight.split(x.shape[-1], 1)
-        out = dense(x, own, self.bias)
-        for weight, condition in zip(others, conditions, strict=True):
-            out = out + dense(x * condition[..., None, :], weight)
-        return out
+        return modulated(x, conditions, self.weight, self.bias)
 
 
 def offered_only(scores: Tensor, option_mask: Tensor | None) -> Tensor:

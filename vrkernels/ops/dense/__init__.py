@@ -28,7 +28,8 @@ class Inputs(NamedTuple):
 _fused = register(__name__, Inputs)
 
 
-def _suits(x: Tensor, weight: Tensor) -> bool:
+def can_multiply(x: Tensor, weight: Tensor) -> bool:
+    """Whether our CPU product may take `x @ weight.T`, and it is large enough to repay the call."""
     if torch.compiler.is_exporting():  # before any size is compared, which would bound a dynamic one
         return False
     if not x.is_cpu or not x.dtype == weight.dtype == torch.float32 or torch.is_autocast_enabled("cpu"):
@@ -36,9 +37,13 @@ def _suits(x: Tensor, weight: Tensor) -> bool:
     outputs, inputs = weight.shape
     if x.numel() * outputs < _LEAST_WORK or min(outputs, inputs, x.numel() // inputs) < _LEAST_SIDE:
         return False
-    request = requested_backend()
-    wanted = request == "cpu" or (request == "auto" and _BLAS_IS_SLOW)
-    return wanted and x.shape[-1] == inputs and choose_backend("dense", x.device, x.dtype) == "cpu"
+    if requested_backend() not in ("auto", "cpu") or x.shape[-1] != inputs:
+        return False
+    return choose_backend("dense", x.device, x.dtype) == "cpu"
+
+
+def _suits(x: Tensor, weight: Tensor) -> bool:
+    return can_multiply(x, weight) and (_BLAS_IS_SLOW or requested_backend() == "cpu")
 
 
 def dense(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -2,7 +2,7 @@
 //   scores[b, t, i, j] = weight[t] . act(source[b, t, i] + target[b, t, j] + extra[i, j]),
 //   extra[i, j] = edge_weight[t] edges[b, i, j].
 // Hidden units live only in registers, or with edge features in one L1-sized block. Masked pairs
-// are skipped: their scores are left unwritten, and those scores' gradients unread. With `packed`,
+// are skipped: their scores are zero, and those scores' gradients unread. With `packed`,
 // a row holds its unmasked pairs first, and not at their targets' places.
 #include "gemm.h"
 #include "pair_list.h"
@@ -12,8 +12,16 @@
 namespace vrk::VRK_ISA {
 namespace {
 
-constexpr Index kSlice = 128;       // hidden units at a time: the targets' rows then stay near L1
+constexpr Index kSlice = 128;  // hidden units at a time: the targets' rows then stay near L1
+constexpr Index kChunks = 64;  // fixed, so that the bits do not depend on the number of threads
 constexpr Index kEdgeBlock = 4096;  // floats
+
+// Of `count` matrices [rows, columns].
+void transpose_each(const float* in, Index count, Index rows, Index columns, float* out) {
+  for (Index matrix = 0; matrix < count; ++matrix, out += rows * columns)
+    for (Index i = 0; i < rows; ++i)
+      for (Index j = 0; j < columns; ++j) out[j * rows + i] = *in++;
+}
 
 struct Pairs {
   const Call& call;
@@ -27,12 +35,17 @@ struct Pairs {
   const Stored source{call, "source", {B, T, N, h}}, target{call, "target", {B, T, S, h}};
   const Stored weight{call, "weight", {T, h}};
   const float* edges = call.optional_floats("edges", {B, N, S, E});
-  const Stored edge_weight{call, "edge_weight", {T, E, h}, !E};  // transposed
+  const float* edge_weight = E ? call.floats("edge_weight", {T, h, E}) : nullptr;
   const PairMasks masks{N, S, call.optional_mask("source_mask", {B, N}),
                         call.optional_mask("target_mask", {B, S}),
                         call.optional_mask("edge_mask", {B, N, S})};
   const Index slices = std::max<Index>(1, ceil_div(h, kSlice));
   const Index widest = round_up(std::clamp<Index>(h, 1, kSlice), kPairWidth);
+  const Scratch<> projection{T * E * h};  // edge_weight as [T, E, h]
+
+  explicit Pairs(const Call& arguments) : call(arguments) {
+    transpose_each(edge_weight, T, h, E, projection);
+  }
 };
 
 // Some of a tile's sources, as positions in its list, and their pairs.
@@ -52,6 +65,7 @@ struct Tile {
   const Scratch<> extra{most_pairs * problem.widest};
   Index units = 0, width = 0;  // of this slice, and padded
   bool factored = false;
+  Index next_sources = 0, next_targets = 0;  // where the likely next slice begins
 
   void select(Index sample, Index top, Index end) {
     list.select(sample, top, end);
@@ -83,13 +97,31 @@ struct Tile {
                                   list.sources, list.n, a) +
                         copy_rows(problem.target, group * problem.S * problem.h + first_unit,
                                   list.targets, list.s, b);
+    const bool last_slice = first_unit + units == problem.h;
+    const Index next_group = std::min(group + last_slice, problem.B * problem.T - 1);
+    const Index next_unit = last_slice ? 0 : first_unit + units;
+    next_sources = next_group * problem.N * problem.h + next_unit;
+    next_targets = next_group * problem.S * problem.h + next_unit;
     copy_row(problem.weight, step * problem.h + first_unit, w);
-    for (Index e = 0; e < problem.E; ++e)
-      copy_row(problem.edge_weight, (step * problem.E + e) * problem.h + first_unit,
-               projection + e * width);
+    for (Index e = 0; e < problem.E; ++e) {
+      const float* row = problem.projection + (step * problem.E + e) * problem.h + first_unit;
+      for_lanes(units, [&](Index u, auto lanes)
+                           VRK_LAMBDA { store(projection + e * width + u, lanes.load(row + u)); });
+      clear(projection + e * width + units, width - units);
+    }
     factored = !problem.relu && !problem.E && reach <= FactoredTanh::kLargestSum &&
                reach >= FactoredTanh::kSmallestSum;
     if (factored) exponentiate(a, list.n * width), exponentiate(b, list.s * width);
+  }
+
+  // Spread over a slice's arithmetic, this hides the wait for the next slice's rows. Source i asks
+  // for one cache line of its own row, and of its share of the targets'.
+  VRK_INLINE void prefetch_next(Index i, Index unit) const {
+    __builtin_prefetch(problem.source.address(next_sources + list.sources[i] * problem.h + unit), 0,
+                       2);
+    for (Index j = i; j < list.s; j += list.n)
+      __builtin_prefetch(problem.target.address(next_targets + list.targets[j] * problem.h + unit),
+                         0, 2);
   }
 
   // body(form, has_extra, columns_of, block), with `extra` filled for the block.
@@ -210,6 +242,7 @@ struct TileGradient {
       for (Index u = 0; u < width; u += kPairWidth)
         for (Index i = block.top; i < block.end; ++i) {
           const Index row = tile.list.sources[i];
+          tile.prefetch_next(i, u);
           derive_row<decltype(has_extra)::value>(
               form, tile.a + i * width + u, tile.b + u,
               has_extra ? tile.extra_of(block, row) + u : nullptr, scores + tile.list.first(row),
@@ -250,7 +283,10 @@ struct TileGradient {
     }
   }
 
-  void add_weights(float* grad_weight, float* grad_edge_weight) const {
+  void add_weights(float* grad_weight, float* grad_edge_weight, bool first) const {
+    if (first) clear(grad_weight, tile.units);
+    for (Index e = 0; e < problem.E && first; ++e)
+      clear(grad_edge_weight + e * problem.h, tile.units);
     for_lanes(tile.units, [&](Index u, auto lanes) VRK_LAMBDA {
       lanes.add(grad_weight + u, tile.factored ? score_total - 2.f * load(w + u) : load(w + u));
       for (Index e = 0; e < problem.E; ++e)
@@ -279,16 +315,19 @@ void pair_scores_forward(const Call& call) {
                   top = part % parts * rows;
       if (part != selected) tile.select(sample, top, std::min(problem.N, top + rows));
       selected = part;
+      float* step_scores = scores + (sample * problem.T + step) * problem.N * problem.S;
+      const Index all_pairs = std::min(rows, problem.N - top) * problem.S;
+      if (tile.list.count < all_pairs) clear(step_scores + top * problem.S, all_pairs);
       for (Index slice = 0; slice < problem.slices; ++slice) {
         tile.fetch(sample, step, slice * kSlice);
         Vec weights{};
         for (Index u = 0; u < tile.width; u += kLanes) weights += load(tile.w + u);
         const float offset = tile.factored ? sum(weights) : 0, scale = tile.factored ? -2 : 1;
-        float* step_scores = scores + (sample * problem.T + step) * problem.N * problem.S;
         tile.for_blocks([&](auto form, auto has_extra, auto columns_of, Block block) {
           for (Index i = block.top; i < block.end; ++i) {
             const Index source = tile.list.sources[i];
             const auto columns = columns_of(source);
+            for (Index u = 0; u < tile.units; u += 16) tile.prefetch_next(i, u);
             score_row<decltype(has_extra)::value>(
                 form, tile.a + i * tile.width, tile.b,
                 has_extra ? tile.extra_of(block, source) : nullptr, tile.w, columns, tile.width,
@@ -313,20 +352,19 @@ void pair_scores_forward(const Call& call) {
 //   grad_source[i] = weight * the sum of slope[i, :],   grad_target[j] likewise of slope[:, j].
 // The gradients of `edges` and `edge_weight` are matrix products with weight * slope.
 //
-// The weights' gradients come as partial sums over `chunks` runs of samples, and that of the
-// edges over a few runs of steps. They must start at zero, and the caller adds them up.
+// The weights' gradients are summed apart over each of `chunks` runs of samples, and then added up.
+// That of the edges comes as partial sums over a few runs of steps. Those must start at zero, and
+// the caller adds them up.
 void pair_scores_backward(const Call& call) {
   const Pairs problem{call};
   call.prefer_huge_pages({"grad_source", "grad_target"});
-  const Index chunks = call.dim("grad_weight", 0);
+  const Index chunks = std::min(problem.B, kChunks);
   const float* grad_scores =
       call.floats("grad_scores", {problem.B, problem.T, problem.N, problem.S});
   const Stored grad_source{call, "grad_source", {problem.B, problem.T, problem.N, problem.h}};
   const Stored grad_target{call, "grad_target", {problem.B, problem.T, problem.S, problem.h}};
-  float* grad_weight = call.floats("grad_weight", {chunks, problem.T, problem.h});
-  float* grad_edge_weight =
-      problem.E ? call.floats("grad_edge_weight", {chunks, problem.T, problem.E, problem.h})
-                : nullptr;
+  const Index weights = problem.T * problem.h;
+  const Scratch<> grad_weight(chunks * weights), grad_projection(chunks * weights * problem.E);
   const Index edge_runs = call.has("grad_edges") ? call.dim("grad_edges", 0) : 0;
   float* grad_edges =
       call.optional_floats("grad_edges", {edge_runs, problem.B, problem.N, problem.S, problem.E});
@@ -358,12 +396,24 @@ void pair_scores_backward(const Call& call) {
             gradient.write_rows(gradient.b, list.targets, list.s, problem.S, grad_target,
                                 group * problem.S * problem.h + unit);
             gradient.add_weights(grad_weight + partial * problem.h + unit,
-                                 advance(grad_edge_weight, partial * problem.E * problem.h + unit));
+                                 grad_projection + partial * problem.E * problem.h + unit,
+                                 sample == chunk * problem.B / chunks);
           }
         }
       }
     }
   });
+  sum_columns(grad_weight, chunks, weights, call.floats("grad_weight", {problem.T, problem.h}));
+  if (!call.has("grad_edge_weight")) return;
+  const Scratch<> total(weights * problem.E);
+  problem.team.for_each(problem.T, double(chunks) * problem.E * problem.h, [&](Index step) {
+    const Index size = problem.E * problem.h;
+    clear(total + step * size, size);
+    for (Index chunk = 0; chunk < chunks; ++chunk)
+      add_scaled(total + step * size, grad_projection + (chunk * problem.T + step) * size, 1, size);
+  });
+  transpose_each(total, problem.T, problem.E, problem.h,
+                 call.floats("grad_edge_weight", {problem.T, problem.h, problem.E}));
 }
 
 }  // namespace vrk::VRK_ISA

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from random import Random
+from typing import Any
 
 import torch
 
@@ -52,6 +53,16 @@ RANGES: list[tuple[Callable[..., Case], dict[str, tuple[int, int]], Work]] = [
 ]
 
 
+# Options are drawn as well, each value as likely as any other.
+_FLAG = (False, True)
+OPTIONS: dict[Callable[..., Case], dict[str, tuple[Any, ...]]] = {
+    cases.relation_case: {"form": ("additive", "multiplicative"), "gated": _FLAG, "shared": _FLAG},
+    cases.gcn_case: {"masked": _FLAG, "tied": _FLAG, "dropout_p": (0.0, 0.15)},
+    cases.attention_case: {"masked": _FLAG, "activation": ("tanh", "relu")},
+    cases.path_case: {"masked": _FLAG, "activation": ("tanh", "relu"), "norm": ("softmax", "sigmoid")},
+}
+
+
 def _draw_size(random: Random, low: int, high: int) -> int:
     """Each order of magnitude is as likely as any other."""
     return round(math.exp(random.uniform(math.log(low + 1), math.log(high + 1)))) - 1
@@ -63,10 +74,11 @@ def random_cases(seed: int, count: int) -> Iterator[tuple[str, Case]]:
     for build, ranges, work in RANGES:
         made = 0
         while made < count:
-            sizes = {name: _draw_size(random, *bounds) for name, bounds in ranges.items()}
+            sizes: dict[str, Any] = {name: _draw_size(random, *bounds) for name, bounds in ranges.items()}
             if work(**sizes) > MOST_WORK:
                 continue
             made += 1
+            sizes |= {name: random.choice(values) for name, values in OPTIONS.get(build, {}).items()}
             dtype = random.choice(DTYPES)
             case = build(**sizes).to(dtype=dtype)
             shape = " ".join(f"{name}={size}" for name, size in sizes.items())

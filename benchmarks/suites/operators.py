@@ -1,4 +1,4 @@
-"""The four fused operators at the papers' sizes."""
+"""The fused operators at the papers' sizes."""
 
 import multiprocessing
 import os
@@ -11,7 +11,8 @@ import torch
 
 from vrkernels import _native
 from vrkernels.bench import forms, measure, runner
-from vrkernels.bench.cases import CASES, Case, build_case
+from vrkernels.bench.cases import CASES, Case, build_case, seeded
+from vrkernels.bench.primitive_cases import word_walk_case
 from vrkernels.bench.roofline import Roofline
 
 from ..literal import LITERAL
@@ -50,6 +51,13 @@ def operators(bench: Bench) -> Rows:
         roofline = Roofline.measure(bench.device, bench.dtype)  # anew, as a shared machine's rate drifts
         row = runner.run_case(case, forms.FORMS | literal, bench.rounds, roofline)
         yield name, row | {"peak_gflops": roofline.gflops}
+
+
+def word_walk(bench: Bench) -> Rows:
+    """A batch of CLEVR's questions. None of the tuned form's tricks applies to a walk."""
+    case = seeded(partial(word_walk_case, B=128, S=24, N=10, R=8, masked=True)).to(bench.device, bench.dtype)
+    operators = {name: forms.FORMS[name](case.operator) for name in ("ours", "eager", "compiled")}
+    yield "128 questions of 24 words, 10 nodes", bench.time_and_memory(runner.training_steps(operators, case))
 
 
 def single_sample(bench: Bench) -> Rows:

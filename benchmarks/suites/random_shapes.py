@@ -50,6 +50,16 @@ RANGES: list[tuple[Callable[..., Case], dict[str, tuple[int, int]], Work]] = [
         {"nodes": (1, 10**6), "edges": (1, 10**7), "T": (2, 40)},
         lambda nodes, edges, T: 100 * (nodes + edges) * T,
     ),
+    (
+        primitive_cases.word_walk_case,
+        {"B": (1, 1280), "S": (1, 450), "N": (1, 1000), "R": (1, 80)},
+        lambda B, S, N, R: S * (B * N * (N * (R + 20) + 1000) + 10**6),
+    ),
+    (
+        primitive_cases.pool_case,
+        {"B": (1, 2560), "n": (3, 160), "d": (1, 5120), "t": (1, 20)},
+        lambda B, n, d, t: 20 * B * n * n * t * (d + 8),
+    ),
 ]
 
 
@@ -60,6 +70,8 @@ OPTIONS: dict[Callable[..., Case], dict[str, tuple[Any, ...]]] = {
     cases.gcn_case: {"masked": _FLAG, "tied": _FLAG, "dropout_p": (0.0, 0.15)},
     cases.attention_case: {"masked": _FLAG, "activation": ("tanh", "relu")},
     cases.path_case: {"masked": _FLAG, "activation": ("tanh", "relu"), "norm": ("softmax", "sigmoid")},
+    primitive_cases.word_walk_case: {"masked": _FLAG},
+    primitive_cases.pool_case: {"reduce": ("mean", "max")},
 }
 
 

@@ -40,13 +40,14 @@ class SoftPathConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     gate_penalty: Weight = 0.1
     # The share of training after which same-attribute edges and the exist head appear. Each answers
     # most comparisons with one path, and a model that finds this first may never learn the rest.
-    # Under `form=steps` it is the merge that waits, for the same reason.
     shortcuts_from: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.0
     # How a question becomes a path: `steps` takes a step for each word, `hops` finds the words of
     # each hop anywhere in the question, and `slots` and `paper` score edges with a hidden layer.
     form: Form = "slots"
     likeness: bool = True  # join the nodes that share an attribute's value
-    move_cost: Weight = 0.03  # of each move, merge or hold that `steps` expects to make
+    move_cost: Weight = 0.03  # of each move that `steps` expects to make
+    # The share of a word's neighbours that `steps` hides from it in training.
+    word_dropout: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.0
     # A CNN's features of each node's box and each pair's, `added` to the annotations or `alone`.
     image_features: Literal["none", "added", "alone"] = "none"
     everyday: Annotated[int, msgspec.Meta(ge=0, le=100)] = 0  # generated questions for each CLEVR scene
@@ -59,10 +60,11 @@ class SoftPathConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 _OF_THE_TRAVELER = {"directions", "slots", "reading_order", "direction_dim", "hidden"}
 _OF_THE_TRAVELER |= {"destinations", "activation"}
+_OF_WORD_STEPS = {"move_cost", "word_dropout"}
 UNUSED_SETTINGS: dict[str, set[str]] = {
-    "slots": {"move_cost"},
-    "paper": {"move_cost"},
-    "hops": _OF_THE_TRAVELER | {"move_cost"},
+    "slots": _OF_WORD_STEPS,
+    "paper": _OF_WORD_STEPS,
+    "hops": _OF_THE_TRAVELER | _OF_WORD_STEPS,
     "steps": _OF_THE_TRAVELER | {"guide", "paths", "length"},
 }
 
@@ -106,14 +108,15 @@ USUAL_FORM = {"clevr": "steps", "table": "hops"}
 
 _STEPS: Preset = (
     {
-        "word_dim": 24,
+        "word_dim": 16,
         "guide_dim": 32,
         "paths": 2,
         "slot_penalty": 0.02,
         "gate_penalty": 0.1,
-        "shortcuts_from": 0.4,
+        "shortcuts_from": 0,
+        "word_dropout": 0.1,
     },
-    {"steps": 2000, "warmup_steps": 50, "decay_share": 0.3, "weight_decay": 0},
+    {"steps": 2000, "checkpoint_every": 2000, "warmup_steps": 50, "decay_share": 0.3, "weight_decay": 0},
 )
 _HOPS: Preset = (
     {"guide_dim": 32, "slot_penalty": 0.05, "gate_penalty": 0.05},
@@ -152,5 +155,5 @@ def preset(dataset: str, form: str) -> Preset:
     if form == "paper":
         model["heads"] = _PAPER_HEADS.get(dataset, ("learned", "exist", "count"))
     if form == "steps" and dataset == "clevr":
-        training = training | {"curriculum_steps": 1100}
+        training = training | {"curriculum_steps": 900}
     return model, training | training_changes

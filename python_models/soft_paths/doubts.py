@@ -1,21 +1,22 @@
 """Reasons not to trust an answer: what the model never met, and descriptions that fit nothing."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
 
 import msgspec
 import numpy as np
 
+from ..data.graph import clevr
 from ..data.graph.graphs import NAME, Scene
 from ..data.graph.schema import OTHER, Schema
 from ..data.text import UNKNOWN
 from ..data.vocabulary import refuse_unknown
 from .batches import Batcher
 from .routes import WAYS, Account
+from .wording import ADJECTIVE, Followers, find_followers, first_novelty, word_classes
 
-_START = "<start>"
-_END = "<end>"
-_MOST_PAIRS = 20_000  # beyond them, wording is too free for a new pair to mean anything
+# How many words must have come before a word in training too. CLEVR's are counted in outline.
+_CONTEXT = 1
+_CLEVR_CONTEXT = 4
 # Sizes of a soft set:
 _NOTHING = 0.05
 _SEVERAL = 1.5
@@ -25,67 +26,38 @@ _USUAL_SHARE = 0.99
 class Experience(msgspec.Struct, frozen=True):
     """What training met, beyond the vocabulary. Older runs recorded none of it."""
 
-    followers: dict[str, str] = {}  # for each word, those that came next, joined by spaces
+    followers: Followers = {}
     usual_relations: list[str] | None = None  # those that nearly every scene had
-    # For a first and a last word that only framed short questions, the length of the longest.
-    short_frames: dict[str, int] = {}
+    parts_of_speech: dict[str, str] = {}  # of the words that describe things, where they are known
 
     @classmethod
     def of(cls, batcher: Batcher) -> "Experience":
         data = batcher.data
-        names, classes = _word_classes(batcher)
-        names = [*names, _START, _END]
-        ends = np.cumsum(data.texts.lengths)
-        first = np.insert(classes, ends - data.texts.lengths, len(names) - 2)
-        second = np.insert(classes, ends, len(names) - 1)
-        pairs = np.unique(first * len(names) + second)
-        followers: dict[str, list[str]] = {}
-        for pair in pairs if len(pairs) <= _MOST_PAIRS else ():
-            followers.setdefault(names[pair // len(names)], []).append(names[pair % len(names)])
-
         scenes = len(data.relations)
         has = np.zeros((scenes, len(data.relation_names)), bool)
         has[np.repeat(np.arange(scenes), data.relations.lengths // 3), data.relations.items[2::3]] = True
         usual = [
             name for name, number in data.relation_names.items() if has[:, number].mean() >= _USUAL_SHARE
         ]
-        joined = {word: " ".join(found) for word, found in followers.items()}
-        return cls(joined, sorted(usual), _short_frames(names, classes, data.texts.lengths) if joined else {})
+        parts = _parts_of_speech(batcher.schema)
+        return cls(
+            find_followers(batcher, parts, _CLEVR_CONTEXT if parts else _CONTEXT), sorted(usual), parts
+        )
 
     def joined(self, earlier: "Experience") -> "Experience":
-        followers = {
-            word: " ".join(
-                sorted({*self.followers.get(word, "").split(), *earlier.followers.get(word, "").split()})
-            )
-            for word in sorted(self.followers | earlier.followers)
-        }
-        return Experience(followers if self.followers else {}, self.usual_relations)
+        if not self.followers or self.parts_of_speech != earlier.parts_of_speech:
+            return self
+        followers = dict(earlier.followers)
+        for run, words in self.followers.items():
+            followers[run] = " ".join(sorted({*words.split(), *followers.get(run, "").split()}))
+        return msgspec.structs.replace(self, followers=followers)
 
 
-def _short_frames(names: list[str], classes: np.ndarray, lengths: np.ndarray) -> dict[str, int]:
-    """After "Is the cube red?", no pair is new in "Is the ball left of the cube red?", but its length is."""
-    ends = np.cumsum(lengths)
-    frames, which = np.unique(classes[ends - lengths] * len(names) + classes[ends - 1], return_inverse=True)
-    longest = np.zeros(len(frames), int)
-    np.maximum.at(longest, which, lengths)
-    is_short = longest < np.median(lengths) / 2
-    return {
-        f"{names[frame // len(names)]} {names[frame % len(names)]}": int(length)
-        for frame, length in zip(frames[is_short], longest[is_short], strict=True)
-    }
-
-
-def _word_classes(batcher: Batcher, text: int | None = None) -> tuple[list[str], np.ndarray]:
-    """Names, and their numbers for the words of one text or of all. A label counts as its attribute."""
-    schema = batcher.schema
-    texts = batcher.data.texts
-    names = [*schema.words, *(f"[{'_'.join(name.split())}]" for name in schema.labels)]
-    classes = batcher.word[texts.items if text is None else texts.row(text)]
-    if batcher.mentions:
-        found = batcher.mentions.attribute
-        attributes = found.items if text is None else np.array(found.row(text))
-        classes = np.where(attributes >= 0, len(schema.words) + attributes, classes)
-    return names, classes
+def _parts_of_speech(schema: Schema) -> dict[str, str]:
+    if tuple(schema.attributes) != clevr.ATTRIBUTES:
+        return {}
+    adjectives = dict.fromkeys(clevr.ADJECTIVES, ADJECTIVE)
+    return adjectives | dict.fromkeys(clevr.NOUNS, "[noun]") | {f"{noun}s": "[nouns]" for noun in clevr.NOUNS}
 
 
 def _quoted(names: Iterable[str]) -> str:
@@ -93,7 +65,7 @@ def _quoted(names: Iterable[str]) -> str:
 
 
 def _unknown_words(batcher: Batcher, text: int, words: Sequence[str]) -> set[str]:
-    unknown = _word_classes(batcher, text)[1] == batcher.schema.words.index(UNKNOWN)
+    unknown = word_classes(batcher, text)[1] == batcher.schema.words.index(UNKNOWN)
     return {word for word, flag in zip(words, unknown, strict=True) if flag}
 
 
@@ -117,22 +89,8 @@ def about_the_question(
             refuse_unknown("question", unknown, batcher.schema.words)
         yield f"the model was not trained on {_quoted(unknown)}, so it may have answered another question"
         return
-    names, classes = _word_classes(batcher, text)
-    if novelty := _novelty(words, [names[number] for number in classes], experience):
+    if novelty := first_novelty(batcher, text, words, experience.followers, experience.parts_of_speech):
         yield f"the wording is unfamiliar, and may be misread: training had no question {novelty}"
-
-
-def _novelty(words: Sequence[str], classes: Sequence[str], experience: Experience) -> str | None:
-    if not experience.followers:
-        return None
-    pairs = zip(pairwise([_START, *classes, _END]), pairwise(["", *words, "?"]), strict=True)
-    for (first, second), shown in pairs:
-        within_a_label = first == second and first.startswith("[")
-        if not within_a_label and second not in experience.followers.get(first, "").split():
-            return f"beginning with {shown[1]!r}" if first == _START else f"with {' '.join(shown)!r}"
-    if len(words) > experience.short_frames.get(f"{classes[0]} {classes[-1]}", len(words)):
-        return f"this long that begins with {words[0]!r} and ends with {words[-1]!r}"
-    return None
 
 
 def about_the_scene(
@@ -182,7 +140,7 @@ def about_names(batcher: Batcher, row: int, scene: Scene) -> Iterator[str]:
 def about_a_split(batcher: Batcher) -> Iterator[str]:
     data = batcher.data
     schema = batcher.schema
-    unknown = _word_classes(batcher)[1] == schema.words.index(UNKNOWN)
+    unknown = word_classes(batcher)[1] == schema.words.index(UNKNOWN)
     vocabulary = list(data.words)
     for what, found in (
         ("words", {vocabulary[word] for word in np.unique(data.texts.items[unknown])}),

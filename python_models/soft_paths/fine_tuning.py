@@ -8,6 +8,7 @@ from ..data.graph.schema import OTHER, Schema
 from ..training.task import Labels
 from .hops import Hops
 from .model import SoftPathModel
+from .word_steps import WordSteps
 
 
 def _union(own: Sequence[str], earlier: Sequence[str]) -> list[str]:
@@ -37,6 +38,10 @@ def _rows(layer: str, names: Sequence[str]) -> Labels:
     return {f"{layer}.weight": {0: names}, f"{layer}.bias": {0: names}}
 
 
+def _choices(gates: dict[str, list[str]]) -> list[str]:
+    return [f"{name}: {choice}" for name, choices in gates.items() for choice in choices]
+
+
 def weight_labels(model: SoftPathModel) -> Labels:
     """The name of each index, for the weights' axes that depend on the data."""
     schema = model.schema
@@ -59,7 +64,6 @@ def weight_labels(model: SoftPathModel) -> Labels:
             "guide.relations.weight": {0: words, 1: kinds},
             "guide.filters.table.weight": {0: words, 1: nodes},
             "guide.to_kinds.weight": {0: kinds},
-            "guide.gate_attention.weight": {0: list(gates)},
             "traveler.node.weight": {1: nodes},
             "traveler.key.weight": {1: nodes},
             "traveler.source": {1: nodes},
@@ -68,9 +72,9 @@ def weight_labels(model: SoftPathModel) -> Labels:
         }
         for readout in ("learned", "other", "choice.readout"):
             found[f"heads.{readout}.embed.weight"] = {1: nodes[: model.heads.features]}
-        for name, choices in gates.items():
-            found |= _rows(f"guide.gates.{name}", choices)
-        found |= _rows("heads.gate.2", [f"{name}: {choice}" for name in gates for choice in gates[name]])
+        found |= _rows("heads.gate.2", _choices(gates))
+        if isinstance(model.guide, WordSteps):
+            found |= _rows("guide.to_votes", _choices(model.guide.voted_gates))
         found |= _rows("heads.learned.mlp.2", model.answers)
         found |= _rows("heads.other.mlp.2", schema.other_answers)
         found |= _rows("heads.condition.named_value", schema.values)

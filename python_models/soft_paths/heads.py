@@ -160,7 +160,10 @@ class Heads(nn.Module):
             yes_and_no = torch.stack([(weight * truth).sum(1), (weight * (1 - truth)).sum(1)], 1)
             words = words + self.words.place("truths", yes_and_no)
         if self.learned is not None:
-            words = words + self.learned(batch, travel.question, ends).softmax(-1) * share["learned"][:, None]
+            words = (
+                words
+                + self._from_the_learned_layer(self.learned, batch, travel, ends) * share["learned"][:, None]
+            )
         if self.other is not None:
             # A query that finds nothing has another answer too, such as "none".
             empty = (weights @ sets.chance_of_none(found)[..., None])[:, 0, 0]
@@ -171,6 +174,17 @@ class Heads(nn.Module):
         if labels is None or batch.labels is None:
             return Prediction(words, places, points)
         return Prediction(words, places, points, labels, batch.labels.answers.flatten(1))
+
+    def _from_the_learned_layer(
+        self, layer: Readout, batch: GraphBatch, travel: Travel, ends: Tensor
+    ) -> Tensor:
+        if travel.singled_out is None:
+            return layer(batch, travel.question, ends).softmax(-1)
+        logits = layer(batch, travel.question, travel.singled_out[..., : ends.shape[2]].float())
+        if "count" in self.heads:  # in the paper, only the destinations count
+            is_count = self.words.place("counts", torch.ones_like(self.words.counts[None]).float()) > 0
+            logits = logits.masked_fill(is_count, -torch.inf)
+        return logits.softmax(-1)
 
     def _found(self, ends: Tensor, gates: Gates, endings: Endings | None) -> tuple[Tensor, Tensor]:
         """Sets `[B, K, N]`, whose first and last are compared, and their weights `[B, 1, K]` otherwise."""

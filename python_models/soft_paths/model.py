@@ -24,7 +24,9 @@ class Output(NamedTuple):
     prediction: Prediction
     penalty: Tensor  # keeps words and gates from committing early in training
     journey: Journey | None  # None for the baselines
-    effort: Tensor | None = None  # where each word is a step: the expected moves, merges and holds
+    effort: Tensor | None = (
+        None  # where each word is a step: the expected moves, and a little for a second set
+    )
 
 
 def _check(config: SoftPathConfig, schema: Schema) -> None:
@@ -73,20 +75,21 @@ class SoftPathModel(nn.Module):
             return Output(self.baseline(batch), batch.nodes.new_zeros(()), None)
         if self.perception is not None:
             batch = self.perception(batch)
-        by_words = isinstance(self.guide, WordSteps)  # whose only shortcut is the merge
-        travel = self._travel(batch, self.builder(batch, shortcuts or by_words), shortcuts)
-        prediction, gates, gate_penalty = self.heads(batch, travel, shortcuts or by_words)
+        travel = self._travel(batch, self.builder(batch, shortcuts))
+        prediction, gates, gate_penalty = self.heads(batch, travel, shortcuts)
         penalty = self.config.slot_penalty * travel.penalty + self.config.gate_penalty * gate_penalty
         return Output(prediction, penalty, travel.journey._replace(gates=gates), travel.effort)
 
-    def _travel(self, batch: GraphBatch, graph: Graph, shortcuts: bool) -> Travel:
-        if isinstance(self.guide, WordSteps):
-            return self.guide(batch, graph, may_merge=shortcuts)
-        if isinstance(self.guide, Hops):
+    def _travel(self, batch: GraphBatch, graph: Graph) -> Travel:
+        if not isinstance(self.guide, Guide):
             return self.guide(batch, graph)
         guidance = self.guide(batch.words)
-        journey = Journey(self.traveler(graph, guidance.directions), guidance.slots, {})
-        return Travel(journey, guidance.question, guidance.penalty, guidance.directions)
+        walked = self.traveler(graph, guidance.directions)
+        paths, singled_out = walked if self.config.form == "paper" else (walked, None)
+        journey = Journey(paths, guidance.slots, {})
+        return Travel(
+            journey, guidance.question, guidance.penalty, guidance.directions, singled_out=singled_out
+        )
 
     def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
         """Parameters with their share of the learning rate. Meanings learn faster than choices."""

@@ -8,10 +8,13 @@ COMBINATIONS = ("first", "both", "either")
 COMPARISONS = ("equal", "fewer", "more", "same")
 
 
+def union(first: Tensor, second: Tensor) -> Tensor:
+    return first + second - first * second
+
+
 def combine(first: Tensor, second: Tensor) -> Tensor:
     """`[B, N]` twice gives `[B, 4, N]`: each of `COMBINATIONS`, then the second set."""
-    both = first * second
-    return torch.stack([first, both, first + second - both, second], 1)
+    return torch.stack([first, first * second, union(first, second), second], 1)
 
 
 def count_distribution(membership: Tensor) -> Tensor:

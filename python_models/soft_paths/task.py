@@ -33,7 +33,9 @@ from .scoring import majority_answers, mark, mark_majority, summarize
 _INHERITED = "<inherited>"  # among the overrides: the settings of the model that a run starts from
 # As shares of training:
 _PENALTY_ENDS = 0.8
-_MOVE_COST_BEGINS = 0.12  # earlier, no word would ever try a move
+# Earlier, no word would ever try a move. Later, only the moves that questions need are worth their cost.
+_MOVE_COST_BEGINS = 0.1
+_MOVE_COST_RISES_FOR = 0.4
 
 
 class Saved(msgspec.Struct, frozen=True):
@@ -56,6 +58,11 @@ class Trained(task.Trained):
     def __init__(self, config: RunConfig) -> None:
         self.dataset = config.dataset
         self.saved = task.read_details(config, Saved)
+        if self.saved.config.form == "steps" and "word_dropout" not in config.details["config"]:
+            raise InputError(
+                "this run has the word steps of an unreleased version, whose weights mean something else; "
+                f"train it again with: {config.command}"
+            )
         self.model = SoftPathModel(self.saved.config, self.saved.schema)
 
     def with_head(self, head: Head, data: GraphQuestions) -> "Trained":
@@ -154,7 +161,7 @@ class Training(task.Training):
         overrides = _with_inherited(dataset, overrides)
         changes, training = preset(dataset, _form(dataset, overrides))
         if dataset == "clevr" and changes["form"] == "steps" and not overrides.keys() & _CHOSEN_QUESTIONS:
-            changes["everyday"] = 2  # without them, word steps settle on shortcuts more often
+            changes["everyday"] = 2  # CLEVR never asks "Is the cube red?"
         config, settings = with_overrides(overrides, SoftPathConfig(**changes), Settings(**training))
         if config.everyday and dataset != "clevr":
             raise InputError(f"everyday questions are generated for CLEVR's scenes, not for {dataset}")
@@ -225,5 +232,5 @@ class Training(task.Training):
         loss = loss + (1 - progress / _PENALTY_ENDS).clamp(min=0) * out.penalty
         if out.effort is None:
             return loss
-        move_cost = (progress >= _MOVE_COST_BEGINS) * self.trained.saved.config.move_cost
-        return loss + move_cost * out.effort
+        risen = ((progress - _MOVE_COST_BEGINS) / _MOVE_COST_RISES_FOR).clamp(0, 1)
+        return loss + risen * self.trained.saved.config.move_cost * out.effort

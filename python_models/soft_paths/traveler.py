@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+import vrkernels
 from vrkernels.nn import SoftPath
 
 from .config import SoftPathConfig
@@ -25,15 +26,21 @@ def _new_walk(config: SoftPathConfig, edge_dim: int, tied: bool) -> SoftPath:
     return walk
 
 
-def _follow(
-    walk: SoftPath, destinations: str, graph: Graph, start: Tensor, source: Tensor, target: Tensor
-) -> Tensor:
+def _among_real_nodes(logits: Tensor, graph: Graph) -> Tensor:
+    return logits.masked_fill(~graph.mask[:, None], torch.finfo(logits.dtype).min)
+
+
+def _stay(destinations: str, graph: Graph, start: Tensor) -> Tensor:
+    """A path of one node ends where it starts."""
+    start = _among_real_nodes(start, graph)
+    mass = start.sigmoid() if destinations == "sigmoid" else start.softmax(-1) * graph.mask[:, None]
+    return mass[:, :, None]
+
+
+def _follow(walk: SoftPath, graph: Graph, start: Tensor, source: Tensor, target: Tensor) -> Tensor:
     """Each node's mass, from logits `start [B, paths, N]` and both ends' `[B, paths, T - 1, N, h]`."""
     B, paths = start.shape[:2]
-    start = start.masked_fill(~graph.mask[:, None], torch.finfo(start.dtype).min)
-    if not walk.steps:
-        mass = start.sigmoid() if destinations == "sigmoid" else start.softmax(-1) * graph.mask[:, None]
-        return mass[:, :, None]
+    start = _among_real_nodes(start, graph)
     mask = graph.mask.repeat_interleave(paths, 0)
     edges = None if walk.edge_weight is None else graph.edges.repeat_interleave(paths, 0)
     path = walk(start.softmax(-1).flatten(0, 1), source.flatten(0, 1), target.flatten(0, 1), edges, mask=mask)
@@ -66,8 +73,10 @@ class Traveler(nn.Module):
             return hidden.add_(node).add_(self.direction(directions)[..., None, :])
 
         start = self.activation(appeal(directions[:, :, :1])[:, :, 0]) @ self.walk.weight[0] + self.walk.bias
+        if not self.walk.steps:
+            return _stay(self.destinations, graph, start)
         target = appeal(directions[:, :, 1:])
-        return _follow(self.walk, self.destinations, graph, start, torch.zeros_like(target), target)
+        return _follow(self.walk, graph, start, torch.zeros_like(target), target)
 
 
 class PaperTraveler(nn.Module):
@@ -86,14 +95,40 @@ class PaperTraveler(nn.Module):
         self.activation = torch.relu if config.activation == "relu" else torch.tanh
         self.walk = _new_walk(config, edge_dim, tied=False)
 
-    def forward(self, graph: Graph, directions: Tensor) -> Tensor:
-        """As `Traveler.forward`."""
-        steering = [layer(directions[:, :, step, None, None]) for step, layer in enumerate(self.directions)]
-        first = graph.nodes[:, None] @ self.target[0] + steering[0][:, :, 0]
-        start = self.start(self.activation(first))[..., 0]
-        target = (
-            torch.einsum("bnd,tdh->btnh", graph.nodes, self.target[1:])[:, None]
-            + torch.cat(steering, 2)[:, :, 1:]
+    def forward(self, graph: Graph, directions: Tensor) -> tuple[Tensor, Tensor]:
+        """The path, as `Traveler` gives it, and its destinations `[B, paths, N]` under a softmax.
+
+        The paper takes sigmoid destinations for counts and existence only. A learned answer layer
+        would drive them all to one, where they have no gradient, and answer from the whole scene.
+        """
+        first, *later = (
+            (graph.nodes @ weights)[:, None] + steer(directions[:, :, step, None])
+            for step, (weights, steer) in enumerate(zip(self.target, self.directions, strict=True))
         )
-        source = torch.einsum("bnd,tdh->btnh", graph.nodes, self.source)[:, None].expand_as(target)
-        return _follow(self.walk, self.destinations, graph, start, source, target)
+        start = self.start(self.activation(first))[..., 0]
+        if not later:
+            return _stay(self.destinations, graph, start), _stay("softmax", graph, start)[:, :, 0]
+        target = torch.stack(later, 2)
+        source = torch.stack([graph.nodes @ weights for weights in self.source], 1)[:, None].expand_as(target)
+        path = _follow(self.walk, graph, start, source, target)
+        if self.destinations == "softmax":
+            return path, path[:, :, -1]
+        return path, self._last_step_by_softmax(
+            graph, path[:, :, -2], source[:, :, -1:], later[-1][:, :, None]
+        )
+
+    def _last_step_by_softmax(self, graph: Graph, before: Tensor, source: Tensor, target: Tensor) -> Tensor:
+        B, paths = before.shape[:2]
+        edge_weight = self.walk.edge_weight
+        step = vrkernels.soft_path(
+            before.flatten(0, 1),
+            source.flatten(0, 1),
+            target.flatten(0, 1),
+            self.walk.weight[-1:],
+            self.walk.bias[-1:],
+            edges=None if edge_weight is None else graph.edges.repeat_interleave(paths, 0),
+            edge_weight=None if edge_weight is None else edge_weight[-1:],
+            mask=graph.mask.repeat_interleave(paths, 0),
+            activation=self.walk.activation,
+        )
+        return step[:, -1].unflatten(0, (B, paths))

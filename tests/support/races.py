@@ -79,7 +79,9 @@ class Detector:
             buffer.written.note(index, program, self.barriers)
         else:
             who = buffer.read.program[index]
-            buffer.read.note(index, np.where((who == NOBODY) | (who == program), program, SEVERAL), self.barriers)
+            buffer.read.note(
+                index, np.where((who == NOBODY) | (who == program), program, SEVERAL), self.barriers
+            )
 
 
 @contextmanager

@@ -113,9 +113,11 @@ def relation_case(
         arguments[f"{prefix}weight"] = leaf(S, e, fan_in, scale=fan_in**-0.5)
         arguments[f"{prefix}bias"] = leaf(S, e, scale=0.1)
     drawn = count_kept(subsets[..., 0] >= 0, clips, S, t)
-    pooled_inputs = drawn * K * (fan_in - C * d)
+    pooled_inputs = drawn * K * d
     condition_inputs = S * conditions * C * d  # once for each distinct condition
-    flops = 6 * (1 + gated) * B * e * (pooled_inputs + condition_inputs)
+    # A condition multiplies each row or is folded into the weight, whichever is less work.
+    product_inputs = min(C * pooled_inputs, condition_inputs) if form == "multiplicative" else 0
+    flops = 6 * (1 + gated) * B * e * (pooled_inputs + condition_inputs + product_inputs)
     return Case("conditional_relation", {**arguments, "form": form}, flops)
 
 

@@ -14,7 +14,14 @@ from ..text import normalize
 from .graphs import Example, Node, Question, Scene, check_coordinates, check_size
 
 IMAGE_SIZE = 480, 320
-_ATTRIBUTES = ("color", "material", "shape", "size")
+ATTRIBUTES = ("color", "material", "shape", "size")
+# What its questions describe things with. No model is told what they mean.
+ADJECTIVES = (
+    *("small", "tiny", "large", "big"),
+    *("gray", "red", "blue", "green", "brown", "purple", "cyan", "yellow"),
+    *("metal", "metallic", "shiny", "rubber", "matte"),
+)
+NOUNS = ("cube", "block", "sphere", "ball", "cylinder", "thing", "object")
 _RELATION_MARGIN = 0.2
 _REACH = 420  # over an object's depth: half the side, in pixels, of a box that holds a large one
 
@@ -80,7 +87,7 @@ def to_scene(record: SceneRecord, name: str) -> Scene:
         # Without pixel coordinates, objects stand in a row, and have no box.
         x, y, depth = thing.pixel_coords or ((index + 0.5) * IMAGE_SIZE[0] / count, IMAGE_SIZE[1] / 2, 0)
         half = _REACH / depth if depth > 1 else 0
-        values = [f"{attribute}={normalize(getattr(thing, attribute))}" for attribute in _ATTRIBUTES]
+        values = [f"{attribute}={normalize(getattr(thing, attribute))}" for attribute in ATTRIBUTES]
         nodes.append(Node(values, (x, y), box=(x - half, y - half, x + half, y + half)))
     relations = []
     for relation, lists in _relationships(record, name).items():

@@ -78,6 +78,16 @@ _EXIST = (
     "Are any of the {nouns} {adjective}",
     "Is any {noun} {adjective}",
 )
+# In a list of nouns, "and" means "or". No relation follows one, as it would belong to both.
+_COUNT_EITHER = (
+    "How many {some}s {link} {other}s are there",
+    "How many {some}s {link} {other}s are there {scene}",
+    "How many {some}s {link} {other}s are {scene}",
+    "How many {some}s {link} {other}s are there in total",
+    "Count the {some}s {link} {other}s",
+    "What is the total number of {some}s {link} {other}s",
+)
+_EXIST_EITHER = ("Is there a {some} or a {other}", "Are there any {some}s or {other}s")
 _QUERY = (
     "What {attribute} is the {one} {where}",
     "What is the {attribute} of the {one} {where}",
@@ -93,6 +103,10 @@ _QUERY_OF = {
     "material": ("What is the {one} {where} made of", "What material is the {one} {where} made of"),
     "shape": ("What is the {one} {where}", "What kind of object is the {one} {where}"),
 }
+
+
+class _NoQuestionError(Exception):
+    """The scene does not suit the question that was begun: nothing fits, or nothing fits alone."""
 
 
 class _Asker:
@@ -117,13 +131,15 @@ class _Asker:
         return [i for i in among if told.items() <= self.things[i].items()]
 
     def one(self, among: list[int], hidden: str = "") -> tuple[int, str]:
-        """A thing, and a phrase that fits it alone. Raises IndexError if none is found."""
+        """A thing, and a phrase that fits it alone."""
+        if not among:
+            raise _NoQuestionError
         chosen = self.rng.choice(among)
         for _ in range(6):
             told = self.some_of(self.things[chosen], hidden)
             if self.matching(told, among) == [chosen]:
                 return chosen, self.phrase(told)
-        raise IndexError
+        raise _NoQuestionError
 
     def beside(self) -> tuple[list[int], str]:
         """The things on one side of another, and the words for that."""
@@ -162,6 +178,38 @@ class _Asker:
         text, found = self.about_a_set(_EXIST)
         return text, found > 0
 
+    def about_two_kinds(self, forms: tuple[str, ...]) -> tuple[str, int]:
+        """The first has an adjective only if the second has, as "red cubes and spheres" has two meanings."""
+        one = {"shape": self.mixed_thing()["shape"]}
+        other = self.some_of(self.mixed_thing()) | {"shape": self.mixed_thing()["shape"]}
+        if one["shape"] == other["shape"]:
+            raise _NoQuestionError
+        if len(other) > 1:
+            one = self.some_of(self.mixed_thing()) | one
+        fields = {"link": self.rng.choice(("and", "and", "or")), "scene": self.rng.choice(_IN_THE_SCENE)}
+        text = self.rng.choice(forms).format(some=self.phrase(one), other=self.phrase(other), **fields)
+        return text, sum(len(self.matching(told, self.everything)) for told in (one, other))
+
+    def count_either(self) -> tuple[str, str]:
+        text, found = self.about_two_kinds(_COUNT_EITHER)
+        return text, str(found)
+
+    def exist_either(self) -> tuple[str, bool]:
+        text, found = self.about_two_kinds(_EXIST_EITHER)
+        return text, found > 0
+
+    def count_by_two_adjectives(self) -> tuple[str, str]:
+        noun = self.rng.choice(({}, {"shape": self.mixed_thing()["shape"]}))
+        names = self.rng.choices(_ADJECTIVES, k=2)
+        values = [self.mixed_thing()[name] for name in names]
+        link = "or" if names[0] == names[1] else self.rng.choice(("and", "and", "or"))
+        first, second = (
+            set(self.matching(noun | {name: value}, self.everything))
+            for name, value in zip(names, values, strict=True)
+        )
+        text = f"How many {self.phrase(noun)}s are {self.word(values[0])} {link} {self.word(values[1])}"
+        return text, str(len(first & second if link == "and" else first | second))
+
     def query(self) -> tuple[str, str]:
         attribute = self.rng.choice(list(self.things[0]))
         form = self.rng.choice(_QUERY + 2 * _QUERY_OF.get(attribute, ()))
@@ -172,7 +220,7 @@ class _Asker:
     def what_is_beside(self) -> tuple[str, str]:
         among, place = self.beside()
         if len(among) != 1:
-            raise IndexError
+            raise _NoQuestionError
         opening = self.rng.choice(("What is", "What's", "What object is", "What shape is"))
         return f"{opening} {place}", self.things[among[0]]["shape"]
 
@@ -197,7 +245,7 @@ class _Asker:
             first, one = self.one(self.everything, attribute)
             second, other = self.one(self.everything, attribute)
             if first == second:
-                raise IndexError
+                raise _NoQuestionError
             text = f"Are the {one} and the {other} the same {attribute}"
             return text, self.things[first][attribute] == self.things[second][attribute]
         sides = [self.some_of(self.mixed_thing()) for _ in range(2)]
@@ -213,6 +261,7 @@ _Kind = Callable[[_Asker], tuple[str, str | bool]]
 _KINDS: list[_Kind] = [_Asker.count, _Asker.exist, _Asker.query, _Asker.verify]
 _KINDS *= 2
 _KINDS += [_Asker.what_is_beside, _Asker.verify_place, _Asker.compare]
+_KINDS += [_Asker.count_either, _Asker.exist_either, _Asker.count_by_two_adjectives]
 
 
 def generate(scene: Scene, count: int, seed: int) -> Iterator[Question]:
@@ -221,7 +270,7 @@ def generate(scene: Scene, count: int, seed: int) -> Iterator[Question]:
     for _ in range(10 * count if scene.nodes else 0):
         try:
             text, answer = asker.rng.choice(_KINDS)(asker)
-        except IndexError:  # nothing fits, or nothing fits alone
+        except _NoQuestionError:
             continue
         if isinstance(answer, bool):
             answer = "yes" if answer else "no"

@@ -20,7 +20,9 @@ BUSY = {
     "folded-relation": lambda: cases.relation(
         (5, 3), (5, 1), (3,), 4, 5, 275, 290, 2, 4, 1, "multiplicative", False
     ),
-    "long-folded-relation": lambda: cases.relation((3,), (), (), 3, 99, 21, 30, 2, 2, 2, "multiplicative", True),
+    "long-folded-relation": lambda: cases.relation(
+        (3,), (), (), 3, 99, 21, 30, 2, 2, 2, "multiplicative", True
+    ),
     "gcn": lambda: cases.gcn(9, 30, 130, 2, 3, 0.2, masked=True),
     "attention": lambda: cases.attention(9, 30, 21, 130, 70, masked=True),
     "one-attention": lambda: cases.attention(1, 200, 100, 130, 70),

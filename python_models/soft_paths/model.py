@@ -24,9 +24,7 @@ class Output(NamedTuple):
     prediction: Prediction
     penalty: Tensor  # keeps words and gates from committing early in training
     journey: Journey | None  # None for the baselines
-    effort: Tensor | None = (
-        None  # where each word is a step: the expected moves, and a little for a second set
-    )
+    effort: Tensor | None = None  # of word steps: the expected moves, and a little for a second set
 
 
 def _check(config: SoftPathConfig, schema: Schema) -> None:

@@ -2,6 +2,7 @@ import itertools
 import json
 import math
 import re
+import shutil
 from pathlib import Path
 
 import msgspec
@@ -85,8 +86,14 @@ def test_a_step_compiles_whole_and_never_waits_for_the_device(clevr, form):
     model = SoftPathModel(config, schema)  # with convolutions, as PyTorch does not trace an LSTM
     batch, targets = Batcher(data, schema).with_targets(np.arange(3))
     torch.compiler.reset()
-    traced = torch.compile(model, fullgraph=True, backend="eager")(batch, False).prediction
-    torch.testing.assert_close(traced.likelihood(targets), model(batch, False).prediction.likelihood(targets))
+
+    def likelihood(forward):
+        torch.manual_seed(0)  # of the word dropout
+        return forward(batch, False).prediction.likelihood(targets)
+
+    torch.testing.assert_close(
+        likelihood(torch.compile(model, fullgraph=True, backend="eager")), likelihood(model)
+    )
     with fake_cuda.fake_cuda():
         fake_cuda.move(model)
         batch, targets = loading.send((batch, targets), fake_cuda.DEVICE)
@@ -97,17 +104,36 @@ def test_a_step_compiles_whole_and_never_waits_for_the_device(clevr, form):
 
 def test_sentences_are_taken_in_order_and_each_is_read_backwards(clevr):
     scene = next(datasets.read_examples(clevr, "val"))[0]
-    data = GraphQuestions([(scene, [Question(text, "yes") for text in ("a b c; d e; f", "a b;", "; a")])])
+    data = GraphQuestions([(scene, [Question(text, "yes") for text in ("a b c; d e; f g", "a b;", "; a")])])
     model = SoftPathModel(SoftPathConfig(form="steps"), Schema.of(data))
     journey = model(Batcher(data, model.schema)(np.arange(3))).journey
-    assert [row[:n] for row, n in zip(journey.order.tolist(), (8, 3, 2), strict=True)] == [
-        [2, 1, 0, 3, 5, 4, 6, 7],
+    assert [row[:n] for row, n in zip(journey.order.tolist(), (9, 3, 2), strict=True)] == [
+        [2, 1, 0, 3, 5, 4, 6, 8, 7],
         [2, 1, 0],
         [0, 1],
     ]
     keeps, recalls = journey.operations[0, :, 5:].sum(1), journey.operations[0, :, 4]
-    assert keeps.tolist() == pytest.approx([0, 0, 0, 1, 0, 0, 1, 0])
-    assert (recalls > 0).tolist() == [False] * 4 + [True, True, False, True]
+    assert keeps.tolist() == pytest.approx([0, 0, 0, 1, 0, 0, 1, 0, 0])
+    assert (recalls > 0).tolist() == [False] * 4 + [True, True, False, True, True]
+
+
+def test_word_dropout_acts_in_training_alone(clevr):
+    model, batcher = build(clevr, form="steps", word_dropout=0.5)
+    batch = batcher(np.arange(8))
+    plain = SoftPathModel(SoftPathConfig(form="steps"), model.schema)
+    plain.load_state_dict(model.state_dict())
+    expected = plain(batch).prediction.words
+    assert not torch.equal(model(batch).prediction.words, expected)
+    assert torch.equal(model.eval()(batch).prediction.words, expected)
+
+
+def test_word_steps_of_another_design_are_refused_rather_than_misread(tmp_path):
+    run = shutil.copytree(SHIPPED / "soft-paths-clevr", tmp_path / "run")
+    config = json.loads((run / "config.json").read_text())
+    del config["details"]["config"]["word_dropout"]
+    zoo.write(run / "config.json", config)
+    with pytest.raises(InputError, match="train it again with: vrzoo train soft-paths"):
+        python_models.load(run)
 
 
 def test_the_papers_form_has_untied_steps_and_sees_an_edges_source(clevr):
@@ -298,6 +324,8 @@ def test_shipped_accuracy(vrzoo, name, folder, least):
         ("Is the cube green?", "no"),
         ("What colour is the rubber ball?", "cyan"),
         ("How many things are there?", "6"),
+        ("How many spheres and cubes are there?", "4"),
+        ("Is there a blue thing or a cylinder?", "yes"),
         ("How big is the purple cylinder?", "small"),
         ("There is a red box. What is it made of?", "metal"),
     ],
@@ -310,7 +338,7 @@ def test_typed_questions(vrzoo, question, expected):
     ("question", "changes", "doubt"),
     [
         ("Cube the of left color what?", {}, "wording is unfamiliar"),
-        ("Is the ball left of the cube red?", {}, "no question this long"),
+        ("Is the ball left of the cube red?", {}, "no question with 'left of the cube red'"),
         ("What color is the sphere?", {}, "several things"),
         ("Is there an orange cube?", {}, "not trained on 'orange'"),
         ("How many things are left of the cube?", {"relationships": {}}, "no relation .*'left'"),

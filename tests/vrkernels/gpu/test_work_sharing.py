@@ -14,7 +14,7 @@ def triton(fused_backend):
 
 
 def test_a_large_graph_is_summed_in_chunks(triton, monkeypatch):
-    monkeypatch.setattr("vrkernels.ops.lowrank_gcn.triton._NODES_A_CHUNK", 16)
+    monkeypatch.setattr("vrkernels.ops.lowrank_gcn.triton._NODES_PER_CHUNK", 16)
     assert_accurate(cases.gcn(2, 37, 9, 2, 2, 0.25, masked=True, tied=False), triton)
 
 

@@ -87,6 +87,8 @@ def node_points(positions: Tensor, mask: Tensor) -> Tensor:
 class AnswerWords(nn.Module):
     """Places truths, counts and attribute values among the dataset's answers."""
 
+    counts: Tensor  # each count's place
+
     def __init__(self, config: SoftPathConfig, schema: Schema) -> None:
         super().__init__()
         self.names = list(schema.answers)

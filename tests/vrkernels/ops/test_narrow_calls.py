@@ -4,7 +4,7 @@ import pytest
 
 import vrkernels
 from vrkernels import _native
-from vrkernels.bench.cases import gcn_case, path_case, relation_case
+from vrkernels.bench.cases import attention_case, gcn_case, path_case, relation_case
 from vrkernels.bench.runner import choice_for
 
 
@@ -20,6 +20,10 @@ from vrkernels.bench.runner import choice_for
         (lambda: gcn_case(8, 100, 32, 4, 1), "cpu"),
         (lambda: path_case(32, 24, 2, 1, E=4), "reference"),
         (lambda: path_case(32, 24, 2, 1), "cpu"),
+        (lambda: attention_case(10_000, 1, 1, 1), "reference"),
+        (lambda: attention_case(100, 16, 1, 2), "reference"),
+        (lambda: attention_case(100, 8, 8, 4), "cpu"),
+        (lambda: attention_case(2, 1, 1, 1), "cpu"),
     ],
 )
 def test_auto(build, expected):

@@ -14,6 +14,11 @@ from ..registry import register
 from . import reference
 
 ACTIVATIONS = ("tanh", "relu", "leaky_relu")
+# The CPU kernel starts anew for each sample and each query. That pays if they have enough to compute,
+# counted as pairs times the two widths.
+_LEAST_WORK_OF_A_SAMPLE = 128
+_LEAST_WORK_OF_A_QUERY = 16
+_FEW_QUERIES = 256  # in a whole call, whose time is then Python's
 
 
 class Inputs(NamedTuple):
@@ -57,6 +62,17 @@ class Inputs(NamedTuple):
 
 
 _fused = register(__name__, Inputs, outputs=2, saved=1)
+
+
+def _unsuited(query: Tensor, value: Tensor) -> str | None:
+    if not query.is_cpu or math.prod(query.shape[:-1]) <= _FEW_QUERIES:
+        return None
+    queries, hidden = query.shape[-2:]
+    keys, width = value.shape[-2:]
+    work_of_a_query = keys * (hidden + width)
+    if work_of_a_query <= _LEAST_WORK_OF_A_QUERY or queries * work_of_a_query <= _LEAST_WORK_OF_A_SAMPLE:
+        return "the CPU kernel would take longer to start each query than to compute it"
+    return None
 
 
 def check_slope(value: Any) -> float:
@@ -133,7 +149,14 @@ def additive_attention(
         seed = check.integers("seed", seed, 1).long()
 
     pairs = math.prod(query.shape[:-1]) * key.shape[-2]
-    backend = choose_backend("additive_attention", check.device, check.dtype, pairs, query.shape[-1])
+    backend = choose_backend(
+        "additive_attention",
+        check.device,
+        check.dtype,
+        pairs,
+        query.shape[-1],
+        unsuited=lambda: _unsuited(query, value),
+    )
     if backend == "reference":
         with check.without_autocast():
             return reference.additive_attention(

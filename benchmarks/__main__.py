@@ -18,9 +18,9 @@ SUITES: dict[str, Callable[[Bench], Rows]] = {
     suite.__name__.replace("_", "-"): suite
     for suite in (
         *(operators.operators, operators.word_walk, operators.single_sample),
-        *(operators.cpu_settings, operators.first_call),
+        *(operators.cpu_settings, operators.bfloat16, operators.first_call),
         *(sweeps.sweeps, sweeps.sampler, scatter.scatter, gat.gat, random_shapes.random_shapes),
-        *(models.models, models.hcrn_levels, tree_lstm.tree_lstm),
+        *(models.models, models.autocast, models.hcrn_levels, tree_lstm.tree_lstm),
     )
 }
 

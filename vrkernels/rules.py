@@ -45,14 +45,26 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+def cpu_multiplies(dtype: torch.dtype) -> bool:
+    """In a 16-bit dtype that the chip does not multiply, PyTorch's products are slow."""
+    return dtype == torch.float32 or dtype_name(dtype) in _native.features
+
+
+def _widest_narrow_row(dtype: torch.dtype) -> int:
+    if dtype == torch.bfloat16 and "amx" in _native.features:
+        return 32  # a tile's depth
+    return 16 if cpu_multiplies(dtype) else 2
+
+
 def _torch_multiplies_faster(dtype: torch.dtype) -> bool:
     """Our CPU products need AVX2, and are untimed on Arm.
 
-    In 16 bits they are fast only on AMD; Intel's way is AMX, which we lack.
+    In 16 bits they need bfloat16, and AMX or an AMD chip: Intel's vectors multiply it slowly.
     """
     instruction_set = _native.instruction_set()
     name = dtype_name(dtype)
-    ours_are_narrow = name == "bfloat16" and instruction_set == "avx512" and "amd" in _native.features
+    has_fast_bfloat16 = instruction_set == "avx512" and bool({"amd", "amx"} & _native.features)
+    ours_are_narrow = name == "bfloat16" and has_fast_bfloat16
     return instruction_set in ("baseline", "neon") or (name in _native.features and not ours_are_narrow)
 
 
@@ -61,8 +73,7 @@ def _on_cpu(operator: str, dtype: torch.dtype) -> tuple[Rule, ...]:
         return _CPU_PRODUCTS
     if operator not in _MOST_NARROW_ROWS:
         return _CPU
-    # In a 16-bit dtype that the chip does not multiply, PyTorch's products are slow too.
-    narrow = 16 if dtype == torch.float32 or dtype_name(dtype) in _native.features else 2
+    narrow = _widest_narrow_row(dtype)
     return (
         _CPU[0]._replace(most_width=narrow, most_items=_MOST_NARROW_ROWS[operator]),
         Rule((), "many rows that hardly fill a vector suit PyTorch's products", most_width=narrow),

@@ -1,6 +1,7 @@
 """Whole training steps: forward, backward, clipping and AdamW."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -59,6 +60,14 @@ def models(bench: Bench) -> Rows:
         step = training_step(work.to(bench.device), bench)
         steps = {"ours": step, "reference": use_backend("reference")(step)}
         yield name, {"gflop": counted} | bench.time_and_memory(steps)
+
+
+def autocast(bench: Bench) -> Rows:
+    """The same step under bfloat16 autocast, and in float32."""
+    for name in ("HCRN, released", "HCRN, thesis", "LOGNet, 14 objects"):
+        work = MODELS[name]().to(bench.device)
+        benches = {dtype: replace(bench, dtype=getattr(torch, dtype)) for dtype in ("bfloat16", "float32")}
+        yield name, bench.time({dtype: training_step(work, each) for dtype, each in benches.items()})
 
 
 def hcrn_levels(bench: Bench) -> Rows:

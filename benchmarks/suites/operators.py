@@ -87,6 +87,15 @@ def cpu_settings(bench: Bench) -> Rows:
         yield name, bench.time(steps | {"bfloat16": training_step(case.to(dtype=torch.bfloat16))})
 
 
+def bfloat16(bench: Bench) -> Rows:
+    """The cases that products dominate. On a chip with AMX, this sets ours against oneDNN's."""
+    for name in CASES:
+        case = build_case(name).to(bench.device, torch.bfloat16)
+        if case.operator in ("conditional_relation", "lowrank_gcn"):
+            operators = {form: forms.FORMS[form](case.operator) for form in ("ours", "eager", "compiled")}
+            yield name, bench.time(runner.training_steps(operators, case))
+
+
 def _first_call(name: str, form: forms.Form, bench: Bench) -> dict[str, float]:
     case = build_case(name).to(bench.device, bench.dtype)
 

@@ -12,7 +12,8 @@
 // - `a` as [strip][depth][kTileRows], if it is transposed and would not fit L1.
 //
 // With `Bfloat16`, each float of the operands first becomes two bfloat16 neighbours along the depth
-// (bfloat_pairs.h), so the same loops cover twice the depth.
+// (bfloat_pairs.h), so the same loops cover twice the depth. On a CPU with AMX, gemm_amx.cpp takes
+// those products instead.
 //
 // In a thin product with a transposed `b`, packing would cost as much as the arithmetic. Both
 // operands then run along the depth in memory, so `dot_tile` takes dot products of them in place.
@@ -21,6 +22,7 @@
 #include <utility>
 #include <vector>
 
+#include "amx_support.h"
 #include "gemm_tiles.h"
 
 namespace vrk::VRK_ISA {
@@ -148,13 +150,8 @@ bool suits_dots(const Product& product) {
          std::min(product.m, product.n) <= 40;
 }
 
-void multiply_block(const Product& product, bool by_dots, bool in_bfloat16 = false) {
-  if (product.k == 0) {
-    for (Index i = 0; i < product.m && !product.accumulate; ++i)
-      clear(product.c + i * product.c_stride, product.n);
-  } else if (!by_dots) {
-    in_bfloat16 ? multiply_blocked<kLanes == 16>(product) : multiply_blocked<false>(product);
-  } else if (product.m <= product.n) {  // the long operand passes through once
+void multiply_by_dots(const Product& product) {
+  if (product.m <= product.n) {  // the long operand passes through once
     for (Index j = 0; j < product.n; j += 4)
       for (Index i = 0, tile = 0; i < product.m; ++tile) {
         const Index later = std::min(j + 4 + tile % 4, product.n - 1);
@@ -167,6 +164,29 @@ void multiply_block(const Product& product, bool by_dots, bool in_bfloat16 = fal
         rows = dot_tile(product, i, j, product.a.from(later, 0).data);
       }
   }
+}
+
+void multiply_no_depth(const Product& product) {
+  for (Index i = 0; i < product.m && !product.accumulate; ++i)
+    clear(product.c + i * product.c_stride, product.n);
+}
+
+using Method = void (*)(const Product&);
+
+Method float32_method(const Product& product) {
+  if (product.k == 0) return multiply_no_depth;
+  return suits_dots(product) ? multiply_by_dots : multiply_blocked<false>;
+}
+
+Method method_for(const Team& team, const Product& product) {
+  if (!team.bfloat16_products || product.k == 0) return float32_method(product);
+#if defined(VRK_AMX) && VRK_LANES == 16
+  // A thinner product would leave its tiles mostly empty.
+  if (team.amx)
+    return std::min({product.m, product.n, product.k}) >= 8 ? multiply_on_amx
+                                                            : float32_method(product);
+#endif
+  return suits_dots(product) ? multiply_by_dots : multiply_blocked<kLanes == 16>;
 }
 
 // Rows and columns of the parts into which a product is cut: one for each thread. A large product
@@ -241,7 +261,7 @@ void multiply_panel(const Product& product) {
                  product.c + i * product.c_stride, product.c_stride, product.accumulate);
 }
 
-void multiply(const Product& product) { multiply_block(product, suits_dots(product)); }
+void multiply(const Product& product) { float32_method(product)(product); }
 
 void multiply(const Team& team, const Product* products, Index count) {
   double work = 0;
@@ -253,7 +273,7 @@ void multiply(const Team& team, const Product* products, Index count) {
   // is chosen before cutting, so that the bits do not depend on the number of threads.
   struct Block {
     Product product;
-    bool by_dots;
+    Method method;
   };
   std::vector<Block> blocks;
   for (Index index = 0; index < count; ++index) {
@@ -266,13 +286,11 @@ void multiply(const Team& team, const Product* products, Index count) {
             {{std::min(rows, product.m - i), std::min(columns, product.n - j), product.k,
               product.a.from(i, 0), product.b.from(0, j), product.c + i * product.c_stride + j,
               product.c_stride, product.accumulate},
-             suits_dots(product)});
+             method_for(team, product)});
   }
-  const bool in_bfloat16 = team.bfloat16_products;
   const auto tasks = static_cast<Index>(blocks.size());
-  team.for_each(tasks, work / std::max<Index>(tasks, 1), [&](Index i) {
-    multiply_block(blocks[i].product, blocks[i].by_dots, in_bfloat16);
-  });
+  team.for_each(tasks, work / std::max<Index>(tasks, 1),
+                [&](Index i) { blocks[i].method(blocks[i].product); });
 }
 
 }  // namespace vrk::VRK_ISA

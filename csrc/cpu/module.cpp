@@ -1,4 +1,5 @@
 // The `vrkernels._cpu` module: one submodule of kernels for each instruction set that this CPU has.
+#include "amx_support.h"
 #include "kernels.h"
 #include "python_call.h"
 #include "scratch_meter.h"
@@ -27,6 +28,7 @@ static py::set features() {
   if (__get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 5 & 1) found.add("bfloat16");
   if (__get_cpuid_count(7, 0, &a, &b, &c, &d) && d >> 23 & 1) found.add("float16");
 #endif
+  if (vrk::request_amx()) found.add("amx");
   return found;
 }
 

@@ -18,10 +18,11 @@
 #define VRK_LAMBDA __attribute__((always_inline))
 #define VRK_UNROLL _Pragma("GCC unroll 16")
 #ifdef __clang__
-#define VRK_SHUFFLE4(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#define VRK_SHUFFLE(Integers, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
-#define VRK_SHUFFLE4(a, b, ...) __builtin_shuffle(a, b, IntQuad{__VA_ARGS__})
+#define VRK_SHUFFLE(Integers, a, b, ...) __builtin_shuffle(a, b, Integers{__VA_ARGS__})
 #endif
+#define VRK_SHUFFLE4(a, b, ...) VRK_SHUFFLE(IntQuad, a, b, __VA_ARGS__)
 
 namespace vrk::VRK_ISA {
 

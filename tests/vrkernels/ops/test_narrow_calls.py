@@ -1,9 +1,11 @@
 """On a CPU, `auto` leaves to the reference the shapes on which the kernels were measured to lose."""
 
 import pytest
+import torch
 
 import vrkernels
 from vrkernels import _native
+from vrkernels.backends import choose_backend
 from vrkernels.bench.cases import attention_case, gcn_case, path_case, relation_case
 from vrkernels.bench.runner import choice_for
 
@@ -31,3 +33,22 @@ def test_auto(build, expected):
         pytest.skip("the limits were measured on x86's wide vectors")
     with vrkernels.use_backend("auto"):
         assert choice_for(build()).backend == expected
+
+
+@pytest.mark.parametrize(
+    ("features", "dtype", "expected"),
+    [
+        ({"bfloat16", "float16", "amx"}, torch.bfloat16, "cpu"),
+        ({"bfloat16", "float16", "amx"}, torch.float16, "reference"),
+        ({"bfloat16", "amd"}, torch.bfloat16, "cpu"),
+        ({"bfloat16"}, torch.bfloat16, "reference"),
+        (set(), torch.bfloat16, "cpu"),
+    ],
+)
+def test_products_in_16_bits_go_to_whichever_is_faster_on_the_chip(features, dtype, expected, monkeypatch):
+    if not _native.cpu:
+        pytest.skip("needs the CPU kernels")
+    monkeypatch.setattr(_native, "features", features)
+    monkeypatch.setattr(_native, "instruction_set", lambda: "avx512")
+    with vrkernels.use_backend("auto"):
+        assert choose_backend("lowrank_gcn", torch.device("cpu"), dtype, 1000, 512) == expected

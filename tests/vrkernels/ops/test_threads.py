@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 
 import vrkernels
 from tests.support import cases
-from tests.support.checks import assert_same_bits, on_reference, run
+from tests.support.checks import assert_accurate, assert_same_bits, on_reference, run
 from vrkernels import _native
 from vrkernels.bench.accuracy import error_shares
 
@@ -58,6 +58,13 @@ def test_threads_are_right_and_repeat_exactly(native, name, count):
         found = run(case)
         assert_same_bits(run(case), found)
     assert max(error_shares(found, on_reference(case), truth).values()) <= 1
+
+
+@pytest.mark.parametrize("name", ["relation", "long-folded-relation", "gcn"])
+def test_threads_are_right_in_bfloat16(native, name):
+    case = BUSY[name]()
+    with threads(3):
+        assert_accurate(case, native, torch.bfloat16)
 
 
 def test_python_threads_do_not_disturb_each_other(native):

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ...backends import choose_backend
+from ...rules import cpu_multiplies
 from ..arguments import Arguments, check_int, check_probability, check_tensor
 from ..dropout import dropout_constants, dropout_probability
 from ..philox import new_seed
@@ -57,7 +58,7 @@ def _unsuited(x: Tensor, factor: Tensor) -> str | None:
             if rank > MOST_GPU_RANK
             else None
         )
-    if x.dtype == torch.float32 and rank > MOST_CPU_RANK and width < 4 * rank and batch * nodes > 512:
+    if cpu_multiplies(x.dtype) and rank > MOST_CPU_RANK and width < 4 * rank and batch * nodes > 512:
         return "the products with the factor dominate, and the CPU kernel takes them a row at a time"
     return None
 

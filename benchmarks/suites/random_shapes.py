@@ -13,6 +13,7 @@ from vrkernels.bench.cases import Case
 
 from . import Bench, Rows
 
+SEED = 1  # not among those whose shapes chose the rules of `auto`
 SHAPES_AN_OPERATOR = 12
 MOST_WORK = 3e8  # roughly in multiplications; larger draws are made again, to keep a step short
 DTYPES = (torch.float32, torch.float32, torch.bfloat16, torch.float16)
@@ -104,6 +105,6 @@ def contestants(case: Case) -> dict[str, forms.Operator]:
 
 def random_shapes(bench: Bench) -> Rows:
     """Training steps. The suite draws its own dtypes."""
-    for name, case in random_cases(seed=0, count=SHAPES_AN_OPERATOR):
+    for name, case in random_cases(seed=SEED, count=SHAPES_AN_OPERATOR):
         case = case.to(bench.device)
         yield name, bench.time(runner.training_steps(contestants(case), case))

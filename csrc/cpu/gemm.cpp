@@ -146,8 +146,9 @@ Index dot_tile(const Product& product, Index i, Index j, const float* ahead) {
 }
 
 bool suits_dots(const Product& product) {
-  return product.a.column_stride == 1 && product.b.row_stride == 1 && product.k >= 4 * kLanes &&
-         std::min(product.m, product.n) <= 40;
+  if (product.a.column_stride != 1 || product.b.row_stride != 1) return false;
+  // A short dot product spends its time on the final sum. A single row has no better way.
+  return product.m == 1 || (product.k >= 4 * kLanes && std::min(product.m, product.n) <= 40);
 }
 
 void multiply_by_dots(const Product& product) {

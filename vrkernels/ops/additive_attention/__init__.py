@@ -69,6 +69,8 @@ def _unsuited(query: Tensor, value: Tensor) -> str | None:
         return None
     queries, hidden = query.shape[-2:]
     keys, width = value.shape[-2:]
+    if keys <= 2:
+        return "with so few keys, attention does little more than copy the values"
     work_of_a_query = keys * (hidden + width)
     if work_of_a_query <= _LEAST_WORK_OF_A_QUERY or queries * work_of_a_query <= _LEAST_WORK_OF_A_SAMPLE:
         return "the CPU kernel would take longer to start each query than to compute it"

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ...backends import choose_backend
+from ...rules import cpu_multiplies
 from ..arguments import Arguments, check_choice, check_together
 from ..registry import register
 from . import reference
@@ -63,6 +64,13 @@ def _distinct_rows(
     return tensor.reshape(rows, *item), math.prod(lead[end:])
 
 
+def _unsuited(x: Tensor, rows: int) -> str | None:
+    objects, _, width = x.shape[-3:]
+    if x.is_cpu and cpu_multiplies(x.dtype) and width < 2 * objects and rows > 2048:
+        return "pooling the subsets dominates, which PyTorch does as a product and the CPU kernel as sums"
+    return None
+
+
 def conditional_relation(
     x: Tensor,
     cond: Tensor,
@@ -111,7 +119,9 @@ def conditional_relation(
 
     layers = weight, bias, gate_weight, gate_bias
     rows = math.prod(lead) * K * subsets.shape[-3] * subsets.shape[-2]
-    backend = choose_backend("conditional_relation", check.device, check.dtype, rows, d)
+    backend = choose_backend(
+        "conditional_relation", check.device, check.dtype, rows, d, unsuited=lambda: _unsuited(x, rows)
+    )
     if backend == "reference":
         with check.without_autocast():
             return reference.conditional_relation(x, cond, subsets, *layers, form=form)

@@ -15,7 +15,7 @@ from . import reference
 
 MAX_LAYERS = 4096
 MOST_GPU_RANK = 16
-MOST_CPU_RANK = 16  # of many nodes that are under four times as wide as the rank
+MOST_CPU_RANK = 8  # of many nodes that are under eight times as wide as the rank
 
 
 class Inputs(NamedTuple):
@@ -53,12 +53,13 @@ def _unsuited(x: Tensor, factor: Tensor) -> str | None:
     batch, nodes, width = x.shape
     rank = factor.shape[2]
     if x.is_cuda:
-        return (
-            "on a GPU, the products with a factor of high rank belong to cuBLAS"
-            if rank > MOST_GPU_RANK
-            else None
-        )
-    if cpu_multiplies(x.dtype) and rank > MOST_CPU_RANK and width < 4 * rank and batch * nodes > 512:
+        too_high = rank > MOST_GPU_RANK
+        return "on a GPU, the products with a factor of high rank belong to cuBLAS" if too_high else None
+    if not cpu_multiplies(x.dtype):
+        return None
+    if width < 64 and width % 16 and batch * nodes > 1024:
+        return "the CPU kernel would wait at the end of each short row, which fills only part of a vector"
+    if rank > MOST_CPU_RANK and width < 8 * rank and batch * nodes * rank > 4096:
         return "the products with the factor dominate, and the CPU kernel takes them a row at a time"
     return None
 

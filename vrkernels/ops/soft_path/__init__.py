@@ -6,6 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from ...backends import choose_backend
+from ...rules import cpu_multiplies
 from ..arguments import Arguments, check_choice, check_together
 from ..pairwise import Pairs
 from ..propagate import Inputs as Walk
@@ -16,6 +17,8 @@ from . import reference
 ACTIVATIONS = ("tanh", "relu")
 MOST_GPU_EDGE_FEATURES = 64
 NARROW_ON_CPU = 4  # hidden units
+_MOST_CPU_EDGE_FEATURES = 80
+_TINY_GRAPH = 3  # nodes
 
 
 class Inputs(NamedTuple):
@@ -51,11 +54,23 @@ class Inputs(NamedTuple):
 _fused = register(__name__, Inputs, saved=2)
 
 
-def _unsuited(edges: Tensor | None, pairs: int, hidden: int) -> str | None:
-    if edges is not None and edges.is_cuda and edges.shape[3] > MOST_GPU_EDGE_FEATURES:
+def _unsuited(source: Tensor, edges: Tensor | None, edge_mask: Tensor | None) -> str | None:
+    if edges is None:
+        return None
+    batch, steps, nodes, hidden = source.shape
+    features = edges.shape[3]
+    if edges.is_cuda and features > MOST_GPU_EDGE_FEATURES:
         return f"on a GPU, backward repeats its work for every {MOST_GPU_EDGE_FEATURES} edge features"
-    if edges is not None and edges.is_cpu and hidden <= NARROW_ON_CPU and pairs > 8192:
+    if not edges.is_cpu:
+        return None
+    if hidden <= NARROW_ON_CPU and batch * steps * nodes * nodes > 8192:
         return "the CPU kernel would project each edge onto vectors that are mostly padding"
+    if nodes <= _TINY_GRAPH and batch * steps * features > 2048:
+        return "the CPU kernel would copy the edges' weights for each tiny graph"
+    has_many_features = features > min(_MOST_CPU_EDGE_FEATURES, 3 * hidden)
+    # With an `edge_mask`, the kernel projects only the edges that exist.
+    if has_many_features and edge_mask is None and cpu_multiplies(edges.dtype):
+        return "projecting the edges dominates, and the CPU kernel's backward does it again"
     return None
 
 
@@ -114,7 +129,7 @@ def soft_path(
         check.dtype,
         pairs,
         hidden,
-        unsuited=lambda: _unsuited(edges, pairs, hidden),
+        unsuited=lambda: _unsuited(source, edges, edge_mask),
     )
     if backend == "reference":
         with check.without_autocast():

@@ -28,6 +28,18 @@ class Inputs(NamedTuple):
 _fused = register(__name__, Inputs, saved=1)
 
 
+def _unsuited(edges: Tensor, steps: int) -> str | None:
+    if not edges.is_cpu:
+        return None
+    _, nodes, _, kinds = edges.shape
+    graph_size = nodes * nodes * kinds
+    if steps < 12 and graph_size > 2**12 and edges.numel() > 2**18:
+        return "the CPU kernel would pack each graph's edges for only a few steps"
+    if kinds > 24 and graph_size > 2**17:
+        return "each step of the CPU kernel would read all kinds of edge from beyond the cache"
+    return None
+
+
 def word_walk(
     operations: Tensor,
     relations: Tensor,
@@ -76,7 +88,9 @@ def word_walk(
     step_mask = check.mask("step_mask", step_mask, "B", "S")
 
     batch, steps, nodes = filters.shape
-    backend = choose_backend("word_walk", check.device, check.dtype, batch * steps, nodes)
+    backend = choose_backend(
+        "word_walk", check.device, check.dtype, batch * steps, nodes, unsuited=lambda: _unsuited(edges, steps)
+    )
     if backend == "reference":
         with check.without_autocast():
             return reference.word_walk(operations, relations, filters, edges, mask=mask, step_mask=step_mask)

@@ -81,9 +81,8 @@ __attribute__((noinline)) void strip(Index rows, Index n, Index depth, Matrix a,
 
 template <bool Bfloat16>
 void multiply_blocked(const Product& product) {
-  // Kept between calls, because fresh pages would cost more than a small product.
-  static thread_local const Scratch<> packed_b(kBlockDepth * kBlockColumns * (1 + Bfloat16));
-  static thread_local const Scratch<> packed_a(kBlockDepth * kBlockRows * (1 + Bfloat16));
+  static thread_local const KeptScratch packed_b(kBlockDepth * kBlockColumns * (1 + Bfloat16));
+  static thread_local const KeptScratch packed_a(kBlockDepth * kBlockRows * (1 + Bfloat16));
   constexpr Index kSpan = kBlockDepth * (1 + Bfloat16);
   for (Index j = 0; j < product.n; j += kBlockColumns) {
     const Index n = std::min(kBlockColumns, product.n - j);

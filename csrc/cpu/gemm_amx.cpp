@@ -138,9 +138,8 @@ void multiply_packed(Tiles& tiles, const float* a, const float* b, Index steps, 
 }  // namespace
 
 void multiply_on_amx(const Product& product) {
-  // Kept between calls, because fresh pages would cost more than a small product.
-  static thread_local const Scratch<> packed_b(kDepth / 2 * kColumns);
-  static thread_local const Scratch<> packed_a(kDepth / 2 * kRows);
+  static thread_local const KeptScratch packed_b(kDepth / 2 * kColumns);
+  static thread_local const KeptScratch packed_a(kDepth / 2 * kRows);
   Tiles tiles;
   for (Index j = 0; j < product.n; j += kColumns) {
     const Index n = std::min(kColumns, product.n - j);

@@ -12,20 +12,20 @@
 namespace vrk::VRK_ISA {
 
 // Uninitialised, cache-line aligned memory.
-template <class T = float>
+template <class T = float, bool Metered = true>
 class Scratch {
  public:
   explicit Scratch(Index count)
       : bytes_(count * sizeof(T)),
         data_(static_cast<T*>(::operator new(bytes_, std::align_val_t{64}))) {
-    if (bytes_) scratch_meter.add(bytes_);
+    if (Metered && bytes_) scratch_meter.add(bytes_);
 #ifdef VRK_POISON_SCRATCH
     std::memset(data_, 0xFF, bytes_);  // NaN as a float, -1 as an integer
 #endif
   }
   Scratch(const Scratch&) = delete;
   ~Scratch() {
-    if (bytes_) scratch_meter.add(-bytes_);
+    if (Metered && bytes_) scratch_meter.add(-bytes_);
     ::operator delete(data_, std::align_val_t{64});
   }
   operator T*() const { return data_; }
@@ -34,6 +34,10 @@ class Scratch {
   Index bytes_;
   T* data_;
 };
+
+// What a thread keeps between calls, as fresh pages would cost more than a small product. It is
+// not metered, or it would count against whichever call a thread happened to take first.
+using KeptScratch = Scratch<float, false>;
 
 // Saturated softmaxes make subnormal products, which cost over 100 cycles each on some chips.
 struct FlushSubnormals {

@@ -46,6 +46,7 @@ def test_the_literal_forms_compute_the_same(build):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SMALL)
 def test_a_model_compiles_with_no_graph_break(name):
     """Dynamo declines LSTMs unless it is told otherwise."""

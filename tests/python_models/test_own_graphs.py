@@ -57,6 +57,7 @@ def plant(tmp_path_factory):
     return folder
 
 
+@pytest.mark.xdist_group("plant")
 def test_it_learns_hops_either_way_with_new_names_and_values(plant):
     scores = python_models.evaluate(plant / "run", data=plant, split="val")
     assert scores["accuracy"] > 0.9 > 0.5 > scores["majority"]["accuracy"]
@@ -73,6 +74,7 @@ def test_it_learns_hops_either_way_with_new_names_and_values(plant):
     ]
 
 
+@pytest.mark.xdist_group("plant")
 def test_options_restrict_the_answer(plant):
     graph = PLANT | {"edges": [*PLANT["edges"], ["North", "feeds", "T-1"]]}
     model, question = python_models.load(plant / "run"), "Which is the node that feeds T-1?"
@@ -81,6 +83,7 @@ def test_options_restrict_the_answer(plant):
             assert model.predict(question, scene=graph, options=["T-1", right, "Atlantis"]).answer == right
 
 
+@pytest.mark.xdist_group("plant")
 def test_what_the_model_never_met_is_refused_or_doubted(plant):
     model, question = python_models.load(plant / "run"), "Which is the node that feeds T-1?"
     strange = PLANT | {"edges": [["North", "cools", "T-1"]]}
@@ -100,6 +103,7 @@ def test_what_the_model_never_met_is_refused_or_doubted(plant):
         assert any(doubt in str(warning.message) for warning in caught), doubt
 
 
+@pytest.mark.xdist_group("plant")
 def test_the_picture_has_a_layout_a_legend_and_each_hop(plant):
     model = python_models.load(plant / "run")
     question = "What is the role of the node that controls the node that the idle pump feeds?"

@@ -1,7 +1,7 @@
 """The Triton kernels compile for real chips and go through the real launcher, with or without a GPU here.
 
-`pytest -m tuning` adds what decides speed and changes with the compiler: spills, on three chips.
-With VRKERNELS_ALL_TARGETS=1 it does so in every precision.
+`pytest -m slow` runs these. `pytest -m tuning` adds what decides speed and changes with the
+compiler: spills, on three chips. With VRKERNELS_ALL_TARGETS=1 it does so in every precision.
 """
 
 import functools
@@ -74,11 +74,13 @@ def shortfalls(call):
     return narrow + ["cuBLAS"] * (call["cublas_flops"] < 0.9 * call["flops"])
 
 
+@pytest.mark.slow
 def test_every_kernel_compiles_and_the_short_launch_hands_over_what_triton_does(hopper):
     assert {row["kernel"] for row in hopper["compiled"]} == set(hopper["kernels"])
     assert_sound(hopper, "sm_90", "float32")
 
 
+@pytest.mark.slow
 def test_launch_counts_and_grids(hopper):
     calls = hopper["calls"]
     assert {name: (len(calls[name]["grids"]), calls[name]["cublas_calls"]) for name in LAUNCHES} == LAUNCHES
@@ -86,11 +88,13 @@ def test_launch_counts_and_grids(hopper):
     assert shortfalls(calls["large-graph"]) == []
 
 
+@pytest.mark.slow
 def test_a_narrow_grid_or_a_product_outside_cublas_would_be_noticed(hopper):
     assert shortfalls(hopper["calls"]["two-graphs"]) == ["grid"]
     assert "cuBLAS" in shortfalls(hopper["calls"]["binding-gqa"])
 
 
+@pytest.mark.slow
 def test_auto_survives_too_little_shared_memory_and_a_forced_backend_does_not(hopper):
     refused = hopper["refused"]
     (warning,) = refused["warnings"]

@@ -51,6 +51,7 @@ def test_full_graph_tracing(backend, operator):
 
 
 @pytest.mark.compiles
+@pytest.mark.slow
 def test_inductor_with_dynamic_shapes():
     def everything(x, weight, bias):
         subsets = vrkernels.sample_subsets(4, [3], 4, device=x.device)  # all four, in any order

@@ -53,6 +53,8 @@ def test_small_and_large_inputs(backend, operator, factor, dtype):
 @pytest.mark.parametrize("dtype", DTYPES[:2], ids=str)
 @pytest.mark.parametrize("name", cases.LARGE)
 def test_several_tiles(backend, name, dtype):
+    if backend.interpreted and name in ("relation-stages", "relation-folded"):
+        pytest.skip("sized for paths that only the CPU kernel has, and slow to interpret")
     calls = cases.LARGE | FEWER_PROGRAMS if backend.interpreted else cases.LARGE
     assert_accurate(calls[name](), backend, dtype)
 

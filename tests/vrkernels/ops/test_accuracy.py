@@ -13,6 +13,8 @@ from vrkernels.bench.cases import relation_case
 # The interpreter runs one program at a time. These still pass one tile of each Triton kernel on every axis.
 FEWER_PROGRAMS = {
     "relation": lambda: cases.relation((3,), (3,), (1,), 17, 3, 131, 133, 2, 9, 1, "additive", True),
+    "relation-stages": lambda: cases.relation((2,), (2,), (), 4, 3, 3, 150, 7, 1, 1, "additive", True),
+    "relation-folded": lambda: cases.relation((2, 2), (2,), (), 3, 3, 70, 9, 1, 2, 2, "multiplicative", True),
     "path": lambda: cases.path(1, 17, 67, cases.NORMS[:1], E=18, activation="relu"),
     "gcn-high-rank": lambda: cases.gcn(2, 9, 24, 9, 2, tied=False),
 }
@@ -53,8 +55,6 @@ def test_small_and_large_inputs(backend, operator, factor, dtype):
 @pytest.mark.parametrize("dtype", DTYPES[:2], ids=str)
 @pytest.mark.parametrize("name", cases.LARGE)
 def test_several_tiles(backend, name, dtype):
-    if backend.interpreted and name in ("relation-stages", "relation-folded"):
-        pytest.skip("sized for paths that only the CPU kernel has, and slow to interpret")
     calls = cases.LARGE | FEWER_PROGRAMS if backend.interpreted else cases.LARGE
     assert_accurate(calls[name](), backend, dtype)
 

@@ -1,8 +1,6 @@
 import itertools
 import json
-import math
 import re
-import shutil
 from pathlib import Path
 
 import msgspec
@@ -13,7 +11,7 @@ from PIL import Image
 
 import python_models
 from python_models import InputError, families
-from python_models.data.graph import cog, datasets, everyday
+from python_models.data.graph import datasets, everyday
 from python_models.data.graph.graphs import GraphQuestions, Question
 from python_models.data.graph.scene_files import read_scene
 from python_models.data.graph.schema import Schema
@@ -23,11 +21,9 @@ from python_models.soft_paths.batches import Batcher
 from python_models.soft_paths.scoring import majority_answers, mark_majority, summarize
 from python_models.soft_paths.task import Training
 from python_models.training import loading
-from python_models.training.run import SHIPPED
 from tests.support import fake_cuda, zoo
 from tests.support.training import assert_backends_train_alike
 
-SCENE = Path(__file__).parents[2] / "examples" / "scene.json"
 LOGICAL = {
     "paths": 6,
     "length": 2,
@@ -38,22 +34,11 @@ LOGICAL = {
 CONFIGS = [{}, {"guide": "conv"}, {"directions": "question"}, {"slots": "alike", "reading_order": 6}, LOGICAL]
 CONFIGS += [{"length": 1}, {"heads": ("learned",)}, {"reasoning": "question"}, {"reasoning": "nodes"}]
 CONFIGS += [{"form": "steps"}, {"form": "paper"}, {"form": "paper", "length": 1}]
-COG_SCENE = {
-    "epochs": 2,
-    "objects": [
-        {"color": "red", "shape": "circle", "location": [0.2, 0.3], "epochs": 0, "is_distractor": False},
-        {"color": "blue", "shape": "square", "location": [0.8, 0.7], "epochs": [0, 1], "is_distractor": True},
-    ],
-}
 
 
 def build(clevr, **changes):
     data = datasets.load(clevr, "train")
     return SoftPathModel(SoftPathConfig(**changes), Schema.of(data)), Batcher(data, Schema.of(data))
-
-
-def answer(vrzoo, question, scene=SCENE, model="soft-paths-clevr"):
-    return vrzoo.json("predict", model, "--scene", scene, "--question", question)["answer"]
 
 
 @pytest.mark.parametrize("changes", CONFIGS, ids=str)
@@ -77,7 +62,7 @@ def test_reference_and_fused_losses_agree_over_twenty_steps(clevr, form):
 
 @pytest.mark.parametrize("form", ["slots", "steps", "hops"])
 def test_a_step_compiles_whole_and_never_waits_for_the_device(clevr, form):
-    folder = SCENE.parent / "graphs" if form == "hops" else clevr
+    folder = Path(__file__).parents[2] / "examples" / "graphs" if form == "hops" else clevr
     _, config, _ = Training.plan(
         "soft-paths", folder, {"form": form, "guide": "lstm" if form == "steps" else "conv"}
     )
@@ -125,15 +110,6 @@ def test_word_dropout_acts_in_training_alone(clevr):
     expected = plain(batch).prediction.words
     assert not torch.equal(model(batch).prediction.words, expected)
     assert torch.equal(model.eval()(batch).prediction.words, expected)
-
-
-def test_word_steps_of_another_design_are_refused_rather_than_misread(tmp_path):
-    run = shutil.copytree(SHIPPED / "soft-paths-clevr", tmp_path / "run")
-    config = json.loads((run / "config.json").read_text())
-    del config["details"]["config"]["word_dropout"]
-    zoo.write(run / "config.json", config)
-    with pytest.raises(InputError, match="train it again with: vrzoo train soft-paths"):
-        python_models.load(run)
 
 
 def test_the_papers_form_has_untied_steps_and_sees_an_edges_source(clevr):
@@ -233,8 +209,9 @@ def test_word_steps_add_everyday_questions_unless_told_otherwise(clevr, settings
 
 def test_cog_skips_invalid_frames_and_averages_over_tasks(tmp_path):
     records = [
-        COG_SCENE | {"family": "GetColor", "question": "color of now square", "answers": ["blue", "blue"]},
-        COG_SCENE
+        zoo.COG_SCENE
+        | {"family": "GetColor", "question": "color of now square", "answers": ["blue", "blue"]},
+        zoo.COG_SCENE
         | {"family": "Go", "question": "point last1 red circle", "answers": ["invalid", [0.2, 0.3]]},
     ]
     zoo.write_lines(tmp_path / "val_4_3_1" / "cog_0.json", records)
@@ -289,126 +266,6 @@ def test_each_study_gives_a_table_and_a_plot(tmp_path, vrzoo, clevr, study, rows
     vrzoo("study", study, "--data", clevr, "--out", tmp_path, "--lengths", 1, 2, "--set", "steps=2")
     assert len(json.loads((tmp_path / f"{study}.json").read_text())["accuracy"]) == rows
     assert np.asarray(Image.open(tmp_path / f"{study}.png")).std() > 5
-
-
-@pytest.mark.parametrize("name", ["soft-paths-clevr", "soft-paths-cog"])
-def test_shipped_models_are_small_and_say_how_they_were_trained(name):
-    assert sum(path.stat().st_size for path in (SHIPPED / name).iterdir()) < 2e6
-    assert json.loads((SHIPPED / name / "config.json").read_text())["command"].startswith(
-        "vrzoo train soft-paths"
-    )
-    assert families.load(name).dataset == name.rpartition("-")[2]
-
-
-@zoo.needs_samples
-@pytest.mark.parametrize(
-    ("name", "folder", "least"),
-    [("clevr", "clevr-genuine", 0.995), ("clevr", "closure", 0.99), ("cog", "cog", 0.99)],
-)
-def test_shipped_accuracy(vrzoo, name, folder, least):
-    assert (
-        vrzoo.json("evaluate", f"soft-paths-{name}", "--data", zoo.SHARED / "data" / folder)["accuracy"]
-        > least
-    )
-
-
-@pytest.mark.parametrize(
-    ("question", "expected"),
-    [
-        ("What color is the small sphere that is left of the big metal cube?", "cyan"),
-        ("how many cylinders are there", "2"),
-        ("Are there more spheres than cubes?", "yes"),
-        ("What color is the large rubber sphere?", None),
-        ("How many things are left of the blue cube?", None),
-        ("Is the cube red?", "yes"),
-        ("Is the cube green?", "no"),
-        ("What colour is the rubber ball?", "cyan"),
-        ("How many things are there?", "6"),
-        ("How many spheres and cubes are there?", "4"),
-        ("Is there a blue thing or a cylinder?", "yes"),
-        ("How big is the purple cylinder?", "small"),
-        ("There is a red box. What is it made of?", "metal"),
-    ],
-)
-def test_typed_questions(vrzoo, question, expected):
-    assert answer(vrzoo, question) == expected
-
-
-@pytest.mark.parametrize(
-    ("question", "changes", "doubt"),
-    [
-        ("Cube the of left color what?", {}, "wording is unfamiliar"),
-        ("Is the ball left of the cube red?", {}, "no question with 'left of the cube red'"),
-        ("What color is the sphere?", {}, "several things"),
-        ("Is there an orange cube?", {}, "not trained on 'orange'"),
-        ("How many things are left of the cube?", {"relationships": {}}, "no relation .*'left'"),
-        (
-            "How many things are behind the cube?",
-            {"directions": {"left": [-1, 0, 0]}},
-            "no relation 'behind'",
-        ),
-        ("How many things are left of the cube?", {"directions": {"west": [-1, 0, 0]}}, "'west'"),
-    ],
-)
-def test_a_doubtful_answer_comes_with_a_warning(question, changes, doubt):
-    with pytest.warns(InputWarning):
-        found = python_models.load("soft-paths-clevr").predict(
-            question, scene=json.loads(SCENE.read_text()) | changes, allow_unknown=True
-        )
-    assert any(re.search(doubt, warning) for warning in found.warnings), found.warnings
-
-
-def test_a_list_of_questions_gives_the_same_answers_without_a_doubt():
-    model = python_models.load("soft-paths-clevr")
-    questions = ["Is the cube red?", "How many things are behind the small sphere that is left of the cube?"]
-    together = model.predict(questions, scene=SCENE)
-    assert [(a.answer, a.warnings) for a in together] == [("yes", ()), ("4", ())]
-    assert [a.probability for a in together] == pytest.approx(
-        [model.predict(q, scene=SCENE).probability for q in questions], abs=1e-5
-    )
-
-
-def test_typed_questions_about_cog(tmp_path, vrzoo):
-    scene = zoo.write(tmp_path / "scene.json", COG_SCENE)
-    assert answer(vrzoo, "color of now square", scene, "soft-paths-cog") == "blue"
-    assert (
-        math.dist(answer(vrzoo, "point latest red circle", scene, "soft-paths-cog"), (0.2, 0.3))
-        < cog.POINTING_RADIUS
-    )
-
-
-def test_unusual_input_gets_a_sensible_answer_or_a_message(tmp_path, vrzoo):
-    scene = json.loads(SCENE.read_text())
-    empty, crowded, huge = (
-        zoo.write(tmp_path / f"{n}.json", scene | {"objects": scene["objects"] * n}) for n in (0, 17, 200)
-    )
-    assert answer(vrzoo, "How many cubes are there?", empty) == "0"
-    assert answer(vrzoo, "Are there any red things?", empty) == "no"
-    assert answer(vrzoo, "How many cylinders are there?", crowded) == "more than 10"
-    assert answer(vrzoo, "What color is the cube?", crowded) == "red"
-    command = "predict", "soft-paths-clevr", "--question"
-    assert "the limit is 1,024" in vrzoo.refusal(*command, "Is there a cube?", "--scene", huge)
-    assert "'cubbe' in the question (it knows 'cube')" in vrzoo.refusal(
-        *command, "Is there a cubbe?", "--scene", SCENE
-    )
-    far = zoo.write(
-        tmp_path / "far.json", scene | {"objects": [scene["objects"][0] | {"3d_coords": [1e39, 0, 0]}]}
-    )
-    assert "must be finite" in vrzoo.refusal(*command, "Is there a cube?", "--scene", far)
-    assert "1 to 512" in vrzoo.refusal(*command, "cube " * 600, "--scene", SCENE)
-
-
-def test_the_drawn_path_ends_on_the_answer(tmp_path, vrzoo):
-    question = "What color is the small sphere that is left of the big metal cube?"
-    drawn = vrzoo.json(
-        "explain", "soft-paths-clevr", "--scene", SCENE, "--question", question, "--out", tmp_path / "a.svg"
-    )
-    assert (
-        json.loads(SCENE.read_text())["objects"][np.argmax(drawn["paths"][0]["mass"][-1])]["color"] == "cyan"
-    )
-    steps = {entry["word"]: entry["step"] for entry in drawn["words"]}
-    assert (steps["cube"], steps["what"]) == ("filter", "skip") and "move: left" in steps.values()
-    assert (tmp_path / "a.svg").stat().st_size > 10000
 
 
 def test_the_majority_needs_no_kinds_of_question(clevr):

@@ -15,6 +15,13 @@ from python_models.data.graph import shapes
 SHARED = Path(__file__).parents[3] / "shared"
 needs_samples = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the sample files in ../shared")
 ACTIONS = ["jump", "spin around", "wave", "bow", "clap hands"]
+COG_SCENE = {
+    "epochs": 2,
+    "objects": [
+        {"color": "red", "shape": "circle", "location": [0.2, 0.3], "epochs": 0, "is_distractor": False},
+        {"color": "blue", "shape": "square", "location": [0.8, 0.7], "epochs": [0, 1], "is_distractor": True},
+    ],
+}
 
 
 def write(path, content):

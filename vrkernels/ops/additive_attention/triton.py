@@ -19,6 +19,7 @@ from torch import Tensor
 from ..gpu.functions import (
     INFINITY,
     LOWEST,
+    dot,
     dropout_factors,
     grid,
     multiply,
@@ -28,16 +29,24 @@ from ..gpu.functions import (
     softmax_update,
     span,
 )
-from ..gpu.launch import Block, Kernel, Length, Pointer, constexpr
+from ..gpu.launch import Block, Kernel, Length, LongLength, Pointer, constexpr
 from ..pairwise import Pairs
-from ..pairwise.triton import score, score_backward
+from ..pairwise.triton import count_planes, score, score_backward
 from ..registry import Gradients
 from . import Inputs
 
 
 @triton.jit
-def _read_pairs(pointers: Pointer, inside: Block) -> tuple[Block, Block]:
-    """A tile of scores or of saved shares, and which of its pairs are not masked."""
+def _read_scores(pointers: Pointer, inside: Block, plane_size: Block, PLANES: constexpr) -> Block:
+    tile = tl.load(pointers, inside, other=-INFINITY)
+    for plane in tl.range(1, PLANES, loop_unroll_factor=8):
+        tile += read(pointers + plane * plane_size, inside)
+    return tile
+
+
+@triton.jit
+def _read_shares(pointers: Pointer, inside: Block) -> tuple[Block, Block]:
+    """A tile of saved shares, and which of its pairs are not masked."""
     tile = tl.load(pointers, inside, other=-INFINITY)
     return tile, tile != -INFINITY
 
@@ -61,15 +70,17 @@ def _dropped(
 
 @Kernel
 def attend_forward(
-    scores: Pointer, value: Pointer, gate: Pointer, seed: Pointer,
+    planes: Pointer, value: Pointer, gate: Pointer, seed: Pointer,
     out: Pointer, weights: Pointer, shares: Pointer,
-    H: Length, N: Length, S: Length, threshold: Length, scale: tl.float32, d: constexpr,
-    PARTS: constexpr, ROWS: constexpr, KEYS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
+    H: Length, N: Length, S: Length, plane_size: LongLength, threshold: Length, scale: tl.float32,
+    d: constexpr, PLANES: constexpr, PARTS: constexpr,
+    ROWS: constexpr, KEYS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
 ) -> None:  # fmt: skip
     """A program normalises some queries' scores, and gives them some columns of the weighted values.
 
     Grid: (B H, N / ROWS, PARTS), where PARTS is d / COLUMNS. The first part writes `shares` and `weights`.
-    scores, weights, shares: [B, H, N, S]. value: [B, H, S, d]. gate: [B, S]. seed: [1]. out: [B, H, N, d].
+    planes: [PLANES, B, H, N, S], whose sum is the scores. weights, shares: [B, H, N, S].
+    value: [B, H, S, d]. gate: [B, S]. seed: [1]. out: [B, H, N, d].
     """
     step, row_block, part = grid(tl.cdiv(N, ROWS), PARTS)
     query = span(row_block * ROWS, ROWS)
@@ -77,9 +88,12 @@ def attend_forward(
     column = span(part * COLUMNS, COLUMNS)
     top = tl.full([ROWS], LOWEST, tl.float32)
     mass = tl.zeros([ROWS], tl.float32)
-    for first in range(0, S, KEYS):
-        key = span(first, KEYS)
-        tile, allowed = _read_pairs(scores + row[:, None] * S + key, (query < N)[:, None] & (key < S))
+    tile = tl.zeros([ROWS, KEYS], tl.float32)
+    # Backwards, so that the second pass finds its first tile in registers. Mostly that is the only one.
+    for back in range(tl.cdiv(S, KEYS)):
+        key = span((tl.cdiv(S, KEYS) - 1 - back) * KEYS, KEYS)
+        inside = (query < N)[:, None] & (key < S)
+        tile = _read_scores(planes + row[:, None] * S + key, inside, plane_size, PLANES)
         top, mass = softmax_update(top, mass, tile)
 
     total = tl.zeros([ROWS, COLUMNS], tl.float32)
@@ -87,7 +101,12 @@ def attend_forward(
         key = span(first, KEYS)
         offset = row[:, None] * S + key
         inside = (query < N)[:, None] & (key < S)
-        tile, allowed = _read_pairs(scores + offset, inside)
+        values = tl.load(
+            value + (step * S + key)[:, None] * d + column, (key < S)[:, None] & (column < d), other=0.0
+        )
+        if first > 0:
+            tile = _read_scores(planes + offset, inside, plane_size, PLANES)
+        allowed = tile != -INFINITY
         share = tl.exp(tile - top[:, None]) * softmax_scale(mass)[:, None]
         tl.store(shares + offset, tl.where(allowed, share, -INFINITY), only_if(inside, part == 0))
         weight = _gated(share, allowed, gate, step // H, key, S)
@@ -95,10 +114,7 @@ def attend_forward(
         if weights is not None:
             tl.store(weights + offset, weight, only_if(inside, part == 0))
         seen = tl.max(allowed.to(tl.int32), 0) > 0  # any other key's value may hold NaN
-        values = tl.load(
-            value + (step * S + key)[:, None] * d + column, seen[:, None] & (column < d), other=0.0
-        )
-        total = tl.dot(weight, values, total, input_precision=PRECISION)
+        total = dot(weight, tl.where(seen[:, None], values, tl.zeros_like(values)), total, PRECISION)
     total = tl.where(mass[:, None] == 0, 0.0, total)
     tl.store(out + row[:, None] * d + column, total, (query < N)[:, None] & (column < d))
 
@@ -108,7 +124,8 @@ def attend_backward(
     shares: Pointer, value: Pointer, gate: Pointer, seed: Pointer, grad_out: Pointer, grad_weights: Pointer,
     grad_scores: Pointer, grad_value: Pointer, gate_parts: Pointer,
     B: Length, H: Length, N: Length, S: Length, threshold: Length, scale: tl.float32, d: constexpr,
-    PARTS: constexpr, ROWS: constexpr, KEYS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
+    PARTS: constexpr, ROWS: constexpr, KEYS: constexpr, COLUMNS: constexpr, DEPTH: constexpr,
+    PRECISION: constexpr,
 ) -> None:  # fmt: skip
     """A program gives either some queries the gradient of their scores, or one tile of values its own.
 
@@ -122,30 +139,33 @@ def attend_backward(
     if job < row_blocks:
         query = span(job * ROWS, ROWS)
         row = step * N + query
-        # The first pass stores `p m d w` and sums it. The second subtracts `p` times that sum.
+        # The first pass stores `p m d w` and sums it. The second subtracts `p` times that sum, except
+        # from the last tile, by which the sum was complete.
         mean = tl.zeros([ROWS], tl.float32)
         for first in range(0, S, KEYS):
             key = span(first, KEYS)
             offset = row[:, None] * S + key
             inside = (query < N)[:, None] & (key < S)
+            share, allowed = _read_shares(shares + offset, inside)
             grad = tl.zeros([ROWS, KEYS], tl.float32)
             if grad_weights is not None:
                 grad = read(grad_weights + offset, inside)
             values = value + (step * S + key) * d
-            grad = multiply(grad, grad_out + row * d, query < N, values, key < S, d, COLUMNS, PRECISION)
-            share, allowed = _read_pairs(shares + offset, inside)
+            grad = multiply(grad, grad_out + row * d, query < N, values, key < S, d, DEPTH, PRECISION)
             grad = tl.where(allowed, grad * _dropped(share, seed, row, first, threshold, scale), 0.0)
             if gate is not None:
                 own_part = gate_parts + ((head * row_blocks + job) * B + sample) * S
                 tl.store(own_part + key, tl.sum(grad, 0), key < S)
             grad = _gated(grad, allowed, gate, sample, key, S)
             mean += tl.sum(grad, 1)
+            if first + KEYS >= S:
+                grad = tl.where(allowed, grad - share * mean[:, None], 0.0)
             tl.store(grad_scores + offset, grad, inside)
-        for first in range(0, S, KEYS):
+        for first in range(0, S - KEYS, KEYS):
             key = span(first, KEYS)
             offset = row[:, None] * S + key
             inside = (query < N)[:, None] & (key < S)
-            share, allowed = _read_pairs(shares + offset, inside)
+            share, allowed = _read_shares(shares + offset, inside)
             tl.debug_barrier()  # other threads wrote what is read here
             grad = tl.where(allowed, read(grad_scores + offset, inside) - share * mean[:, None], 0.0)
             tl.debug_barrier()  # and may hold copies of it
@@ -158,13 +178,13 @@ def attend_backward(
         for first in range(0, N, ROWS):
             query = span(first, ROWS)
             row = step * N + query
-            share, allowed = _read_pairs(shares + row[:, None] * S + key, (query < N)[:, None] & (key < S))
+            share, allowed = _read_shares(shares + row[:, None] * S + key, (query < N)[:, None] & (key < S))
             weight = _gated(share, allowed, gate, sample, key, S)
             weight = _dropped(weight, seed, row, first_key, threshold, scale)
             incoming = tl.load(
                 grad_out + row[:, None] * d + column, (query < N)[:, None] & (column < d), other=0.0
             )
-            total = tl.dot(tl.trans(weight.to(incoming.dtype)), incoming, total, input_precision=PRECISION)
+            total = dot(tl.trans(weight.to(incoming.dtype)), incoming, total, PRECISION)
         tl.store(
             grad_value + (step * S + key)[:, None] * d + column, total, (key < S)[:, None] & (column < d)
         )
@@ -212,15 +232,18 @@ def _shared(inputs: Inputs) -> dict[str, Any]:
 
 
 def forward(inputs: Inputs, out: Tensor, weights: Tensor, shares: Tensor) -> None:
-    scores = torch.empty_like(shares)
-    score(_pairs(inputs), scores)
+    pairs = _pairs(inputs)
+    plane_count = count_planes(pairs)
+    plane_size = shares.numel()
+    planes = shares.new_empty(plane_count, plane_size)
+    score(pairs, planes, plane_count)
     shared = _shared(inputs)
     run = attend_forward.on(out)
     parts = max(1, run.blocks(shared["d"], "COLUMNS"))
     run(
         out.shape[0] * shared["H"] * run.blocks(shared["N"], "ROWS") * parts, **shared,
-        scores=scores, out=out, weights=weights if inputs.return_weights else None,
-        shares=shares, PARTS=parts,
+        planes=planes, out=out, weights=weights if inputs.return_weights else None,
+        shares=shares, plane_size=plane_size, PLANES=plane_count, PARTS=parts,
     )  # fmt: skip
 
 

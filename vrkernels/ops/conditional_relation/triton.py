@@ -20,7 +20,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..gpu.functions import elu, elu_slope, grid, only_if, read, sigmoid, span
+from ..gpu.functions import dot, elu, elu_slope, grid, only_if, read, sigmoid, span
 from ..gpu.launch import Block, Kernel, Length, Pointer, constexpr
 from ..registry import Gradients
 from . import Inputs
@@ -197,7 +197,7 @@ def relation_spread(
                 member = tl.load(subsets + draw * width + place, draw < draws, other=-1)
                 membership += (member == item[:, None]).to(tl.float32)
             grad = tl.where(live, grad / size, 0.0).to(grad_x.dtype.element_ty)
-            total = tl.dot(membership.to(grad.dtype), grad, total, input_precision=PRECISION)
+            total = dot(membership.to(grad.dtype), grad, total, PRECISION)
         out = grad_x + ((sample * n + item) * K + k)[:, None] * d + column
         tl.store(out, total, (item < n)[:, None] & (column < d))
 

@@ -73,20 +73,27 @@ def _instruction(TEXT: constexpr, x: Block) -> Block:
 
 
 @triton.jit
+def exp_of_twice(x: Block) -> Block:
+    """Triton's own `exp` and division spend nine more instructions on denormals than these two."""
+    power = x * _TWO_LOG2_E
+    return _instruction("ex2.approx.ftz.f32 $0, $1;", power) if _HAS_ASSEMBLY else tl.exp2(power)
+
+
+@triton.jit
+def reciprocal(x: Block) -> Block:
+    return _instruction("rcp.approx.ftz.f32 $0, $1;", x) if _HAS_ASSEMBLY else 1 / x
+
+
+@triton.jit
 def tanh(x: Block, APPROXIMATE: constexpr) -> Block:
     """`APPROXIMATE` is one instruction, good to 2^-11: enough for 16-bit results."""
     if APPROXIMATE and _HAS_ASSEMBLY:
         y = _instruction("tanh.approx.f32 $0, $1;", x)
     else:
-        if _HAS_ASSEMBLY:  # Triton's exp and division spend nine more instructions on denormals
-            power = _instruction("ex2.approx.ftz.f32 $0, $1;", x * _TWO_LOG2_E)
-            reciprocal = _instruction("rcp.approx.ftz.f32 $0, $1;", 1 + power)
-        else:
-            reciprocal = 1 / (1 + tl.exp2(x * _TWO_LOG2_E))
         square = x * x
         # Near zero the difference below would cancel, so a Taylor series takes over.
         near_zero = x + x * square * (-1 / 3 + square * (2 / 15 - square * (17 / 315)))
-        y = tl.where(square < 0.03, near_zero, 1 - 2 * reciprocal)
+        y = tl.where(square < 0.03, near_zero, 1 - 2 * reciprocal(1 + exp_of_twice(x)))
     return y
 
 
@@ -144,6 +151,33 @@ def product_of_others(factor: Block, nonzero_product: Block, zeros: Block) -> Bl
 
 
 @triton.jit
+def _split(x: Block) -> tuple[Block, Block]:
+    """Each float32 rounded to 11 bits, which is as many as a tensor core reads, and the rest."""
+    rounded = ((x.to(tl.int32, bitcast=True) + 4096) & -8192).to(tl.float32, bitcast=True)
+    high = tl.where(tl.abs(x) < 3e38, rounded, x)  # rounding could overflow, or turn NaN into zero
+    return high, x - high
+
+
+@triton.jit
+def dot(left: Block, right: Block, total: Block, PRECISION: constexpr) -> Block:
+    """`total + left right`, on tensor cores.
+
+    With TF32 off, float32 operands are split in two, and three products give float32's accuracy.
+    That is several times faster than Triton's exact product, which reads shared memory for every term.
+    """
+    if left.dtype == tl.float32 and PRECISION == "ieee":
+        left_high, left_low = _split(left)
+        right_high, right_low = _split(right)
+        small = tl.dot(left_low, right_high, input_precision="tf32")
+        small = tl.dot(left_high, right_low, small, input_precision="tf32")
+        small = tl.where(tl.abs(small) < -LOWEST, small, 0.0)  # the rest of an infinity is NaN
+        total += tl.dot(left_high, right_high, small, input_precision="tf32")
+    else:
+        total = tl.dot(left, right, total, input_precision=PRECISION)
+    return total
+
+
+@triton.jit
 def multiply(
     total: Block, left: Pointer, left_real: Block, right: Pointer, right_real: Block,
     depth: constexpr, DEPTH: constexpr, PRECISION: constexpr,
@@ -153,7 +187,7 @@ def multiply(
         k = first + tl.arange(0, DEPTH)
         rows = tl.load(left[:, None] + k, left_real[:, None] & (k < depth), other=0.0)
         columns = tl.load(right + k[:, None], (k < depth)[:, None] & right_real, other=0.0)
-        total = tl.dot(rows, columns, total, input_precision=PRECISION)
+        total = dot(rows, columns, total, PRECISION)
     return total
 
 

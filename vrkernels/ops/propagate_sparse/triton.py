@@ -1,7 +1,7 @@
 """Edges are sorted once by source and once by target, so that a node sums its own, without atomics.
 
 Each of the two orderings lists the edges' numbers, and then where each node's edges begin in that list.
-`propagate/triton.py` derives the gradients.
+`propagate/triton` derives the gradients.
 """
 
 from collections.abc import Container

@@ -1,10 +1,11 @@
-"""Scoring runs in parallel over samples, steps and pairs; only propagation goes graph by graph."""
+"""Scoring runs in parallel over samples, steps and pairs; only propagation goes step by step."""
 
 from collections.abc import Container
 
+import torch
 from torch import Tensor
 
-from ..pairwise.triton import score, score_backward
+from ..pairwise.triton import count_planes, score, score_backward
 from ..propagate import triton as propagate
 from ..registry import Gradients
 from . import Inputs
@@ -14,7 +15,14 @@ __all__ = ["allocate", "backward", "forward"]
 
 
 def forward(inputs: Inputs, out: Tensor, path: Tensor, scores: Tensor) -> None:
-    score(inputs.pairs(), scores)
+    pairs = inputs.pairs()
+    plane_count = count_planes(pairs)
+    if plane_count == 1:
+        score(pairs, scores, plane_count)
+    else:
+        planes = scores.new_empty(plane_count, *scores.shape)
+        score(pairs, planes, plane_count)
+        torch.sum(planes, 0, out=scores)
     propagate.forward(inputs.walk(scores), out, path)
 
 

@@ -1,0 +1,214 @@
+"""The kernels that take the scores' gradient back to their inputs.
+
+With `g` a score's gradient, and `z = a + b + edge_weight edges` recomputed:
+
+    d a[i] = w Σ_j g act'(z)        d w           = Σ g act(z)
+    d b[j] = w Σ_i g act'(z)        d edge_weight = w Σ g act'(z) edges
+"""
+
+import triton
+import triton.language as tl
+
+from ...gpu.functions import dot, grid, kept, multiply, only_if, program, read, span
+from ...gpu.launch import Block, Kernel, Length, LongLength, Pointer, constexpr
+from .units import activate, add_edges, factored_tanh, hold, read_features
+
+
+@triton.jit
+def _accumulate(
+    activated: Block, derivative: Block, grad: Block, to_source: Block, to_weight: Block
+) -> tuple[Block, Block, Block]:
+    """The gradient of the hidden units, and the two running sums."""
+    sloped = grad * derivative
+    return sloped, to_source + sloped, to_weight + grad * activated
+
+
+@Kernel
+def pair_scores_backward(
+    source: Pointer, target: Pointer, weight: Pointer, edges: Pointer, edge_weight: Pointer,
+    source_mask: Pointer, grad_scores: Pointer, grad_source: Pointer, grad_target: Pointer,
+    target_parts: Pointer, weight_parts: Pointer, edge_weight_parts: Pointer,
+    B: Length, T: Length, N: Length, S: Length, groups: Length, slope: tl.float32,
+    h: constexpr, E: constexpr, FEATURES: constexpr, ACTIVATION: constexpr, APPROXIMATE: constexpr,
+    MAY_FACTOR: constexpr, FEATURE_BLOCKS: constexpr, MASKED: constexpr,
+    ROWS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
+) -> None:  # fmt: skip
+    """A program holds some columns of a few sources in registers while all targets go by.
+
+    Each activation is computed once and serves both sides. A group of programs takes every
+    `groups`-th tile of sources, and keeps its own sums for the targets, so there are no atomics.
+    Where one tile covers all sources, those sums are final and go straight to `grad_target`.
+
+    Grid: (B T, groups, FEATURE_BLOCKS h / COLUMNS). Later blocks of edge features add only `edge_weight`'s.
+    The first six pointers are `pair_scores`'s. grad_scores: [B, T, N, S], zero at masked pairs.
+    grad_source: [B, T, N, h]. grad_target: [B, T, S, h]. target_parts: [groups, B, T, S, h].
+    weight_parts: [groups, B, T, h]. edge_weight_parts: [groups, B, T, h, E].
+    """
+    step, group, block = grid(groups, FEATURE_BLOCKS * tl.cdiv(h, COLUMNS))
+    sample = step.to(tl.int32) // T
+    t = step - sample * T
+    sample = sample.to(tl.int64)
+    part = group * B * T + step
+    column = span(block // FEATURE_BLOCKS * COLUMNS, COLUMNS)
+    is_unit = column < h
+    feature_block = block % FEATURE_BLOCKS
+    writes = is_unit if FEATURE_BLOCKS == 1 else only_if(is_unit, feature_block == 0)
+    unit_weight = read(weight + t * h + column, is_unit)
+    to_weight = tl.zeros([COLUMNS, ROWS], tl.float32)
+    if edges is not None:
+        units = edge_weight + (t * h + column) * E
+        projection = read_features(units, is_unit, feature_block, E, FEATURES)
+        to_edge_weight = tl.zeros([COLUMNS, FEATURES], tl.float32)
+
+    for first in range((group * ROWS).to(tl.int32), N, groups * ROWS):
+        i = span(first, ROWS)
+        exists = tl.arange(0, ROWS) < N - first  # in 32 bits, as the inner loop compares it anew
+        offset = (step * N + i) * h + column[:, None]
+        if edges is None:
+            # With at most four columns a thread, a warp lies along them, and sums rows with few shuffles.
+            offset = tl.max_contiguous(offset, [4, 1])
+        real = kept(source_mask, sample, i, N)
+        held, factored = hold(source + offset, is_unit[:, None] & real, MAY_FACTOR)
+        to_source = tl.zeros([COLUMNS, ROWS], tl.float32)
+        own_grads = grad_scores + (step * N + i) * S
+        own_target = step * S * h + column
+        running = target_parts + part * S * h + column
+        continues = only_if(writes, first > group * ROWS)
+        # Each target is read one turn ahead, which hides the wait for it.
+        upcoming = tl.load(target + own_target, only_if(is_unit, S > 0), other=0.0)
+        upcoming_grad = read(own_grads, only_if(exists, S > 0))
+        if edges is not None:
+            pairs = edges + (sample * N + i) * S * E
+            upcoming_features = read_features(pairs, upcoming_grad != 0, feature_block, E, FEATURES)
+        for j in range(S):
+            passing = upcoming.to(tl.float32)
+            grad = upcoming_grad
+            live = grad != 0
+            upcoming = tl.load(target + own_target + h, only_if(is_unit, j + 1 < S), other=0.0)
+            upcoming_grad = read(own_grads + tl.minimum(j + 1, S - 1), exists)
+            earlier = read(running, continues)
+            if edges is not None:
+                features = upcoming_features
+                wanted = only_if(upcoming_grad != 0, j + 1 < S)
+                upcoming_features = read_features(pairs + E, wanted, feature_block, E, FEATURES)
+            to_target = tl.zeros([COLUMNS], tl.float32)
+            if tl.max(live.to(tl.int32), 0) > 0 if MASKED else True:
+                if factored:
+                    activated = factored_tanh(held, passing)
+                    sloped, to_source, to_weight = _accumulate(
+                        activated, 1 - activated * activated, grad, to_source, to_weight
+                    )
+                    to_target = tl.sum(sloped, 1)
+                else:
+                    hidden = held + passing[:, None]
+                    if edges is not None:
+                        hidden = add_edges(
+                            hidden, projection, features, feature_block, units, is_unit, pairs, live,
+                            E, FEATURES, PRECISION,
+                        )  # fmt: skip
+                    if MASKED:  # padding may hold NaN
+                        hidden = tl.where(live, hidden, 0.0)
+                    activated, derivative = activate(hidden, slope, ACTIVATION, APPROXIMATE)
+                    sloped, to_source, to_weight = _accumulate(
+                        activated, derivative, grad, to_source, to_weight
+                    )
+                    to_target = tl.sum(sloped, 1)
+                    if edges is not None:
+                        to_edge_weight = dot(sloped.to(features.dtype), features, to_edge_weight, PRECISION)
+            to_target = earlier + to_target * unit_weight
+            tl.debug_barrier()  # threads may hold copies of one running sum
+            tl.store(running, to_target, only_if(writes, N > ROWS))
+            tl.store(grad_target + own_target, to_target, only_if(writes, N <= ROWS))
+            own_target += h
+            running += h
+            if edges is not None:
+                pairs += E
+        tl.store(grad_source + offset, to_source * unit_weight[:, None], writes[:, None] & exists)
+        tl.debug_barrier()  # the next tile reads the targets' running sums
+    tl.store(weight_parts + part * h + column, tl.sum(to_weight, 1), writes)
+    if edges is not None:
+        feature = span(feature_block * FEATURES, FEATURES)
+        own_part = edge_weight_parts + (part * h + column)[:, None] * E + feature
+        tl.store(own_part, to_edge_weight * unit_weight[:, None], is_unit[:, None] & (feature < E))
+
+
+@Kernel
+def pair_edges_backward(
+    source: Pointer, target: Pointer, weight: Pointer, edges: Pointer, edge_weight: Pointer,
+    grad_scores: Pointer, grad_edges: Pointer, T: Length, N: Length, S: Length, slope: tl.float32,
+    h: constexpr, E: constexpr, FEATURES: constexpr, ACTIVATION: constexpr, APPROXIMATE: constexpr,
+    ROWS: constexpr, KEYS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
+) -> None:  # fmt: skip
+    """A program sums the gradient of one tile of pairs' features over all steps and columns.
+
+    Grid: (B, N / ROWS, S / KEYS times E / FEATURES).
+    The first six pointers are as in `pair_scores_backward`. grad_edges: [B, N, S, E].
+    """
+    # From 64 pairs on, Hopper feeds a warp-group product from registers, which Triton has miscompiled.
+    tl.static_assert(ROWS * KEYS <= 32)
+    feature_blocks = tl.cdiv(E, FEATURES)
+    sample, row_block, block = grid(tl.cdiv(N, ROWS), tl.cdiv(S, KEYS) * feature_blocks)
+    place = tl.arange(0, ROWS * KEYS)
+    i = row_block * ROWS + place // KEYS
+    j = block // feature_blocks * KEYS + place % KEYS
+    feature_block = block % feature_blocks
+    first_feature = ((sample * N + i) * S + j) * E
+    exists = (i < N) & (j < S)
+    total = tl.zeros([ROWS * KEYS, FEATURES], tl.float32)
+    for t in range(T):
+        step = sample * T + t
+        grad = read(grad_scores + (step * N + i) * S + j, exists)
+        live = grad != 0
+        for first in range(0, h, COLUMNS):
+            column = span(first, COLUMNS)
+            is_unit = column < h
+            hidden = read(source + (step * N + i)[:, None] * h + column, live[:, None] & is_unit)
+            hidden += read(target + (step * S + j)[:, None] * h + column, live[:, None] & is_unit)
+            units = edge_weight + (t * h + column) * E
+            hidden = multiply(hidden, edges + first_feature, live, units, is_unit, E, FEATURES, PRECISION)
+            hidden = tl.where(is_unit, hidden, 0.0)  # an infinite feature times the overhang's zero is NaN
+            _, derivative = activate(hidden, slope, ACTIVATION, APPROXIMATE)
+            sloped = grad[:, None] * derivative * read(weight + t * h + column, is_unit)
+            projection = read_features(units, is_unit, feature_block, E, FEATURES)
+            total = dot(sloped.to(projection.dtype), projection, total, PRECISION)
+    feature = span(feature_block * FEATURES, FEATURES)
+    tl.store(grad_edges + first_feature[:, None] + feature, total, exists[:, None] & (feature < E))
+
+
+@triton.jit
+def _add_parts(
+    parts: Pointer, out: Pointer, block: Block, count: Block, width: Block,
+    ROWS: constexpr, COLUMNS: constexpr,
+) -> Block:  # fmt: skip
+    """Sums that block of columns of `parts [count, width]`. Returns its number among the later blocks."""
+    if parts is not None:
+        if (block >= 0) & (block * COLUMNS < width):
+            column = span(block * COLUMNS, COLUMNS)
+            total = tl.zeros([ROWS, COLUMNS], tl.float32)
+            for first in range(0, count, ROWS):
+                row = span(first, ROWS)
+                inside = (row < count)[:, None] & (column < width)
+                total += read(parts + row[:, None] * width + column, inside)
+            tl.store(out + column, tl.sum(total, 0), column < width)
+        block -= tl.cdiv(width, COLUMNS)
+    return block
+
+
+@Kernel
+def pair_totals(
+    target_parts: Pointer, weight_parts: Pointer, edge_weight_parts: Pointer, other_parts: Pointer,
+    grad_target: Pointer, grad_weight: Pointer, grad_edge_weight: Pointer, grad_other: Pointer,
+    groups: Length, B: Length, T: Length, other_count: Length, targets: LongLength, other_width: LongLength,
+    h: constexpr, E: constexpr, FEW: constexpr, WIDE: constexpr, ROWS: constexpr, COLUMNS: constexpr,
+) -> None:  # fmt: skip
+    """A program adds up a block of columns of one gradient's parts, and rounds it to that gradient's dtype.
+
+    Grid: the blocks of the four gradients in turn. The targets' parts are few and long, and so take tiles
+    of FEW by WIDE. The others are many and short, and come first, as each of their programs runs longer.
+    The first three pointers are `pair_scores_backward`'s. other_parts: [other_count, other_width].
+    """
+    units = tl.cast(T, tl.int64) * h
+    block = _add_parts(weight_parts, grad_weight, program(), groups * B, units, ROWS, COLUMNS)
+    block = _add_parts(edge_weight_parts, grad_edge_weight, block, groups * B, units * E, ROWS, COLUMNS)
+    block = _add_parts(other_parts, grad_other, block, other_count, other_width, ROWS, COLUMNS)
+    _add_parts(target_parts, grad_target, block, groups, targets * h, FEW, WIDE)

@@ -3,9 +3,10 @@
 import functools
 import json
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -19,6 +20,7 @@ TILES_FILE = Path(__file__).with_name("tiles.json")
 # A row is a kernel's name, or "name/variant" where some calls want other tiles.
 TILES: profiles.Tiles = json.loads(TILES_FILE.read_bytes())["kernels"]
 KERNELS: dict[str, "Kernel"] = {}
+_RUNTIME_KNOBS = triton.knobs.runtime
 
 # Parameter kinds. A `Length` may change without recompiling; widths and tiles are `constexpr`.
 Pointer: Any = tl.tensor
@@ -40,19 +42,48 @@ def target(device: torch.device, dtype: torch.dtype) -> str:
     return f"{architecture(device)}/{8 * dtype.itemsize}"
 
 
+class Call(NamedTuple):
+    """One launch, which can be repeated."""
+
+    launch: "Launch"
+    programs: int
+    arguments: dict[str, Any]
+
+
+class _Trial(NamedTuple):
+    tiles: profiles.Tiles
+    calls: list[Call] | None
+
+
+_trials = [_Trial({}, None)]  # the last holds, in every thread, as a GPU's backward has its own
+
+
 def tiles_for(row: str, device: torch.device, dtype: torch.dtype) -> dict[str, int]:
-    """The shipped settings, under those of the device's profile."""
+    """The shipped settings, under those of the device's profile, under those on trial."""
     shipped = TILES[row]
     key = target(device, dtype)
-    tuned = profiles.load(device)[0].tiles.get(row, {})
-    for_dtype = shipped.get(str(8 * dtype.itemsize), {})
-    return shipped["default"] | for_dtype | shipped.get(key, {}) | tuned.get(key, {})
+    settings = shipped["default"] | shipped.get(str(8 * dtype.itemsize), {})
+    for table in (TILES, profiles.load(device)[0].tiles, _trials[-1].tiles):
+        settings |= table.get(row, {}).get(key, {})
+    return settings
 
 
 def forget_launches() -> None:
     """Makes the next calls read their tiles anew."""
     for kernel in KERNELS.values():
         kernel.launches.clear()
+
+
+@contextmanager
+def trying(tiles: profiles.Tiles, calls: list[Call] | None = None) -> Iterator[None]:
+    """Within it, kernels take these tiles in place of their own, and each launch is added to `calls`."""
+    _trials.append(_Trial(tiles, calls))
+    forget_launches()
+    try:
+        yield
+    finally:
+        _trials.pop()
+        forget_launches()
 
 
 class Kernel:
@@ -79,7 +110,7 @@ class Kernel:
         key = like.device, dtype, variant, tf32
         launch = self.launches.get(key)
         if launch is None:
-            launch = Launch(self, *key)
+            launch = (Launch if _trials[-1].calls is None else _ListedLaunch)(self, *key)
             self.launches[key] = launch
         return launch
 
@@ -89,6 +120,13 @@ def _getter(names: list[str]) -> Callable[[dict[str, Any]], tuple[Any, ...]]:
     if len(names) > 1:
         return operator.itemgetter(*names)
     return lambda arguments: tuple([arguments[name] for name in names])
+
+
+def _has_launch_hooks() -> bool:
+    """A profiler adds to Triton's chains of hooks. Older ones put a function, or None, in their place."""
+    enter = _RUNTIME_KNOBS.launch_enter_hook
+    leave = _RUNTIME_KNOBS.launch_exit_hook
+    return bool(getattr(enter, "calls", enter) or getattr(leave, "calls", leave))
 
 
 class Launch:
@@ -103,6 +141,7 @@ class Launch:
     ) -> None:
         self.kernel = kernel
         self.device = device
+        self.dtype = dtype
         self.row = f"{kernel.name}/{variant}" if variant else kernel.name
         self.settings: dict[str, Any] = {**tiles_for(self.row, device, dtype)}
         self.settings["enable_fp_fusion"] = True  # Triton 3.9 announces that the default will change
@@ -149,12 +188,23 @@ class Launch:
             driver = triton.runtime.driver.active
             if driver.get_current_device() == self._device_index:
                 stream = driver.get_current_stream(self._device_index)
-                no_hooks = None, None, None
+                values = *addresses, *self._numbers(arguments), *constants, *self._tiles
+                hooks: tuple[Any, ...] = None, None, None
+                if _has_launch_hooks():
+                    description = compiled.launch_metadata((programs,), stream, *values)
+                    hooks = description, _RUNTIME_KNOBS.launch_enter_hook, _RUNTIME_KNOBS.launch_exit_hook
                 compiled.run(
-                    programs, 1, 1, stream, compiled.function, compiled.packed_metadata, *no_hooks,
-                    *addresses, *self._numbers(arguments), *constants, *self._tiles,
-                )  # fmt: skip
+                    programs, 1, 1, stream, compiled.function, compiled.packed_metadata, *hooks, *values
+                )
                 return
         with torch.cuda.device(self.device.index if self.device.type == "cuda" else -1):
             # The interpreter builds nothing and returns None, so it always comes this way.
             self.compiled[key] = self.kernel.jit[(programs,)](**arguments, **self.settings)
+
+
+class _ListedLaunch(Launch):
+    def __call__(self, programs: int, **arguments: Any) -> None:
+        calls = _trials[-1].calls
+        if programs and calls is not None:
+            calls.append(Call(self, programs, arguments))
+        super().__call__(programs, **arguments)

@@ -1,7 +1,7 @@
 """Fused kernels for visual reasoning. `vrkernels.nn` wraps them in modules."""
 
 from . import compat, nn
-from .backends import use_backend
+from .backends import explain_backend, use_backend
 from .ops.additive_attention import additive_attention
 from .ops.conditional_relation import conditional_relation
 from .ops.lowrank_gcn import lowrank_gcn
@@ -17,6 +17,7 @@ __all__ = [
     "additive_attention",
     "compat",
     "conditional_relation",
+    "explain_backend",
     "lowrank_gcn",
     "nn",
     "propagate",

@@ -4,8 +4,10 @@
 looked up when they are used, so a PyTorch that moves one of them still runs the operators.
 """
 
+import sys
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from types import FrameType
 from typing import Any
 
 import torch
@@ -27,6 +29,60 @@ def needs_dispatcher(tensors: Iterable[Any]) -> bool:
         or torch._C._is_tracing()
         or not _PLAIN_TYPES.issuperset(map(type, tensors))
     )
+
+
+@torch.compiler.assume_constant_result
+def is_exporting() -> bool:
+    """Asked outside the trace, as in PyTorch 2.11 torch.compile takes the answer to be yes."""
+    return torch.compiler.is_exporting()
+
+
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def _reentrant_checkpoints() -> list[tuple[Any, str]]:
+    """Each is an `autograd.Function` with `ctx.run_function`, also in DeepSpeed and Megatron."""
+    found = []
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        code = frame.f_code
+        if code.co_name == "forward" and code.co_varnames[:1] == ("ctx",):
+            context = frame.f_locals.get("ctx")
+            if hasattr(context, "run_function"):
+                found.append((context, "run_function"))
+        frame = frame.f_back
+    return found
+
+
+def _hooked_checkpoints() -> list[tuple[Any, str]]:
+    """Each has hooks on saved tensors, which hold its record. Only the innermost hooks can be read."""
+    autograd = torch._C._autograd
+    stack = []
+    while hooks := autograd._top_saved_tensors_default_hooks(True):
+        stack.append(hooks)
+        autograd._pop_saved_tensors_default_hooks()
+    for hooks in reversed(stack):
+        autograd._push_saved_tensors_default_hooks(*hooks)
+    ours = [pack for pack, _ in stack if getattr(pack, "__module__", "") == "torch.utils.checkpoint"]
+    held = [cell.cell_contents for pack in ours for cell in pack.__closure__ or ()]
+    return [(record, "recompute_fn") for record in held if hasattr(record, "recompute_fn")]
+
+
+def open_checkpoints() -> list[tuple[Any, str]]:
+    """The activation checkpoints around this call: for each, where it keeps the function to repeat."""
+    found = []
+    # Only `Function.forward` and inference mode turn forward-mode gradients off.
+    if not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()):
+        found += _reentrant_checkpoints()
+    if torch._C._autograd._top_saved_tensors_default_hooks(True):
+        found += _hooked_checkpoints()
+    return found
+
+
+def base_and_version(tensor: torch.Tensor) -> tuple[torch.Tensor, int]:
+    """The tensor that it is a view of, or itself, and how often their memory was changed in place."""
+    return tensor if tensor._base is None else tensor._base, tensor._version
 
 
 def is_batched(tensor: torch.Tensor) -> bool:

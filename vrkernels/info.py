@@ -6,21 +6,16 @@ from typing import Any
 import torch
 
 from . import __version__, _native, profiles
-from .backends import BackendError, backend_problem, choose_backend, follow_rule, requested_backend
-from .rules import Rule, dtype_name, rules_for
-
-# What each operator passes to `choose_backend` as its items and its width.
-_SIZES = {
-    "sample_subsets": ("subsets", "n"),
-    "subset_pool": ("subsets", "d"),
-    "conditional_relation": ("rows", "d"),
-    "lowrank_gcn": ("nodes", "d"),
-    "additive_attention": ("pairs", "h"),
-    "soft_path": ("pairs", "h"),
-    "propagate": ("graph steps", "N"),
-    "propagate_sparse": ("edges", "steps"),
-    "word_walk": ("words", "N"),
-}
+from .backends import (
+    BackendError,
+    backend_problem,
+    choose_backend,
+    follow_rule,
+    requested_backend,
+    rules_for,
+)
+from .backends.rule import as_text
+from .backends.shipped import CPU_LAYERS, SIZES, dtype_name
 
 
 def environment() -> dict[str, Any]:
@@ -55,14 +50,8 @@ def installation(device: torch.device) -> list[str]:
     return lines
 
 
-def _condition(operator: str, rule: Rule) -> str:
-    items, width = _SIZES[operator]
-    limits = [(width, rule.most_width), (items, rule.most_items)]
-    return " and ".join(f"{name} <= {most:,}" for name, most in limits if most is not None) or "otherwise"
-
-
 def _choices(operator: str, device: torch.device, dtype: torch.dtype) -> list[str]:
-    """A line for each range of sizes, with its backend and the reason."""
+    """A line for each rule, in the order in which they are tried."""
     if requested_backend() != "auto":
         try:
             return [f"  {operator:22}{choose_backend(operator, device, dtype):11}it was requested"]
@@ -71,21 +60,28 @@ def _choices(operator: str, device: torch.device, dtype: torch.dtype) -> list[st
     rules = rules_for(operator, device, dtype)
     lines = []
     for index, rule in enumerate(rules):
-        backend, reason = follow_rule(operator, device, dtype, index)
-        condition = f"{_condition(operator, rule)}; " if len(rules) > 1 else ""
+        backend, reason = follow_rule(rule, operator, device, dtype)
+        condition = f"{as_text(rule.condition) or 'otherwise'}; " if len(rules) > 1 else ""
         lines.append(f"  {'' if index else operator:22}{backend:11}{condition}{reason}")
+    return lines
+
+
+def _section(device: torch.device, dtype: torch.dtype) -> list[str]:
+    has_layers = device.type == "cpu" and dtype == torch.float32
+    lines = []
+    for operator in SIZES:
+        if has_layers or operator not in CPU_LAYERS:
+            lines += _choices(operator, device, torch.int32 if operator == "sample_subsets" else dtype)
     return lines
 
 
 def report() -> str:
     on_gpu = torch.cuda.is_available()
     device = torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
-    profile, status = profiles.load(device)
-    lines = [*installation(device), f"\n{'Profile':17}{status}"]
-    tuned = {name for by_dtype in profile.timings.values() for name in by_dtype}
+    lines = [*installation(device), f"\n{'Profile':17}{profiles.load(device)[1]}"]
+    alike: dict[str, list[str]] = {}  # dtypes that have the same rules share a section
     for dtype in (torch.float32, torch.bfloat16, torch.float16):
-        if dtype == torch.float32 or dtype_name(dtype) in tuned:
-            lines.append(f"\nWith `{requested_backend()}`, {dtype_name(dtype)} on {device} runs on")
-            for operator in _SIZES:
-                lines += _choices(operator, device, torch.int32 if operator == "sample_subsets" else dtype)
+        alike.setdefault("\n".join(_section(device, dtype)), []).append(dtype_name(dtype))
+    for section, names in alike.items():
+        lines += [f"\nWith `{requested_backend()}`, {' or '.join(names)} on {device} runs on", section]
     return "\n".join(lines)

@@ -26,14 +26,19 @@ from . import _native
 from ._files import write_json
 
 FORMAT_VERSION = 1
+WRONG = "is WRONG"  # begins the problem of a backend that failed the accuracy check
 Tiles = dict[str, dict[str, dict[str, int]]]
 
 
-class Timing(TypedDict):
+class _Placed(TypedDict, total=False):
+    other_sizes: dict[str, int]  # by name; absent from the first release's files
+
+
+class Timing(_Placed):
     """One call of an operator, on every backend."""
 
     shape: str
-    items: int  # `items` and `width` place it among other calls; see `backends.choose_backend`
+    items: int  # `items`, `width` and `other_sizes` place it among other calls; see `backends.shipped.SIZES`
     width: int
     ms: dict[str, float]  # forward plus backward, of each backend that was right
     problems: dict[str, str]  # of each other backend
@@ -106,6 +111,8 @@ def _read(path: Path, device: torch.device) -> Profile:
 @functools.cache
 def load(device: torch.device) -> tuple[Profile, str]:
     """The device's profile, which is empty if there is none to use, and a line that says which."""
+    if device.type != "cpu" and not (device.type == "cuda" and torch.cuda.is_available()):
+        return Profile({}, {}), "none for such a device"  # fake tensors may name an absent GPU
     path = path_of(device)
     try:
         return _read(path, device), f"in use: {path}"

@@ -21,7 +21,7 @@ from unittest.mock import patch
 import torch
 
 import vrkernels
-from vrkernels import backends, rules
+from vrkernels import backends
 from vrkernels.bench.cases import CASES, build_case
 from vrkernels.bench.custom import operator_case
 
@@ -213,7 +213,8 @@ def without_shared_memory(library):
     compiler.max_shared_mem.cache_clear()
     case = cases.attention(2, 3, 4, 8, 8, weights=False)
     found = {}
-    with patch.object(rules, "_CPU", rules._GPU), warnings.catch_warnings(record=True) as caught:
+    as_on_a_gpu = patch.object(backends, "rules_for", lambda name, *_: backends.shipped.ON_GPU[name])
+    with as_on_a_gpu, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         outputs = [vrkernels.additive_attention(**case.arguments) for _ in range(2)]
     found["warnings"] = [str(w.message) for w in caught if w.category is backends.FallbackWarning]

@@ -62,7 +62,8 @@ def test_bench_prints_a_table_and_writes_json(tiny_cases, tmp_path, capsys):
 
 
 def test_every_public_operator_has_its_own_shapes():
-    public = {name for name in vrkernels.__all__ if callable(getattr(vrkernels, name))} - {"use_backend"}
+    public = {name for name in vrkernels.__all__ if callable(getattr(vrkernels, name))}
+    public -= {"use_backend", "explain_backend"}
     assert public == custom.OPERATORS.keys() == OWN_SHAPES.keys()
 
 

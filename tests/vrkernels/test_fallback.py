@@ -11,20 +11,20 @@ from torch.utils.checkpoint import checkpoint
 import vrkernels
 from tests.support import cases
 from tests.support.checks import on_reference, run
-from vrkernels import backends, rules
-from vrkernels.backends import BackendError, FallbackWarning
+from vrkernels import backends
+from vrkernels.backends import BackendError, FallbackWarning, availability, shipped
 from vrkernels.bench import runner
 from vrkernels.bench.accuracy import results
-from vrkernels.ops import fallback
 
 pytestmark = pytest.mark.usefixtures("native")
+DEFAULTS = {"cpu": shipped._CPU_DEFAULT, "cuda": shipped.GPU_DEFAULT}
 
 
 @pytest.fixture(autouse=True)
 def _fresh_auto(native, monkeypatch):
-    monkeypatch.setattr(backends, "_reported_causes", set())
-    monkeypatch.setattr(rules, "_CPU_PRODUCTS", rules._CPU)
-    with patch.dict(fallback.FAILED), vrkernels.use_backend("auto"):
+    monkeypatch.setattr(availability, "_reported_causes", set())
+    monkeypatch.setattr(shipped, "rules_for", lambda _, device, __: (DEFAULTS[device.type],))
+    with patch.dict(availability.FAILED), vrkernels.use_backend("auto"):
         yield
 
 
@@ -42,7 +42,7 @@ def test_the_reference_stands_in_with_one_warning(operator, phase):
         found = [run(case) for _ in range(2)]
     assert (len(caught), kernel.call_count) == (1, 1)
     torch.testing.assert_close(found, [on_reference(case)] * 2, rtol=1e-4, atol=1e-4)
-    assert runner.choice_for(case)[1:3] == ("reference", "cpu failed: RuntimeError: no kernel image")
+    assert runner.choice_for(case)[:2] == ("reference", "cpu failed: RuntimeError: no kernel image")
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_a_forced_backend_raises(phase):
 def test_running_out_of_memory_raises_and_leaves_the_kernel_in_use(error):
     with broken("propagate", "forward", error), pytest.raises(type(error)):
         run(cases.SMALL["propagate"]())
-    assert not fallback.FAILED
+    assert not availability.FAILED
 
 
 def test_a_bad_argument_raises():
@@ -99,8 +99,8 @@ def test_without_a_c_compiler_triton_is_passed_over_with_one_warning(monkeypatch
         raise RuntimeError("Failed to find C compiler.")
 
     monkeypatch.setattr(type(triton.runtime.driver), "active", property(build_driver))
-    monkeypatch.setattr(backends, "_start_problem", backends._start_problem.__wrapped__)
-    monkeypatch.setattr(backends, "_absence", lambda *_: None)
+    monkeypatch.setattr(availability, "_start_problem", availability._start_problem.__wrapped__)
+    monkeypatch.setattr(availability, "absence", lambda *_: None)
     call = torch.device("cuda", 0), torch.float32
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

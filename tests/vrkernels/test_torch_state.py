@@ -12,6 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import vrkernels
 from vrkernels._torch_state import (
     is_batched,
+    is_exporting,
     is_transformed,
     needs_dispatcher,
     outside_tracing,
@@ -39,6 +40,16 @@ def test_modes_and_subclasses_need_the_dispatcher():
     assert needs_dispatcher([FakeTensorMode().from_tensor(plain[0])])
     with FlopCounterMode(display=False):
         assert needs_dispatcher(plain)
+
+
+def test_compiling_is_not_taken_for_exporting():
+    class Tells(torch.nn.Module):
+        def forward(self, x):
+            return x + is_exporting()
+
+    zero = torch.zeros(())
+    assert torch.compile(Tells(), fullgraph=True, backend="eager")(zero) == 0
+    assert [torch.export.export(Tells(), (zero,), strict=s).module()(zero) for s in (False, True)] == [1, 1]
 
 
 def test_values_are_real_outside_tracing():

@@ -20,7 +20,7 @@ from .roofline import Roofline
 from .runner import choice_for, run_case
 
 
-def _pairs(settings: Mapping[str, Any]) -> str:
+def as_pairs(settings: Mapping[str, Any]) -> str:
     def text(value: Any) -> str:
         return ",".join(map(str, value)) if isinstance(value, (list, tuple)) else str(value).lower()
 
@@ -30,7 +30,7 @@ def _pairs(settings: Mapping[str, Any]) -> str:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.epilog = "each operator's sizes and options, with their defaults:\n" + "\n".join(
-        f"  {operator}\n      {_pairs(custom.default_settings(operator))}" for operator in custom.OPERATORS
+        f"  {operator}\n      {as_pairs(custom.default_settings(operator))}" for operator in custom.OPERATORS
     )
     choose = parser.add_mutually_exclusive_group().add_argument
     choose("--cases", nargs="+", default=["*"], metavar="NAME", help=f"names or patterns: {', '.join(CASES)}")
@@ -54,7 +54,7 @@ def _named_cases(patterns: list[str]) -> dict[str, Callable[[], Case]]:
     return {name: partial(build_case, name) for name in names}
 
 
-def _own_settings(operator: str, pairs: list[str]) -> dict[str, Any]:
+def own_settings(operator: str, pairs: list[str]) -> dict[str, Any]:
     given: dict[str, str] = {}
     for pair in pairs:
         name, _, value = pair.partition("=")
@@ -108,7 +108,7 @@ def run(options: argparse.Namespace) -> int:
         settings = None
         builders = _named_cases(options.cases)
     else:
-        settings = _own_settings(options.operator, options.shape or [])
+        settings = own_settings(options.operator, options.shape or [])
         builders = {options.operator: partial(custom.operator_case, options.operator, settings)}
         memory.refuse_unless_fits(builders[options.operator], device, dtype)
     if options.threads:
@@ -139,7 +139,7 @@ def run(options: argparse.Namespace) -> int:
             with use_backend("auto"):
                 choice = choice_for(case)
             row |= {"settings": settings, "auto_backend": choice.backend}
-            print(f"\nAt {_pairs(settings)},\n`auto` takes the {choice.backend} backend: {choice.reason}.")
+            print(f"\nAt {as_pairs(settings)},\n`auto` takes the {choice.backend} backend: {choice.reason}.")
         if options.json:  # after each case, so that a run cut short keeps what it has
             write_report(options.json, report)
     return int(not all(row["correct"] for row in report["cases"].values()))

@@ -6,8 +6,7 @@ from typing import Any
 
 import torch
 
-from ..backends import Choice, recorded_choices, requested_backend
-from ..ops.fallback import FAILED
+from ..backends import Choice, explain_backend
 from . import accuracy, measure
 from .cases import Case
 from .forms import Form, Operator, eager, ours
@@ -45,13 +44,7 @@ def training_steps(operators: Mapping[str, Operator], case: Case) -> dict[str, m
 
 def choice_for(case: Case) -> Choice:
     """The backend that this call takes, and why."""
-    with recorded_choices() as choices:
-        inference_step(ours(case.operator), case)()
-    choice = choices[-1]
-    cause = FAILED.get((choice.operator, choice.backend, case.device))
-    if cause and requested_backend() == "auto":
-        return choice._replace(backend="reference", reason=f"{choice.backend} failed: {cause}")
-    return choice
+    return explain_backend(case.operator, **case.arguments)
 
 
 def run_case(case: Case, forms: Mapping[str, Form], rounds: int, roofline: Roofline) -> dict[str, Any]:

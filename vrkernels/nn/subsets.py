@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from .._torch_state import outside_tracing
+from .._torch_state import is_exporting, outside_tracing
 from ..ops.philox import new_seed
 from ..ops.sampler import check_draw, subsets_from_seed
 
@@ -35,7 +35,7 @@ class SubsetSampler(nn.Module):
         """`[batch, S, t, max(sizes)]`; in evaluation `[1, ...]`, for every sample."""
         if self.training:
             return subsets_from_seed(new_seed(device), self.n, self.sizes, self.t, batch)
-        if torch.compiler.is_exporting():
+        if is_exporting():
             rows = _fixed_subsets_as_lists(self.n, self.sizes, self.t)
             return torch.tensor(rows, dtype=torch.int32, device=device)
         return _fixed_subsets(self.n, self.sizes, self.t, device)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .registry import LIBRARY
+from ..backends import request
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
@@ -50,25 +50,6 @@ def check_together(**pair: Tensor | None) -> None:
         raise ValueError(f"{' and '.join(pair)} must be given together")
 
 
-def _check_indices(indices: Tensor, name: str, low: int, end: int) -> Tensor:
-    if indices.numel():
-        smallest, largest = (int(bound) for bound in torch.aminmax(indices))
-        if smallest < low or largest >= end:
-            wrong = smallest if smallest < low else largest
-            raise ValueError(f"{name} holds {wrong}, outside the range from {low} to {end - 1}")
-    return indices.to(torch.int32, memory_format=torch.contiguous_format, copy=True)
-
-
-# An operator of its own, so that the check survives torch.compile.
-LIBRARY.define("check_indices(Tensor indices, str name, int low, SymInt end) -> Tensor")
-LIBRARY.impl("check_indices", _check_indices, "CPU")
-torch.library.register_fake(
-    "vrkernels::check_indices",
-    lambda indices, name, low, end: indices.new_empty(indices.shape, dtype=torch.int32),
-    lib=LIBRARY,
-)
-
-
 class Arguments:
     """Holds tensors to the first one's device and dtype, and to axes named as in the docs.
 
@@ -95,7 +76,7 @@ class Arguments:
             return value
         if not self.autocast or value.dtype == torch.float64:
             raise TypeError(f"{name} is {value.dtype}, but {self.first} is {self.dtype}")
-        return value.to(self.dtype)
+        return value if request.current.only_explains else value.to(self.dtype)
 
     def optional(self, name: str, value: Tensor | None, *axes: str | int) -> Tensor | None:
         return None if value is None else self.floats(name, value, *axes)
@@ -112,16 +93,6 @@ class Arguments:
         if value.dtype not in (torch.int32, torch.int64):
             raise TypeError(f"{name} must be an int32 or int64 tensor, not {value.dtype}")
         return value
-
-    def indices(self, name: str, value: Tensor, end: int, *axes: str | int, low: int = -1) -> Tensor:
-        """As int32. Only the CPU checks their range; elsewhere that would wait for the device.
-
-        An exported program holds no operator of ours, and so no check either.
-        """
-        self.integers(name, value, *axes)
-        if self.device.type == "cpu" and not torch.compiler.is_exporting():
-            return torch.ops.vrkernels.check_indices.default(value, name, low, end)
-        return value if value.dtype == torch.int32 else value.clamp(-1, end).int()
 
     def without_autocast(self) -> AbstractContextManager[Any]:
         """For the reference, whose inputs are already cast."""

@@ -11,12 +11,10 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from ..backends import BackendError, describe, warn_of_fallback
+from ..backends.availability import FAILED, BackendError, describe, warn_of_fallback
 
 Result = TypeVar("Result")
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|ALLOC_FAILED|bad_alloc")
-# (operator, backend, device) -> cause. Never cleared: backward must know that forward saved nothing.
-FAILED: dict[tuple[str, str, torch.device], str] = {}
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -12,7 +12,8 @@ inputs, and `grads`, that it takes in that dtype unconverted. A last input named
 here: it tells the CPU's products that their float32 operands came from that dtype.
 
 The tuple's method `on_reference()` gives the outputs in plain PyTorch, for `fallback`. Its optional
-method `completed()` fills in what torch.compile would otherwise have to specialise on.
+method `completed()` fills in what torch.compile would otherwise have to specialise on. Its optional
+method `multiply_adds()` counts the matrix products of the reference's forward, for `FlopCounterMode`.
 
 An eager call enters through `autograd.Function`, which costs less than the dispatcher. The
 registered operator serves whatever traces or intercepts a call.
@@ -26,6 +27,7 @@ from typing import Any, get_type_hints
 
 import torch
 from torch import Tensor
+from torch.utils.flop_counter import register_flop_formula
 
 from .._torch_state import is_batched, needs_dispatcher
 from ..backends import requested_backend
@@ -84,6 +86,7 @@ class Operator:
         self.tells_bfloat16 = types.pop("bfloat16", None) is not None
         self.tensor_names = [field for field, kind in types.items() if kind.startswith("Tensor")]
         self.tensors = len(self.tensor_names)
+        self.mask_places = [place for place, name in enumerate(self.tensor_names) if name.endswith("mask")]
 
         # A class of its own, so that profiles and `grad_fn` name the operator.
         self.eager_call: Any = type(f"vrkernels_{self.name}", (_EagerCall,), {"operator": self})
@@ -106,6 +109,9 @@ class Operator:
             self.forward_op, self.differentiate, setup_context=self._remember_registered, lib=LIBRARY
         )
         torch.library.register_autograd(self.backward_op, self._refuse, lib=LIBRARY)
+        if hasattr(inputs, "multiply_adds"):
+            register_flop_formula(self.forward_op.overloadpacket, get_raw=True)(self._forward_flops)
+            register_flop_formula(self.backward_op.overloadpacket, get_raw=True)(self._backward_flops)
 
     @staticmethod
     def _define(name: str, fields: list[str], results: int, real: Any, fake: Any) -> Any:
@@ -188,7 +194,12 @@ class Operator:
 
     def remember(self, ctx: Any, arguments: Sequence[Any], saved: Sequence[Tensor]) -> None:
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*saved, *arguments[: self.tensors])
+        tensors = list(arguments[: self.tensors])
+        if any(ctx.needs_input_grad):
+            for place in self.mask_places:  # as on the reference, a caller may change a mask after forward
+                if tensors[place] is not None:
+                    tensors[place] = tensors[place].clone(memory_format=torch.contiguous_format)
+        ctx.save_for_backward(*saved, *tensors)
         ctx.options = arguments[self.tensors :]
 
     def differentiate(self, ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -237,6 +248,13 @@ class Operator:
         return tuple(
             value.new_empty(value.shape) if want else arguments[0].new_empty(0) for value, want in pairs
         )
+
+    def _forward_flops(self, *arguments: Any, **_: Any) -> int:
+        return 2 * self.inputs(*arguments[:-2]).multiply_adds()
+
+    def _backward_flops(self, *flat: Any, **_: Any) -> int:
+        """A product is repeated for the gradient of each of its operands."""
+        return 2 * self._forward_flops(*self._split(flat)[2])
 
     def _remember_registered(self, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         saved = output[self.outputs :] if self.saved else ()

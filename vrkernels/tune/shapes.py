@@ -13,17 +13,26 @@ class Grid(NamedTuple):
     width_name: str
     widths: list[int]
     others: Settings
+    variants: tuple[Settings, ...] = ()  # options that compile other code, which tuned tiles must also suit
 
 
 GRIDS = {
-    "conditional_relation": Grid("B", [128, 2], "d", [512, 16], {}),
-    "lowrank_gcn": Grid("B", [32, 1], "d", [512, 16], {"dropout_p": 0.15}),
-    "additive_attention": Grid("B", [32, 1], "h", [512, 16], {"masked": True}),
-    "soft_path": Grid("B", [256, 1], "h", [128, 16], {"N": 10, "E": 9, "masked": True}),
+    "conditional_relation": Grid(
+        "B", [128, 2], "d", [512, 16], {}, ({"form": "multiplicative", "gated": True, "K": 3, "t": 2},)
+    ),
+    "lowrank_gcn": Grid(
+        "B", [32, 1], "d", [512, 16], {"dropout_p": 0.15}, ({"r": 4}, {"r": 16, "masked": True})
+    ),
+    "additive_attention": Grid(
+        "B", [32, 1], "h", [512, 16], {"masked": True}, ({"S": 70, "density": 0.5, "gated": True},)
+    ),
+    "soft_path": Grid(
+        "B", [256, 1], "h", [128, 16], {"N": 10, "E": 9, "masked": True}, ({"E": 0}, {"E": 64, "N": 70})
+    ),
     "propagate": Grid("B", [64, 1], "N", [30, 10, 100, 400], {}),
     "propagate_sparse": Grid("edges", [10**5, 10**3], "T", [4], {"nodes": 10**3}),
     "word_walk": Grid("B", [128, 1], "N", [10, 100], {"masked": True}),
-    "subset_pool": Grid("B", [32, 1], "d", [512, 16], {}),
+    "subset_pool": Grid("B", [32, 1], "d", [512, 16], {}, ({"reduce": "max"},)),
     "sample_subsets": Grid("batch", [8], "n", [16], {}),
 }
 _GPU_FACTOR = 8  # a GPU is also tried on a batch this many times the papers'
@@ -40,6 +49,8 @@ def shapes_of(operator: str, on_gpu: bool) -> list[Settings]:
     ]
 
 
-def label(settings: Settings) -> str:
-    """As `vrkernels bench --shape` takes it."""
-    return " ".join(f"{name}={value}" for name, value in settings.items())
+def trial_shapes(operator: str) -> list[Settings]:
+    """Small calls, at each width and in each variant, on which tuned tiles must be right."""
+    grid = GRIDS[operator]
+    small = [{grid.batch_name: min(grid.batches), grid.width_name: w, **grid.others} for w in grid.widths]
+    return [*small, *(small[0] | variant for variant in grid.variants)]

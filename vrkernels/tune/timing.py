@@ -2,14 +2,19 @@
 
 import torch
 
-from ..backends import BackendError, backend_problem, use_backend
+from ..backends import WITH_CUDA_KERNELS, BackendError, backend_problem, use_backend
+from ..backends.measured import wrong_backends
+from ..backends.shipped import SIZES
 from ..bench import forms, measure, runner
 from ..bench.cases import Case
-from ..profiles import Timing
-from ..rules import WITH_CUDA_KERNELS
+from ..profiles import WRONG, Timing
 
-WRONG = "is WRONG"
 _ROUNDS = 5
+
+
+def kernels_of(operator: str) -> str:
+    """The operator under which its timings are stored."""
+    return "subset_pool" if operator == "subset_gather" else operator
 
 
 def backends_for(operator: str, device: torch.device, dtype: torch.dtype) -> list[str]:
@@ -47,14 +52,22 @@ def time_backends(case: Case, shape: str) -> Timing:
     steps = {name: _step_on(name, case) for name in backends if name not in problems}
     ms = {name: found["ms"] for name, found in measure.interleaved(steps, case.device, _ROUNDS).items()}
     with use_backend("reference"):
-        size = runner.choice_for(case)
-    best = min(ms, key=ms.__getitem__)
-    return Timing(shape=shape, items=size.items, width=size.width, ms=ms, problems=problems, backend=best)
+        sizes = runner.choice_for(case).sizes
+    items, width, *others = SIZES[kernels_of(case.operator)]
+    return Timing(
+        shape=shape,
+        items=sizes[items],
+        width=sizes[width],
+        other_sizes={name: sizes[name] for name in others},
+        ms=ms,
+        problems=problems,
+        backend=min(ms, key=ms.__getitem__),
+    )
 
 
 def distrust_wrong_backends(timings: list[Timing]) -> None:
     """A backend that is wrong on one of an operator's shapes is chosen for none."""
-    wrong = {name for timing in timings for name, why in timing["problems"].items() if why.startswith(WRONG)}
+    wrong = wrong_backends(timings)
     for timing in timings:
         trusted = {name: ms for name, ms in timing["ms"].items() if name not in wrong}
         timing["backend"] = min(trusted, key=trusted.__getitem__)

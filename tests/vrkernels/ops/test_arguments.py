@@ -6,7 +6,6 @@ import torch
 import vrkernels
 from tests.support import cases
 from tests.support.checks import assert_same_bits, run
-from vrkernels.ops import arguments
 
 each_operator = pytest.mark.parametrize("operator", cases.TYPICAL)
 INDEXED = ["subset_pool", "subset_gather", "conditional_relation", "propagate_sparse"]
@@ -103,11 +102,12 @@ def test_an_index_out_of_range_raises_on_the_cpu(operator, index):
 
 
 @pytest.mark.parametrize("operator", INDEXED)
-def test_an_index_out_of_range_is_padding_on_a_gpu(fused_backend, operator, monkeypatch):
-    if fused_backend.interpreted:
-        monkeypatch.setattr(arguments.Arguments, "indices", lambda _, name, v, *a, **k: v.int())
-    elif fused_backend.device == "cpu":
-        pytest.skip("the CPU raises")
+def test_the_triton_kernels_never_read_through_an_index_out_of_range(fused_backend, operator, monkeypatch):
+    """Even if it got past the check, by a change that PyTorch does not count."""
+    if fused_backend.name != "triton":
+        pytest.skip("the CPU kernels read a checked copy")
+    package = getattr(vrkernels, operator).__module__
+    monkeypatch.setattr(f"{package}.checked_indices", lambda _, indices, *__, **___: indices.int())
     case = cases.TYPICAL[operator]().to(fused_backend.device)
     name = "subsets" if "subsets" in case.arguments else "edge_index"
     indices = case.arguments[name]

@@ -27,7 +27,7 @@ def is_fused(out):
 @pytest.mark.parametrize("isa", _native.instruction_sets)
 def test_any_shape(isa, monkeypatch):
     monkeypatch.setenv("VRKERNELS_ISA", isa)
-    monkeypatch.setattr(dense, "_suits", lambda *_: True)
+    monkeypatch.setattr(dense, "takes_cpu_kernel", lambda *_: True)
 
     @given(SIDES, SIDES, SIDES, st.booleans(), st.booleans())
     def check(rows, inputs, outputs, biased, frozen):
@@ -41,10 +41,12 @@ def test_any_shape(isa, monkeypatch):
     check()
 
 
-def test_only_large_float32_products_are_fused(native):
+def test_only_float32_products_are_fused(native):
     x, weight = leaf(4, 64, 256), leaf(256, 256)
     assert is_fused(dense.dense(x, weight))
-    assert not is_fused(dense.dense(x[:1, :4], weight))
+    assert dense.dense(x[:0], weight).shape == (0, 64, 256)
+    with vrkernels.use_backend("auto"):
+        assert not is_fused(dense.dense(x[:1, :4], weight))
     assert not is_fused(dense.dense(x.double(), weight.double()))
     with torch.autocast("cpu"):
         assert dense.dense(x, weight).dtype == torch.bfloat16

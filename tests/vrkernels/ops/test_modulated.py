@@ -44,7 +44,7 @@ def is_fused(case):
 @pytest.mark.parametrize("isa", _native.instruction_sets)
 def test_any_shape(isa, monkeypatch):
     monkeypatch.setenv("VRKERNELS_ISA", isa)
-    monkeypatch.setattr(modulated, "can_multiply", lambda *_: True)
+    monkeypatch.setattr(modulated, "takes_cpu_kernel", lambda *_: True)
     frozen_inputs = st.sampled_from(["x", "cond", "weight", "bias"])
 
     @given(st.integers(1, 4), st.integers(12, 150), SIDES, SIDES, st.integers(1, 3), frozen_inputs)

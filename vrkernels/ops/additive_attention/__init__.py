@@ -14,11 +14,6 @@ from ..registry import register
 from . import reference
 
 ACTIVATIONS = ("tanh", "relu", "leaky_relu")
-# The CPU kernel starts anew for each sample and each query. That pays if they have enough to compute,
-# counted as pairs times the two widths.
-_LEAST_WORK_OF_A_SAMPLE = 128
-_LEAST_WORK_OF_A_QUERY = 16
-_FEW_QUERIES = 256  # in a whole call, whose time is then Python's
 
 
 class Inputs(NamedTuple):
@@ -50,6 +45,9 @@ class Inputs(NamedTuple):
             relu=self.relu, negative_slope=self.negative_slope,
         )  # fmt: skip
 
+    def multiply_adds(self) -> int:
+        return math.prod(self.query.shape[:-1]) * math.prod(self.value.shape[-2:])
+
     def on_reference(self) -> tuple[Tensor, Tensor]:
         activation = "tanh" if not self.relu else "leaky_relu" if self.negative_slope else "relu"
         out, weights = reference.additive_attention(
@@ -62,19 +60,6 @@ class Inputs(NamedTuple):
 
 
 _fused = register(__name__, Inputs, outputs=2, saved=1)
-
-
-def _unsuited(query: Tensor, value: Tensor) -> str | None:
-    if not query.is_cpu or math.prod(query.shape[:-1]) <= _FEW_QUERIES:
-        return None
-    queries, hidden = query.shape[-2:]
-    keys, width = value.shape[-2:]
-    if keys <= 2:
-        return "with so few keys, attention does little more than copy the values"
-    work_of_a_query = keys * (hidden + width)
-    if work_of_a_query <= _LEAST_WORK_OF_A_QUERY or queries * work_of_a_query <= _LEAST_WORK_OF_A_SAMPLE:
-        return "the CPU kernel would take longer to start each query than to compute it"
-    return None
 
 
 def check_slope(value: Any) -> float:
@@ -148,17 +133,16 @@ def additive_attention(
     masks_pairs = isinstance(mask, Tensor) and mask.dim() > 2
     mask = check.mask("mask", mask, "B", "N", "S") if masks_pairs else check.mask("mask", mask, "B", "S")
     if seed is not None:
-        seed = check.integers("seed", seed, 1).long()
+        check.integers("seed", seed, 1)
 
-    pairs = math.prod(query.shape[:-1]) * key.shape[-2]
+    queries, hidden = query.shape[-2:]
+    keys, width = value.shape[-2:]
+    pairs = math.prod(query.shape[:-1]) * keys
+    work = queries * keys * (hidden + width)
     backend = choose_backend(
-        "additive_attention",
-        check.device,
-        check.dtype,
-        pairs,
-        query.shape[-1],
-        unsuited=lambda: _unsuited(query, value),
+        "additive_attention", check.device, check.dtype, pairs=pairs, h=hidden, sample_work=work
     )
+    seed = None if seed is None else seed.long()
     if backend == "reference":
         with check.without_autocast():
             return reference.additive_attention(

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ...backends import choose_backend
-from ...rules import cpu_multiplies
 from ..arguments import Arguments, check_choice, check_together
+from ..indices import checked_indices
 from ..registry import register
 from . import reference
 
@@ -27,6 +27,14 @@ class Inputs(NamedTuple):
     subsets_repeat: int
     multiplicative: bool
     bfloat16: bool = False  # set by the registry
+
+    def multiply_adds(self) -> int:
+        batch, n, K, d = self.x.shape
+        conds, C, _ = self.cond.shape
+        S, e, fan_in = self.weight.shape
+        rows = batch * K * S * self.subsets.shape[2]
+        of_a_layer = e * (rows * (fan_in - C * d) + S * conds * C * d)
+        return rows * n * d + of_a_layer * (1 if self.gate_weight is None else 2)
 
     def on_reference(self) -> tuple[Tensor]:
         sample = torch.arange(len(self.x), device=self.x.device)
@@ -62,13 +70,6 @@ def _distinct_rows(
     if math.prod(axes) != rows:  # broadcast along an axis between two of its own
         tensor = tensor.reshape(*axes[first:end], *item).expand(*lead[first:end], *item)
     return tensor.reshape(rows, *item), math.prod(lead[end:])
-
-
-def _unsuited(x: Tensor, rows: int) -> str | None:
-    objects, _, width = x.shape[-3:]
-    if x.is_cpu and cpu_multiplies(x.dtype) and width < 2 * objects and rows > 2048:
-        return "pooling the subsets dominates, which PyTorch does as a product and the CPU kernel as sums"
-    return None
 
 
 def conditional_relation(
@@ -107,7 +108,7 @@ def conditional_relation(
     cond = check.floats("cond", cond, "...", "C", "d")
     lead = x.shape[:-3]
     n, K, d = x.shape[-3:]
-    subsets = check.indices("subsets", subsets, n, "...", "S", "t", "k")
+    check.integers("subsets", subsets, "...", "S", "t", "k")
     multiplicative = form == "multiplicative"
     fan_in = (1 + cond.shape[-2] * (2 if multiplicative else 1)) * d
     weight = check.floats("weight", weight, "S", "e", fan_in)
@@ -119,9 +120,8 @@ def conditional_relation(
 
     layers = weight, bias, gate_weight, gate_bias
     rows = math.prod(lead) * K * subsets.shape[-3] * subsets.shape[-2]
-    backend = choose_backend(
-        "conditional_relation", check.device, check.dtype, rows, d, unsuited=lambda: _unsuited(x, rows)
-    )
+    backend = choose_backend("conditional_relation", check.device, check.dtype, rows=rows, d=d)
+    subsets = checked_indices("subsets", subsets, n, padded=True)
     if backend == "reference":
         with check.without_autocast():
             return reference.conditional_relation(x, cond, subsets, *layers, form=form)

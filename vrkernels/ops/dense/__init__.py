@@ -1,25 +1,23 @@
 """`F.linear`, on our own CPU product where that is faster than PyTorch's. It is not public."""
 
+import math
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ... import _native
 from ...backends import choose_backend, requested_backend
 from ..registry import register
-
-_LEAST_WORK = 2**22  # multiplications; below it, the call costs more than it saves
-_LEAST_SIDE = 32
-# MKL, PyTorch's BLAS on x86, runs at about half the chip's rate on AMD.
-_BLAS_IS_SLOW = "amd" in _native.features and torch.backends.mkl.is_available()
 
 
 class Inputs(NamedTuple):
     x: Tensor  # [rows, inputs]
     weight: Tensor
     bias: Tensor | None
+
+    def multiply_adds(self) -> int:
+        return self.x.shape[0] * self.weight.numel()
 
     def on_reference(self) -> tuple[Tensor]:
         return (F.linear(*self),)
@@ -28,25 +26,21 @@ class Inputs(NamedTuple):
 _fused = register(__name__, Inputs)
 
 
-def can_multiply(x: Tensor, weight: Tensor) -> bool:
-    """Whether our CPU product may take `x @ weight.T`, and it is large enough to repay the call."""
-    if torch.compiler.is_exporting():  # before any size is compared, which would bound a dynamic one
-        return False
+def takes_cpu_kernel(operator: str, x: Tensor, weight: Tensor) -> bool:
+    """For a layer that computes `x @ weight.T`. It has only a float32 CPU kernel, so no other is forced."""
     if not x.is_cpu or not x.dtype == weight.dtype == torch.float32 or torch.is_autocast_enabled("cpu"):
         return False
     outputs, inputs = weight.shape
-    if x.numel() * outputs < _LEAST_WORK or min(outputs, inputs, x.numel() // inputs) < _LEAST_SIDE:
+    if requested_backend() not in ("auto", "cpu") or x.dim() < 2 or x.shape[-1] != inputs:
         return False
-    if requested_backend() not in ("auto", "cpu") or x.shape[-1] != inputs:
-        return False
-    return choose_backend("dense", x.device, x.dtype) == "cpu"
-
-
-def _suits(x: Tensor, weight: Tensor) -> bool:
-    return can_multiply(x, weight) and (_BLAS_IS_SLOW or requested_backend() == "cpu")
+    rows = math.prod(x.shape[:-1])
+    width = min(outputs, inputs)
+    work = rows * inputs * outputs
+    backend = choose_backend(operator, x.device, x.dtype, multiplications=work, width=width, rows=rows)
+    return backend == "cpu" and work > 0
 
 
 def dense(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if not _suits(x, weight):
+    if not takes_cpu_kernel("dense", x, weight):
         return F.linear(x, weight, bias)
     return _fused(x.flatten(0, -2), weight, bias, "cpu")[0].view(*x.shape[:-1], -1)

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from ...backends import choose_backend
-from ...rules import cpu_multiplies
 from ..arguments import Arguments, check_int, check_probability, check_tensor
 from ..dropout import dropout_constants, dropout_probability
 from ..philox import new_seed
@@ -14,8 +13,6 @@ from ..registry import register
 from . import reference
 
 MAX_LAYERS = 4096
-MOST_GPU_RANK = 16
-MOST_CPU_RANK = 8  # of many nodes that are under eight times as wide as the rank
 
 
 class Inputs(NamedTuple):
@@ -32,6 +29,11 @@ class Inputs(NamedTuple):
     for_backward: bool  # otherwise no layer's state is kept
     bfloat16: bool = False  # set by the registry
 
+    def multiply_adds(self) -> int:
+        batch, nodes, d = self.x.shape
+        rank = self.factor.shape[2]
+        return self.layers * batch * d * (2 * nodes * rank + (rank + nodes) * d)
+
     def on_reference(self) -> tuple[Tensor]:
         weights = [stack[0] if len(stack) == 1 else stack for stack in (self.w1, self.b1, self.w2)]
         out = reference.lowrank_gcn(
@@ -47,21 +49,6 @@ class Inputs(NamedTuple):
 
 
 _fused = register(__name__, Inputs, saved=3)
-
-
-def _unsuited(x: Tensor, factor: Tensor) -> str | None:
-    batch, nodes, width = x.shape
-    rank = factor.shape[2]
-    if x.is_cuda:
-        too_high = rank > MOST_GPU_RANK
-        return "on a GPU, the products with a factor of high rank belong to cuBLAS" if too_high else None
-    if not cpu_multiplies(x.dtype):
-        return None
-    if width < 64 and width % 16 and batch * nodes > 1024:
-        return "the CPU kernel would wait at the end of each short row, which fills only part of a vector"
-    if rank > MOST_CPU_RANK and width < 8 * rank and batch * nodes * rank > 4096:
-        return "the products with the factor dominate, and the CPU kernel takes them a row at a time"
-    return None
 
 
 def lowrank_gcn(
@@ -106,12 +93,12 @@ def lowrank_gcn(
     w2 = check.floats("w2", w2, *stack, "d", "d")
     mask = check.mask("mask", mask, "B", "N")
     if seed is not None:
-        seed = check.integers("seed", seed, 1).long()
+        check.integers("seed", seed, 1)
 
     batch, nodes, width = x.shape
-    backend = choose_backend(
-        "lowrank_gcn", check.device, check.dtype, batch * nodes, width, unsuited=lambda: _unsuited(x, factor)
-    )
+    rank = factor.shape[2]
+    backend = choose_backend("lowrank_gcn", check.device, check.dtype, nodes=batch * nodes, d=width, r=rank)
+    seed = None if seed is None else seed.long()
     if backend == "reference":
         with check.without_autocast():
             return reference.lowrank_gcn(

@@ -5,16 +5,19 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..dense import can_multiply, dense
+from ..dense import dense, takes_cpu_kernel
 from ..registry import register
 
-_LEAST_ROWS = 12  # under one condition; fewer hardly repay folding it into the weight
+_LEAST_ROWS = 12  # under one condition; the kernel cannot take fewer than fill its tile
 
 
 class Inputs(NamedTuple):
     x: Tensor  # [B, rows, d]
     cond: Tensor  # [B, C, d]
     weight: Tensor  # [e, (1 + C) d]
+
+    def multiply_adds(self) -> int:
+        return self.x.shape[0] * self.x.shape[1] * self.weight.numel()
 
     def on_reference(self) -> tuple[Tensor]:
         products = (self.x * each[:, None] for each in self.cond.unbind(1))
@@ -28,9 +31,9 @@ def modulated(x: Tensor, conditions: tuple[Tensor, ...], weight: Tensor, bias: T
     """`x [..., rows, d]` and conditions `[..., d]`, whose leading axes broadcast, give `[..., rows, e]`."""
     own, *others = weight.split(x.shape[-1], 1)
     if (
-        can_multiply(x, own)
+        conditions
+        and takes_cpu_kernel("modulated", x, own)
         and x.shape[-2] >= _LEAST_ROWS
-        and conditions
         and all(each.shape[:-1] == x.shape[:-2] for each in conditions)
     ):
         cond = torch.stack(conditions, -2).reshape(-1, len(conditions), x.shape[-1])

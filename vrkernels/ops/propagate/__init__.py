@@ -24,6 +24,9 @@ class Inputs(NamedTuple):
     def completed(self) -> "Inputs":
         return self._replace(norms=for_each_step(self.norms, self.logits.shape[1]))
 
+    def multiply_adds(self) -> int:
+        return self.logits.numel()
+
     def on_reference(self) -> tuple[Tensor]:
         masks = {"mask": self.mask, "edge_mask": self.edge_mask}
         return (reference.propagate(self.start, self.logits, **masks, norm=norm_names(self.norms)),)
@@ -86,7 +89,7 @@ def propagate(
     norms = check_norm(norm, logits.shape[1])
 
     batch, steps, nodes, _ = logits.shape
-    backend = choose_backend("propagate", check.device, check.dtype, batch * steps, nodes)
+    backend = choose_backend("propagate", check.device, check.dtype, graph_steps=batch * steps, N=nodes)
     if backend == "reference":
         with check.without_autocast():
             return reference.propagate(start, logits, mask=mask, edge_mask=edge_mask, norm=norm)

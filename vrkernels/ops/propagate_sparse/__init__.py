@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ...backends import choose_backend
 from ..arguments import Arguments
+from ..indices import checked_indices
 from ..propagate import check_norm, for_each_step, norm_names
 from ..registry import register
 from . import reference
@@ -53,11 +54,12 @@ def propagate_sparse(
     logits = check.floats("logits", logits, "T-1", "edges")
     if max(start.shape[0], logits.shape[1]) > MAX_SIZE:
         raise ValueError(f"start and logits may describe at most {MAX_SIZE:,} nodes and edges")
-    edge_index = check.indices("edge_index", edge_index, start.shape[0], 2, "edges", low=0)
+    check.integers("edge_index", edge_index, 2, "edges")
     norms = check_norm(norm, logits.shape[0])
 
     steps, edges = logits.shape
-    backend = choose_backend("propagate_sparse", check.device, check.dtype, edges, steps)
+    backend = choose_backend("propagate_sparse", check.device, check.dtype, edges=edges, steps=steps)
+    edge_index = checked_indices("edge_index", edge_index, start.shape[0], padded=False)
     if backend == "reference":
         with check.without_autocast():
             return reference.propagate_sparse(start, edge_index, logits, norm=norm)

@@ -26,16 +26,10 @@ def _step(mass: Tensor, source: Tensor, target: Tensor, logits: Tensor, norm: st
 def propagate_sparse(
     start: Tensor, edge_index: Tensor, logits: Tensor, *, norm: str | Sequence[str] = "softmax"
 ) -> Tensor:
-    nodes = start.shape[0]
     wide = torch.promote_types(start.dtype, torch.float32)
     mass = start.to(wide)
     ends = edge_index.long()
-    if start.device.type != "cpu":  # unchecked there: an edge out of range loops on a spare node
-        real = ((ends >= 0) & (ends < nodes)).all(0)
-        mass = torch.cat([mass, mass.new_zeros(1)])
-        ends = ends.masked_fill(~real, nodes)
-        logits = logits.masked_fill(~real, 0)
     path = [mass]
     for t, scores in enumerate(logits.to(wide).unbind()):
         path.append(_step(path[-1], ends[0], ends[1], scores, norm if isinstance(norm, str) else norm[t]))
-    return torch.stack(path)[:, :nodes].to(start.dtype)
+    return torch.stack(path).to(start.dtype)

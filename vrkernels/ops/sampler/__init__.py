@@ -9,6 +9,7 @@ from ..._torch_state import is_transformed, needs_dispatcher
 from ...backends import choose_backend, requested_backend
 from ..arguments import check_int
 from ..fallback import attempt
+from ..indices import note_drawn
 from ..philox import new_seed
 from ..registry import LIBRARY, backend_module
 
@@ -53,15 +54,24 @@ def check_draw(n: int, sizes: Iterable[int], t: int) -> tuple[int, list[int], in
     return n, checked, check_int("t", t, 1, MAX_DRAWS)
 
 
-def subsets_from_seed(seed: Tensor, n: int, sizes: list[int], t: int, batch: int) -> Tensor:
-    """The same on every backend and device."""
-    backend = choose_backend("sample_subsets", seed.device, torch.int32, batch * len(sizes) * t, n)
+def _backend(device: torch.device, n: int, sizes: list[int], t: int, batch: int) -> str:
+    return choose_backend("sample_subsets", device, torch.int32, subsets=batch * len(sizes) * t, n=n)
+
+
+def _draw(seed: Tensor, n: int, sizes: list[int], t: int, batch: int, backend: str) -> Tensor:
     call = (
         torch.ops.vrkernels.sample_subsets.default
         if needs_dispatcher([seed]) or is_transformed()
         else _sample
     )
-    return call(seed, n, sizes, t, batch, backend, requested_backend() != "auto")
+    subsets = call(seed, n, sizes, t, batch, backend, requested_backend() != "auto")
+    note_drawn(subsets, n)
+    return subsets
+
+
+def subsets_from_seed(seed: Tensor, n: int, sizes: list[int], t: int, batch: int) -> Tensor:
+    """The same on every backend and device."""
+    return _draw(seed, n, sizes, t, batch, _backend(seed.device, n, sizes, t, batch))
 
 
 def sample_subsets(
@@ -86,4 +96,6 @@ def sample_subsets(
         if not isinstance(generator, torch.Generator):
             raise TypeError(f"generator must be a torch.Generator, not {type(generator).__name__}")
         device = generator.device if device is None else device
-    return subsets_from_seed(new_seed(device, generator), n, sizes, t, batch)
+    device = torch.empty(0, device=device).device  # the default one, or "cuda" with its index
+    backend = _backend(device, n, sizes, t, batch)
+    return _draw(new_seed(device, generator), n, sizes, t, batch, backend)

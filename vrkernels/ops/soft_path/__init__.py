@@ -6,7 +6,6 @@ from typing import NamedTuple
 from torch import Tensor
 
 from ...backends import choose_backend
-from ...rules import cpu_multiplies
 from ..arguments import Arguments, check_choice, check_together
 from ..pairwise import Pairs
 from ..propagate import Inputs as Walk
@@ -15,10 +14,6 @@ from ..registry import register
 from . import reference
 
 ACTIVATIONS = ("tanh", "relu")
-MOST_GPU_EDGE_FEATURES = 64
-NARROW_ON_CPU = 4  # hidden units
-_MOST_CPU_EDGE_FEATURES = 80
-_TINY_GRAPH = 3  # nodes
 
 
 class Inputs(NamedTuple):
@@ -44,6 +39,11 @@ class Inputs(NamedTuple):
     def completed(self) -> "Inputs":
         return self._replace(norms=for_each_step(self.norms, self.source.shape[1]))
 
+    def multiply_adds(self) -> int:
+        batch, steps, nodes, hidden = self.source.shape
+        features = 0 if self.edges is None else self.edges.shape[3]
+        return batch * steps * nodes * nodes * (hidden * features + 1)
+
     def on_reference(self) -> tuple[Tensor]:
         tensors = self._asdict()
         norm = norm_names(tensors.pop("norms"))
@@ -52,26 +52,6 @@ class Inputs(NamedTuple):
 
 
 _fused = register(__name__, Inputs, saved=2)
-
-
-def _unsuited(source: Tensor, edges: Tensor | None, edge_mask: Tensor | None) -> str | None:
-    if edges is None:
-        return None
-    batch, steps, nodes, hidden = source.shape
-    features = edges.shape[3]
-    if edges.is_cuda and features > MOST_GPU_EDGE_FEATURES:
-        return f"on a GPU, backward repeats its work for every {MOST_GPU_EDGE_FEATURES} edge features"
-    if not edges.is_cpu:
-        return None
-    if hidden <= NARROW_ON_CPU and batch * steps * nodes * nodes > 8192:
-        return "the CPU kernel would project each edge onto vectors that are mostly padding"
-    if nodes <= _TINY_GRAPH and batch * steps * features > 2048:
-        return "the CPU kernel would copy the edges' weights for each tiny graph"
-    has_many_features = features > min(_MOST_CPU_EDGE_FEATURES, 3 * hidden)
-    # With an `edge_mask`, the kernel projects only the edges that exist.
-    if has_many_features and edge_mask is None and cpu_multiplies(edges.dtype):
-        return "projecting the edges dominates, and the CPU kernel's backward does it again"
-    return None
 
 
 def soft_path(
@@ -123,13 +103,9 @@ def soft_path(
     tensors = start, source, target, weight, bias
     batch, steps, nodes, hidden = source.shape
     pairs = batch * steps * nodes * nodes
+    features = 0 if edges is None else edges.shape[3]
     backend = choose_backend(
-        "soft_path",
-        check.device,
-        check.dtype,
-        pairs,
-        hidden,
-        unsuited=lambda: _unsuited(source, edges, edge_mask),
+        "soft_path", check.device, check.dtype, pairs=pairs, h=hidden, N=nodes, E=features
     )
     if backend == "reference":
         with check.without_autocast():

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ...backends import choose_backend
 from ..arguments import Arguments, check_choice
+from ..indices import checked_indices
 from ..registry import register
 from . import reference
 
@@ -30,7 +31,7 @@ def _check(x: Tensor, subsets: Tensor, *axes: str) -> tuple[Arguments, Tensor, T
     x = check.floats("x", x, "...", "last")
     if x.dim() < 2:
         raise ValueError(f"x must be [B, n, ...], not {list(x.shape)}")
-    subsets = check.indices("subsets", subsets, x.shape[1], "1 or B", *axes)
+    check.integers("subsets", subsets, "1 or B", *axes)
     if subsets.shape[0] != 1 and subsets.shape[0] != x.shape[0]:
         raise ValueError(f"subsets must have a batch of 1 or {x.shape[0]}, not {subsets.shape[0]}")
     return check, x, subsets
@@ -38,9 +39,11 @@ def _check(x: Tensor, subsets: Tensor, *axes: str) -> tuple[Arguments, Tensor, T
 
 def _pool(check: Arguments, x: Tensor, subsets: Tensor, reduce: str) -> Tensor:
     batch, n, *features = x.shape
-    flat = x.reshape(batch, n, math.prod(features))
-    rows = subsets.flatten(1, 2)
-    backend = choose_backend("subset_pool", check.device, check.dtype, batch * rows.shape[1], flat.shape[2])
+    width = math.prod(features)
+    count = batch * subsets.shape[1] * subsets.shape[2]
+    backend = choose_backend("subset_pool", check.device, check.dtype, subsets=count, d=width)
+    flat = x.reshape(batch, n, width)
+    rows = checked_indices("subsets", subsets, n, padded=True).flatten(1, 2)
     if backend == "reference":
         with check.without_autocast():
             out = reference.subset_pool(flat, rows, reduce)

@@ -21,23 +21,16 @@ class Inputs(NamedTuple):
     mask: Tensor | None
     step_mask: Tensor | None
 
+    def multiply_adds(self) -> int:
+        batch, steps, nodes = self.filters.shape
+        mixing = len(SETS) * 6  # each set is a weighted sum of six terms
+        return batch * steps * nodes * (nodes * (self.edges.shape[3] + 1) + mixing)
+
     def on_reference(self) -> tuple[Tensor, ...]:
         return (reference.word_walk(**self._asdict()),)
 
 
 _fused = register(__name__, Inputs, saved=1)
-
-
-def _unsuited(edges: Tensor, steps: int) -> str | None:
-    if not edges.is_cpu:
-        return None
-    _, nodes, _, kinds = edges.shape
-    graph_size = nodes * nodes * kinds
-    if steps < 12 and graph_size > 2**12 and edges.numel() > 2**18:
-        return "the CPU kernel would pack each graph's edges for only a few steps"
-    if kinds > 24 and graph_size > 2**17:
-        return "each step of the CPU kernel would read all kinds of edge from beyond the cache"
-    return None
 
 
 def word_walk(
@@ -89,7 +82,7 @@ def word_walk(
 
     batch, steps, nodes = filters.shape
     backend = choose_backend(
-        "word_walk", check.device, check.dtype, batch * steps, nodes, unsuited=lambda: _unsuited(edges, steps)
+        "word_walk", check.device, check.dtype, words=batch * steps, N=nodes, S=steps, R=edges.shape[3]
     )
     if backend == "reference":
         with check.without_autocast():

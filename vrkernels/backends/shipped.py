@@ -1,0 +1,144 @@
+"""The rules that `auto` follows for calls that `vrkernels tune` has not measured.
+
+A rule that passes over a kernel must gain over 1.25x. docs/operators.md lists them all.
+"""
+
+import functools
+
+import torch
+
+from .. import _native
+from .rule import Rule, when
+
+# What each operator tells of a call: how many items it has, how wide each is, and what else matters.
+SIZES = {
+    "sample_subsets": ("subsets", "n"),
+    "subset_pool": ("subsets", "d"),
+    "conditional_relation": ("rows", "d"),  # a row is one of the K of a subset of a sample
+    "lowrank_gcn": ("nodes", "d", "r"),
+    "additive_attention": ("pairs", "h", "sample_work"),  # N S (h + d)
+    "soft_path": ("pairs", "h", "N", "E"),
+    "propagate": ("graph_steps", "N"),
+    "propagate_sparse": ("edges", "steps"),
+    "word_walk": ("words", "N", "S", "R"),
+    "dense": ("multiplications", "width", "rows"),
+    "modulated": ("multiplications", "width", "rows"),
+}
+CPU_LAYERS = ("dense", "modulated")  # products inside the modules, which only the CPU has kernels for
+PUBLIC_OPERATORS = (*(name for name in SIZES if name not in CPU_LAYERS), "subset_gather")
+
+REFERENCE: tuple[str, ...] = ()
+CPU = ("cpu",)
+TRITON = ("triton",)
+CUDA_OR_TRITON = ("cuda", "triton")
+
+GPU_DEFAULT = Rule((), TRITON, "the default on a GPU")
+ON_GPU: dict[str, tuple[Rule, ...]] = {
+    "sample_subsets": (Rule((), CUDA_OR_TRITON, "the default on a GPU"),),
+    "subset_pool": (GPU_DEFAULT,),
+    "conditional_relation": (GPU_DEFAULT,),
+    "lowrank_gcn": (
+        Rule(when("r > 16"), REFERENCE, "the products with a factor of high rank belong to cuBLAS"),
+        GPU_DEFAULT,
+    ),
+    "additive_attention": (GPU_DEFAULT,),
+    "soft_path": (
+        Rule(when("E > 64"), REFERENCE, "backward repeats its work for every 64 edge features"),
+        GPU_DEFAULT,
+    ),
+    "propagate": (
+        Rule(when("N <= 32"), CUDA_OR_TRITON, "a graph of up to 32 nodes fits one warp"),
+        Rule(when("N > 256"), REFERENCE, "a large graph needs more than the one program that it would get"),
+        GPU_DEFAULT,
+    ),
+    "propagate_sparse": (GPU_DEFAULT,),
+    "word_walk": (
+        Rule(when("N > 128"), REFERENCE, "a large graph needs more than the one program that it would get"),
+        GPU_DEFAULT,
+    ),
+}
+
+_CPU_DEFAULT = Rule((), CPU, "the default on a CPU")
+_TORCH_PRODUCTS = Rule((), REFERENCE, "PyTorch's products are the faster ones for this CPU and dtype")
+_NARROW = "many rows that hardly fill a vector suit PyTorch's products"
+_SMALL_PRODUCT = "so small a product does not repay the call"
+
+# The calls that a CPU leaves to the reference: the operator, the chips of which that is true
+# (see `_traits`), the condition, and the reason.
+_SLOW_ON_CPU = (
+    ("conditional_relation", "avx2", "d <= 4 and rows > 16_384", _NARROW),
+    ("conditional_relation", "avx512", "d <= 16 and rows > 2_048", _NARROW),
+    ("conditional_relation", "amx", "d <= 32 and rows > 2_048", _NARROW),
+    ("lowrank_gcn", "avx2", "d <= 2 and nodes > 16_384", _NARROW),
+    ("lowrank_gcn", "avx512", "d <= 16 and nodes > 1_024", _NARROW),
+    ("lowrank_gcn", "avx512", "d <= 8 and r > 4 and nodes > 256", _NARROW),
+    ("lowrank_gcn", "amx", "d <= 32 and nodes > 1_024", _NARROW),
+    ("lowrank_gcn", "multiplies", "r > 32 and d <= 128 and nodes > 512",
+        "the products with the factor dominate, and the kernel takes them a row at a time"),
+    ("additive_attention", "any", "sample_work <= 24 and pairs > 512",
+        "the kernel would take longer to start each sample than to compute it"),
+    ("soft_path", "any", "h <= 1 and E > 0 and pairs > 8_192",
+        "the kernel would project each edge onto vectors that are mostly padding"),
+    ("soft_path", "multiplies", "h <= 4 and E > 32 and pairs > 8_192",
+        "the kernel would project each edge onto vectors that are mostly padding"),
+    ("soft_path", "multiplies", "N <= 2 and E > 32 and pairs > 1_024",
+        "the kernel would copy the edges' weights for each tiny graph"),
+    ("word_walk", "any", "S <= 11 and N > 48 and R > 16",
+        "the kernel would pack each graph's edges for only a few steps"),
+    ("word_walk", "any", "R > 48 and N > 96",
+        "each step of the kernel would read all kinds of edge from beyond the cache"),
+    ("dense", "any", "multiplications <= 4_194_303", _SMALL_PRODUCT),
+    ("dense", "any", "width <= 31", _SMALL_PRODUCT),
+    ("dense", "any", "rows <= 31", _SMALL_PRODUCT),
+    ("modulated", "any", "multiplications <= 4_194_303", _SMALL_PRODUCT),
+    ("modulated", "any", "width <= 31", _SMALL_PRODUCT),
+    ("modulated", "any", "rows <= 31", _SMALL_PRODUCT),
+)  # fmt: skip
+_BOUND_BY_PRODUCTS = ("conditional_relation", "lowrank_gcn", *CPU_LAYERS)
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _traits(dtype: torch.dtype, instruction_set: str, features: frozenset[str]) -> set[str]:
+    """In a 16-bit dtype that the chip does not multiply, PyTorch's products are too slow to win."""
+    if dtype != torch.float32 and dtype_name(dtype) not in features:
+        return {"any"}
+    uses_amx = dtype == torch.bfloat16 and "amx" in features
+    return {"any", "multiplies", "amx" if uses_amx else instruction_set}
+
+
+def _torch_multiplies_faster(dtype: torch.dtype, instruction_set: str, features: frozenset[str]) -> bool:
+    """Our CPU products need AVX2, and are untimed on Arm.
+
+    In 16 bits they need bfloat16, and AMX or an AMD chip: Intel's vectors multiply it slowly.
+    """
+    name = dtype_name(dtype)
+    has_fast_bfloat16 = instruction_set == "avx512" and bool({"amd", "amx"} & features)
+    ours_are_narrow = name == "bfloat16" and has_fast_bfloat16
+    return instruction_set in ("baseline", "neon") or (name in features and not ours_are_narrow)
+
+
+@functools.cache
+def _on_cpu(
+    operator: str, dtype: torch.dtype, instruction_set: str, features: frozenset[str]
+) -> tuple[Rule, ...]:
+    if operator in _BOUND_BY_PRODUCTS and _torch_multiplies_faster(dtype, instruction_set, features):
+        return (_TORCH_PRODUCTS,)
+    # A plain product beats only MKL on AMD, where that runs at about half the chip's rate.
+    if operator == "dense" and not ("amd" in features and torch.backends.mkl.is_available()):
+        return (_TORCH_PRODUCTS,)
+    traits = _traits(dtype, instruction_set, features)
+    exceptions = [
+        Rule(when(condition), REFERENCE, reason)
+        for name, chips, condition, reason in _SLOW_ON_CPU
+        if name == operator and chips in traits
+    ]
+    return (*exceptions, _CPU_DEFAULT)
+
+
+def rules_for(operator: str, device: torch.device, dtype: torch.dtype) -> tuple[Rule, ...]:
+    if device.type == "cpu":
+        return _on_cpu(operator, dtype, _native.instruction_set(), frozenset(_native.features))
+    return ON_GPU[operator]

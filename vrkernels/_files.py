@@ -9,10 +9,12 @@ from typing import Any
 def write_json(path: Path, content: Any) -> None:
     """Replaces the file in one step, so neither an interruption nor another process sees half of it."""
     text = json.dumps(content, indent=1) + "\n"
-    if path.is_symlink() or (path.exists() and not path.is_file()):  # such as /dev/stdout, which must stay
-        path.write_text(text, encoding="utf-8")
+    is_stream = path.exists() and not path.is_file()
+    if is_stream or path.absolute().is_relative_to("/dev/fd") or path.absolute().parent == Path("/dev"):
+        path.write_text(text, encoding="utf-8")  # such as /dev/stdout, which must stay what it is
         return
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder, path.name)
+    target = path.resolve()  # a link stays, and its file is replaced
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        draft = Path(folder, target.name)
         draft.write_text(text, encoding="utf-8")
-        draft.replace(path)
+        draft.replace(target)

@@ -135,6 +135,12 @@ def test_an_interrupted_write_keeps_the_earlier_report_and_leaves_nothing_else(t
 def test_a_link_is_written_through(tmp_path):
     (tmp_path / "link.json").symlink_to(tmp_path / "out.json")
     write_report(tmp_path / "link.json", {"rounds": 1})
+    with (
+        patch.object(Path, "replace", side_effect=OSError("disk full")),
+        pytest.raises(OSError, match="full"),
+    ):
+        write_report(tmp_path / "link.json", {"rounds": 2})
+    assert (tmp_path / "link.json").is_symlink()
     assert read_report(tmp_path / "out.json")["rounds"] == 1
 
 

@@ -80,6 +80,26 @@ def open_checkpoints() -> list[tuple[Any, str]]:
     return found
 
 
+def has_hooks(layer: torch.nn.Module) -> bool:
+    """Whether calling it runs any hook, of its own or for all modules."""
+    everywhere = torch.nn.modules.module
+    return bool(
+        layer._forward_pre_hooks
+        or layer._forward_hooks
+        or layer._backward_pre_hooks
+        or layer._backward_hooks
+        or everywhere._global_forward_pre_hooks
+        or everywhere._global_forward_hooks
+        or everywhere._global_backward_pre_hooks
+        or everywhere._global_backward_hooks
+    )
+
+
+def assert_without_waiting(condition: torch.Tensor, message: str) -> None:
+    """Raises `RuntimeError` on the CPU, and fails on the device elsewhere."""
+    torch._assert_async(condition, message)
+
+
 def base_and_version(tensor: torch.Tensor) -> tuple[torch.Tensor, int]:
     """The tensor that it is a view of, or itself, and how often their memory was changed in place."""
     return tensor if tensor._base is None else tensor._base, tensor._version

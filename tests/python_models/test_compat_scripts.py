@@ -222,7 +222,7 @@ def test_a_state_that_does_not_fit_is_named():
     with pytest.raises(ValueError, match=r"k_objects_fusion\.2\.weight has step 4"):
         convert_optimizer_state(model, state)
     del state["state"][4]
-    with pytest.warns(UserWarning, match=r"k_objects_fusion\.2\.weight never had a gradient"):
+    with pytest.raises(ValueError, match=r"k_objects_fusion\.2\.weight never had a gradient"):
         convert_optimizer_state(model, state)
 
 

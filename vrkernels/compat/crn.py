@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from typing_extensions import Unpack
 
 from ..nn import ConditionalRelation
-from ..nn.init import xavier
+from ..nn.init import Device, Factory, xavier
 from ..ops.arguments import check_int, check_tensor
 from .layout import Layout, stacked_layout, unused
 from .released import ReleasedModule
@@ -23,7 +24,13 @@ def layers_in_use(num_objects: int, max_subset_size: int) -> range:
 
 
 def crn_layout(
-    prefix: str, ours: str, spare: nn.ParameterDict, layers: range, dim: int, gated: bool
+    prefix: str,
+    ours: str,
+    spare: nn.ParameterDict,
+    layers: range,
+    dim: int,
+    gated: bool,
+    **factory: Unpack[Factory],
 ) -> Layout:
     """Places a released CRN's layers, whose keys start with `prefix`, in our relation module `ours`.
 
@@ -34,8 +41,8 @@ def crn_layout(
         name = f"{prefix}{kind}k_objects_fusion"
         if layers.start:
             key = name.replace(".", "_")
-            spare[f"{key}_weight"] = unused(xavier(1, dim, 2 * dim))
-            spare[f"{key}_bias"] = unused(torch.zeros(1, dim))
+            spare[f"{key}_weight"] = unused(xavier(1, dim, 2 * dim, **factory))
+            spare[f"{key}_bias"] = unused(torch.zeros(1, dim, **factory))
             layout |= stacked_layout(f"{name}.0", f"unused.{key}_weight", f"unused.{key}_bias", 0)
         for index, layer in enumerate(layers):
             layout |= stacked_layout(f"{name}.{layer}", f"{ours}.{kind}weight", f"{ours}.{kind}bias", index)
@@ -51,6 +58,7 @@ class CRN(ReleasedModule):
         max_subset_size: despite its name, limits how many sizes are used, counted from the largest.
         gating: multiply each subset's result by a sigmoid gate.
         spl_resolution: subsets drawn for each size.
+        device, dtype: of the parameters.
     """
 
     def __init__(
@@ -60,8 +68,12 @@ class CRN(ReleasedModule):
         max_subset_size: int,
         gating: bool = False,
         spl_resolution: int = 1,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
+        factory = Factory(device=device, dtype=dtype)
         self.module_dim = check_int("module_dim", module_dim, 1)
         self.num_objects = check_int("num_objects", num_objects, 1)
         self.max_subset_size = check_int("max_subset_size", max_subset_size, 0)
@@ -73,10 +85,13 @@ class CRN(ReleasedModule):
         self.relation = None
         if sizes:
             t = min(spl_resolution, max(math.comb(num_objects, size) for size in sizes))
-            self.relation = ConditionalRelation(self.module_dim, num_objects, sizes=sizes, t=t, gated=gating)
+            self.relation = ConditionalRelation(
+                self.module_dim, num_objects, sizes=sizes, t=t, gated=gating, **factory
+            )
 
         self.unused = nn.ParameterDict()
-        self.use_released_layout(crn_layout("", "relation", self.unused, layers, self.module_dim, gating))
+        layout = crn_layout("", "relation", self.unused, layers, self.module_dim, gating, **factory)
+        self.use_released_layout(layout)
 
     def forward(self, object_list: Sequence[Tensor], cond_feat: Tensor) -> list[Tensor]:
         """n tensors `[B, d]` or `[B, K, d]` give a list of such, largest subsets first."""

@@ -63,16 +63,20 @@ def unused(tensor: Tensor) -> nn.Parameter:
 
 
 class _Translation:
-    """The hooks of `state_dict` and `load_state_dict`. A class, as closures could not be pickled."""
+    """The hooks of `state_dict` and `load_state_dict`. A class, as closures could not be pickled.
+
+    A weight that pruning or an adapter has replaced has no released key. Its tensors keep their own.
+    """
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.our_keys = list(dict.fromkeys(part.key for part in layout.values()))
 
     def save(self, module: nn.Module, state: dict[str, Tensor], prefix: str, _: Any) -> None:
-        ours = {key: state.pop(prefix + key) for key in self.our_keys}
+        ours = {key: state.pop(prefix + key) for key in self.our_keys if prefix + key in state}
         for released, part in self.layout.items():
-            state[prefix + released] = part.view(ours[part.key])
+            if part.key in ours:
+                state[prefix + released] = part.view(ours[part.key])
 
     @torch.no_grad()
     def load(
@@ -87,8 +91,10 @@ class _Translation:
         errors: list[str],
     ) -> None:
         current = dict(module.named_parameters()) | dict(module.named_buffers())
-        ours = {key: current[key].clone() for key in self.our_keys}
+        ours = {key: current[key].clone() for key in self.our_keys if key in current}
         for released, part in self.layout.items():
+            if part.key not in ours:
+                continue
             given = state.pop(prefix + released, None)
             if given is None:
                 missing.append(prefix + released)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..nn import LOGUnit
-from ..nn.init import xavier
+from ..nn.init import Device, Factory, xavier
 from .layout import Layout, Part, linear_layout, stacked_layout, unused
 from .released import ReleasedModule
 
@@ -81,10 +81,11 @@ def adopt_release(cfg: Any, unit: nn.Module, name: str) -> tuple[nn.ParameterDic
     w1 = unit.get_parameter("cells.0.gcn.w1")
     w1.data = w1.data.mT
     steps, dim = unit.get_parameter("control.step_bias").shape
+    factory = Factory(device=w1.device, dtype=w1.dtype)
     spare = {
-        "weight": xavier(dim, dim),
-        "bias": torch.zeros(dim),
-        "softmax_biases": torch.zeros(_SOFTMAX_LAYERS, 1),
+        "weight": xavier(dim, dim, **factory),
+        "bias": torch.zeros(dim, **factory),
+        "softmax_biases": torch.zeros(_SOFTMAX_LAYERS, 1, **factory),
     }
     return nn.ParameterDict({key: unused(tensor) for key, tensor in spare.items()}), _unit_layout(name, steps)
 
@@ -108,15 +109,25 @@ class LOGUnits(ReleasedModule):
             `train.weight_init` `xavier_uniform`.
         module_dim: the width of words, objects and the memory.
         max_step: steps of reasoning.
+        device, dtype: of the parameters.
     """
 
-    def __init__(self, cfg: Any, module_dim: int = 512, max_step: int = 4) -> None:
+    def __init__(
+        self,
+        cfg: Any,
+        module_dim: int = 512,
+        max_step: int = 4,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
         super().__init__()
+        factory = Factory(device=device, dtype=dtype)
         self.cfg = cfg
         self.module_dim = module_dim
         self.max_step = max_step
         self.attentions: dict[str, np.ndarray] = {}
-        self.unit = LOGUnit(module_dim, max_step, form="released")
+        self.unit = LOGUnit(module_dim, max_step, form="released", **factory)
         self.unused, layout = adopt_release(cfg, self.unit, "unit")
         self.use_released_layout(layout)
 

@@ -1,7 +1,6 @@
 """Lets a run of the authors' release resume."""
 
 import copy
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -86,10 +85,9 @@ def _stack(slices: Sequence[tuple[_Weight, State]]) -> State:
     """One parameter's state, from those of the released weights that it holds."""
     trained = [(weight, state) for weight, state in slices if state and not weight.part.is_unused]
     if trained and (absent := [weight.name for weight, state in slices if not state]):
-        warnings.warn(
-            f"{', '.join(absent)} never had a gradient, unlike the rest of the same stack. Such moments "
-            "start at zero, at the stack's count of steps",
-            stacklevel=3,
+        raise ValueError(
+            f"{', '.join(absent)} never had a gradient, unlike the rest of the same stack, so the next "
+            "step could not be the release's. Load only the weights, and start a new optimiser"
         )
     stacked: State = {}
     for weight, state in trained:

@@ -9,8 +9,10 @@ from typing import Any, NoReturn, TypeVar
 
 from torch import Tensor, nn
 
+from ..nn.init import reset_biases, reset_children, reset_weights
 from .layout import Layout, translate_state_dicts, within
-from .slices import Slice, set_trainable
+from .listed import Listed, NeverRun, cannot_replace, fused_layers, stand_ins
+from .slices import assign_weight, released_weight
 
 Self = TypeVar("Self", bound=nn.Module)
 
@@ -19,19 +21,30 @@ def _tensor_keys(module: nn.Module) -> set[str]:
     return {key for key, _ in (*module.named_parameters(), *module.named_buffers())}
 
 
-def _cannot_replace(path: str) -> AttributeError:
-    return AttributeError(
-        f"{path} cannot be replaced, as the fused model would not run its replacement; "
-        "copy values into its weights instead"
-    )
-
-
 class ReleasedModule(nn.Module):
     """A drop-in whose parameters are not laid out as the release's are."""
 
     def use_released_layout(self, layout: Layout) -> None:
         self._released_layout = layout
         translate_state_dicts(self, layout)
+        self._fused_layers = fused_layers(self, layout)
+        self._modules.update(stand_ins(self, self._fused_layers))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The stand-ins refer to this very model, so a copy makes its own."""
+        real = {name: child for name, child in self._modules.items() if not isinstance(child, Listed)}
+        return super().__getstate__() | {"_modules": real}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_fused_layers" not in state:  # a pickle of release 0.1.0
+            self._fused_layers = fused_layers(self, self.released_layout)
+        self._modules.update(stand_ins(self, self._fused_layers))
+
+    def reset_parameters(self) -> None:
+        reset_children(self)
+        for name, weight in self.unused.items():
+            (reset_weights if name.endswith("weight") else reset_biases)(weight)
 
     @property
     def released_layout(self) -> Layout:
@@ -45,36 +58,25 @@ class ReleasedModule(nn.Module):
 
     def __getattr__(self, name: str) -> Any:
         try:
-            return super().__getattr__(name)
+            found = super().__getattr__(name)
+            if not isinstance(found, Listed):  # that has only some of the released part's layers
+                return found
         except AttributeError:
             if not within(self.released_layout, name):
                 raise
-        return _weight(self, name) if name in self.released_layout else _module(self, name)
+        layout = self.released_layout
+        return released_weight(self, layout, name) if name in layout else _module(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.released_layout:
-            _assign(self, name, value)
-        elif within(self.released_layout, name):
-            raise _cannot_replace(name)
+            assign_weight(self, self.released_layout, name, value)
+        elif within(self.released_layout, name) and not isinstance(value, Listed):
+            raise cannot_replace(name)
         else:
             super().__setattr__(name, value)
 
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *(key.partition(".")[0] for key in self.released_layout)})
-
-
-def _weight(owner: ReleasedModule, path: str) -> Tensor:
-    part = owner.released_layout[path]
-    return part.holder(owner) if part.is_whole else Slice.of(owner, owner.released_layout, path)
-
-
-def _assign(owner: ReleasedModule, path: str, value: Tensor) -> None:
-    part = owner.released_layout[path]
-    if part.is_whole:
-        module, _, name = part.key.rpartition(".")
-        setattr(owner.get_submodule(module), name, value)
-    elif not (isinstance(value, Slice) and value.owner is owner and value.path == path):  # as after +=
-        raise AttributeError(f"{path} is a slice of a stacked parameter, so write it with copy_")
 
 
 def _our_own_module(owner: ReleasedModule, path: str) -> nn.Module | None:
@@ -84,12 +86,15 @@ def _our_own_module(owner: ReleasedModule, path: str) -> nn.Module | None:
         return None
     ours, *others = {part.key.removesuffix(f".{key}") for key, part in parts.items()}
     module = owner.get_submodule(ours)
-    return module if not others and _tensor_keys(module) == parts.keys() else None
+    keys = _tensor_keys(module)
+    if isinstance(module, nn.Linear):  # pruning renames its tensors
+        keys = {"weight"} if module.bias is None else {"weight", "bias"}
+    return module if not others and keys == parts.keys() else None
 
 
 def _module(owner: ReleasedModule, path: str) -> nn.Module:
     """What stands for the released module at `path`: one of ours, or else a handle on its weights."""
-    if (module := _our_own_module(owner, path)) is not None:
+    if path not in owner._fused_layers and (module := _our_own_module(owner, path)) is not None:
         return module
     weight = owner.released_layout.get(f"{path}.weight")
     is_linear = weight is not None and not weight.transposed
@@ -104,10 +109,13 @@ class _Weights(Mapping[str, Tensor]):
         self.paths = paths
 
     def __getitem__(self, name: str) -> Tensor:
-        return _weight(self.owner, self.paths[name])
+        return released_weight(self.owner, self.owner.released_layout, self.paths[name])
 
     def __setitem__(self, name: str, value: Tensor) -> None:
-        _assign(self.owner, self.paths[name], value)
+        assign_weight(self.owner, self.owner.released_layout, self.paths[name], value)
+
+    def __delitem__(self, name: str) -> NoReturn:
+        raise cannot_replace(self.paths[name])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.paths)
@@ -116,7 +124,7 @@ class _Weights(Mapping[str, Tensor]):
         return len(self.paths)
 
 
-class ReleasedPart(nn.Module):
+class ReleasedPart(NeverRun):
     """A module of the release that the fused model has no counterpart for: a handle on its weights."""
 
     _owner: ReleasedModule
@@ -155,10 +163,6 @@ class ReleasedPart(nn.Module):
                 found[name] = weight
         return iter(found.values())
 
-    def requires_grad_(self, requires_grad: bool = True) -> "ReleasedPart":
-        set_trainable(self._owner, self._owner.released_layout, self._path, requires_grad)
-        return self
-
     def train(self, mode: bool = True) -> "ReleasedPart":
         """Sets the mode of each module of ours whose weights all lie within this part."""
         whole = self._whole_tensors()
@@ -169,18 +173,11 @@ class ReleasedPart(nn.Module):
         self.training = mode
         return self
 
-    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
-        raise RuntimeError(
-            f"{self._path} is fused into {type(self._owner).__name__}, so it cannot be run, hooked or moved "
-            "on its own"
-        )
-
-    forward = _apply = _refuse
-    register_forward_hook = register_forward_pre_hook = register_full_backward_hook = _refuse
+    _apply = NeverRun._refuse
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._modules:
-            raise _cannot_replace(f"{self._path}.{name}")
+            raise cannot_replace(f"{self._path}.{name}")
         if name in self._parameters:
             self._parameters[name] = value
         else:
@@ -191,7 +188,7 @@ class ReleasedPart(nn.Module):
         return list(self.children())[index]
 
     def __setitem__(self, index: int, module: nn.Module) -> None:
-        raise _cannot_replace(f"{self._path}.{index}")
+        raise cannot_replace(f"{self._path}.{index}")
 
     def __len__(self) -> int:
         return len(self._modules)

@@ -1,9 +1,11 @@
 """Released weights that are slices of our stacked parameters."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from .layout import Layout, ancestors, within
 
@@ -98,6 +100,20 @@ class Slice(nn.Parameter):
         if self.grad is not None:
             self.grad[...] = 0 if values is None else values
 
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+        """The model computes with the stack, so the hook goes there and sees this slice of its gradient."""
+        part = self.layout_of_owner[self.path]
+
+        def on_stack(grad: Tensor) -> Tensor | None:
+            changed = hook(part.view(grad))
+            if changed is None:
+                return None
+            grad = grad.clone()
+            part.view(grad).copy_(changed)
+            return grad
+
+        return self._stack.register_hook(on_stack)
+
     def _independent_copy(self) -> nn.Parameter:
         return nn.Parameter(self.detach().clone(), self.requires_grad)
 
@@ -106,3 +122,17 @@ class Slice(nn.Parameter):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self._independent_copy().__reduce_ex__(protocol)
+
+
+def released_weight(owner: nn.Module, layout: Layout, path: str) -> Tensor:
+    part = layout[path]
+    return part.holder(owner) if part.is_whole else Slice.of(owner, layout, path)
+
+
+def assign_weight(owner: nn.Module, layout: Layout, path: str, value: Tensor) -> None:
+    part = layout[path]
+    if part.is_whole:
+        module, _, name = part.key.rpartition(".")
+        setattr(owner.get_submodule(module), name, value)
+    elif not (isinstance(value, Slice) and value.owner is owner and value.path == path):  # as after +=
+        raise AttributeError(f"{path} is a slice of a stacked parameter, so write it with copy_")

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ..nn import SubsetSampler
+from ..nn.init import Device, Factory, reset_children
 from ..ops.arguments import check_int, check_tensor
 from ..ops.subset_pool import subset_gather
 
@@ -20,10 +21,20 @@ class RelationModuleMultiScale(nn.Module):
         img_feature_dim: the width of a frame.
         num_frames: of a video. Up to three subsets are drawn of each size, from all frames down to two.
         num_class: the width of the result.
+        device, dtype: of the parameters.
     """
 
-    def __init__(self, img_feature_dim: int, num_frames: int, num_class: int) -> None:
+    def __init__(
+        self,
+        img_feature_dim: int,
+        num_frames: int,
+        num_class: int,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
         super().__init__()
+        factory = Factory(device=device, dtype=dtype)
         self.img_feature_dim = check_int("img_feature_dim", img_feature_dim, 1)
         self.num_frames = check_int("num_frames", num_frames, 2)
         self.num_class = check_int("num_class", num_class, 1)
@@ -33,12 +44,15 @@ class RelationModuleMultiScale(nn.Module):
         self.fc_fusion_scales = nn.ModuleList(
             nn.Sequential(
                 nn.ReLU(),
-                nn.Linear(scale * img_feature_dim, _BOTTLENECK),
+                nn.Linear(scale * img_feature_dim, _BOTTLENECK, **factory),
                 nn.ReLU(),
-                nn.Linear(_BOTTLENECK, num_class),
+                nn.Linear(_BOTTLENECK, num_class, **factory),
             )
             for scale in self.scales
         )
+
+    def reset_parameters(self) -> None:
+        reset_children(self)
 
     def forward(self, input: Tensor) -> Tensor:
         """`[B, num_frames, img_feature_dim]` gives `[B, num_class]`."""

@@ -1,11 +1,12 @@
 """Additive attention with its own projections, after Bahdanau et al. (ICLR 2015)."""
 
+import torch
 from torch import Tensor, nn
 
 from ..ops.additive_attention import ACTIVATIONS, additive_attention, check_slope
-from ..ops.arguments import check_choice, check_int, check_probability
+from ..ops.arguments import Arguments, check_choice, check_int, check_probability
 from ..ops.masking import keep_rows
-from .init import linear, xavier
+from .init import Device, Factory, linear, reset_children, reset_weights, xavier
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
@@ -15,6 +16,10 @@ def split_heads(x: Tensor, heads: int) -> Tensor:
 
 def join_heads(x: Tensor) -> Tensor:
     return x.transpose(1, 2).flatten(2)
+
+
+def _used_keys(mask: Tensor) -> Tensor:
+    return mask.any(1) if mask.dim() == 3 else mask
 
 
 class AdditiveAttention(nn.Module):
@@ -27,6 +32,7 @@ class AdditiveAttention(nn.Module):
         heads: each weighs its own slice of the values, and the slices are joined again.
         activation, negative_slope: as in `vrkernels.additive_attention`.
         dropout: on the weights, in training.
+        device, dtype: of the parameters.
     """
 
     # For modules that were pickled without these options.
@@ -45,8 +51,11 @@ class AdditiveAttention(nn.Module):
         activation: str = "tanh",
         negative_slope: float = 0.2,
         dropout: float = 0.0,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
+        factory = Factory(device=device, dtype=dtype)
         check_choice("activation", activation, ACTIVATIONS)
         self.activation = activation
         self.negative_slope = check_slope(negative_slope)
@@ -55,15 +64,24 @@ class AdditiveAttention(nn.Module):
         dim = check_int("dim", dim, 1)
         key_dim = dim if key_dim is None else check_int("key_dim", key_dim, 1)
         hidden = max(dim // self.heads, 1) if hidden is None else check_int("hidden", hidden, 1)
-        self.query_proj = linear(dim, self.heads * hidden, bias=False)
-        self.key_proj = linear(key_dim, self.heads * hidden, bias=False)
-        self.weight = xavier(self.heads, hidden)
+        self.query_proj = linear(dim, self.heads * hidden, bias=False, **factory)
+        self.key_proj = linear(key_dim, self.heads * hidden, bias=False, **factory)
+        self.weight = xavier(self.heads, hidden, **factory)
+
+    def reset_parameters(self) -> None:
+        reset_children(self)
+        reset_weights(self.weight)
 
     def project_key(self, key: Tensor, mask: Tensor | None = None) -> Tensor:
-        """For `projected_key`, when many calls attend to the same keys."""
-        if mask is not None and mask.dim() == 3:
-            mask = mask.any(1)
-        return self.key_proj(keep_rows(key, mask))
+        """For `projected_key`, when many calls attend to the same keys. Each may have its own mask.
+
+        This `mask` only keeps padding that is not finite out of the projection's gradient.
+        """
+        if mask is None:
+            return self.key_proj(key)
+        key = Arguments("key", key).floats("key", key, "B", "S", "key_dim")  # autocast may overflow it
+        usable = _used_keys(mask) | key.isfinite().all(-1)
+        return self.key_proj(keep_rows(key, usable)).masked_fill(~usable[..., None], torch.nan)
 
     def forward(
         self,
@@ -86,7 +104,9 @@ class AdditiveAttention(nn.Module):
         if mask is not None and mask.dim() == 3:
             query = keep_rows(query, mask.any(2))  # or NaN in padding would reach Wq's gradient
         query = self.query_proj(query)
-        key = self.project_key(key, mask) if projected_key is None else projected_key
+        if projected_key is None:
+            projected_key = self.key_proj(key if mask is None else keep_rows(key, _used_keys(mask)))
+        key = projected_key
         if self.heads > 1:
             query, key, value = (split_heads(x, self.heads) for x in (query, key, value))
         out, weights = additive_attention(

@@ -7,7 +7,7 @@ from ..ops.additive_attention import additive_attention, check_slope
 from ..ops.arguments import Arguments, check_int, check_probability, check_tensor
 from ..ops.masking import keep_rows
 from .attention import join_heads, split_heads
-from .init import linear, xavier, zeros
+from .init import Device, Factory, linear, reset_biases, reset_children, reset_weights, xavier, zeros
 
 
 class DenseGATv2(nn.Module):
@@ -24,6 +24,7 @@ class DenseGATv2(nn.Module):
         add_self_loops: let each node attend to itself.
         share_weights: project both ends of an edge alike.
         residual: add a projection of the input.
+        device, dtype: of the parameters.
     """
 
     def __init__(
@@ -39,8 +40,11 @@ class DenseGATv2(nn.Module):
         bias: bool = True,
         share_weights: bool = False,
         residual: bool = False,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
+        factory = Factory(device=device, dtype=dtype)
         self.in_channels = check_int("in_channels", in_channels, 1)
         self.out_channels = check_int("out_channels", out_channels, 1)
         self.heads = check_int("heads", heads, 1)
@@ -53,11 +57,16 @@ class DenseGATv2(nn.Module):
         # These attributes have PyTorch Geometric's names, which are the state dict's keys.
         all_heads = self.heads * self.out_channels
         out_width = all_heads if concat else self.out_channels
-        self.lin_l = linear(self.in_channels, all_heads, bias)  # of the nodes that send
-        self.lin_r = self.lin_l if share_weights else linear(self.in_channels, all_heads, bias)
-        self.att = xavier(1, self.heads, self.out_channels)
-        self.res = linear(self.in_channels, out_width, bias=False) if residual else None
-        self.bias = zeros(out_width) if bias else None
+        self.lin_l = linear(self.in_channels, all_heads, bias, **factory)  # of the nodes that send
+        self.lin_r = self.lin_l if share_weights else linear(self.in_channels, all_heads, bias, **factory)
+        self.att = xavier(1, self.heads, self.out_channels, **factory)
+        self.res = linear(self.in_channels, out_width, bias=False, **factory) if residual else None
+        self.bias = zeros(out_width, **factory) if bias else None
+
+    def reset_parameters(self) -> None:
+        reset_children(self)
+        reset_weights(self.att)
+        reset_biases(self.bias)
 
     def forward(
         self, x: Tensor, adj: Tensor, mask: Tensor | None = None, *, return_weights: bool = False

@@ -1,7 +1,11 @@
-"""The Language-binding Object Graph unit. Equation numbers are those of Le's thesis (2021)."""
+"""The Language-binding Object Graph unit. Equation numbers are those of Le's thesis (2021).
+
+Several layers take two inputs, joined. Their weights are applied in halves, so that the half that is
+the same at every step is computed once. A layer that is not `is_plain` is called whole instead.
+"""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +17,17 @@ from ..ops.dense import dense
 from ..ops.masking import keep_rows, masked_softmax
 from .attention import AdditiveAttention
 from .gcn import LowRankGCN
-from .init import linear, xavier, zeros
+from .init import (
+    Device,
+    Factory,
+    is_plain,
+    linear,
+    reset_biases,
+    reset_children,
+    reset_weights,
+    xavier,
+    zeros,
+)
 
 
 class LOGOutput(NamedTuple):
@@ -57,15 +71,22 @@ class _Control(nn.Module):
     No step's control depends on the memory, so all are computed before the first step.
     """
 
-    def __init__(self, dim: int, steps: int, heads: int, scorers: int, released: bool) -> None:
+    def __init__(
+        self, dim: int, steps: int, heads: int, scorers: int, released: bool, factory: Factory
+    ) -> None:
         super().__init__()
-        self.shared = linear(dim, dim) if released else None
-        self.step_weight = xavier(steps, dim, dim)
-        self.step_bias = zeros(steps, dim)
-        self.head_mix = None if released else zeros(steps, heads)
-        self.join = linear(2 * dim, dim)
+        self.shared = linear(dim, dim, **factory) if released else None
+        self.step_weight = xavier(steps, dim, dim, **factory)
+        self.step_bias = zeros(steps, dim, **factory)
+        self.head_mix = None if released else zeros(steps, heads, **factory)
+        self.join = linear(2 * dim, dim, **factory)
         # [scorers, heads, dim], each head initialised as a layer with one output.
-        self.heads = nn.Parameter(xavier(scorers, heads, 1, dim).detach()[:, :, 0])
+        self.heads = nn.Parameter(xavier(scorers, heads, 1, dim, **factory).detach()[:, :, 0])
+
+    def reset_parameters(self) -> None:
+        reset_children(self)
+        reset_weights(self.step_weight, self.heads[:, :, None])
+        reset_biases(self.step_bias, self.head_mix)
 
     def forward(self, words: Tensor, question: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         """The sum of the heads' controls `[B, steps, dim]`, and their attention."""
@@ -73,13 +94,15 @@ class _Control(nn.Module):
         queries = dense(encoded, self.step_weight.flatten(0, 1), self.step_bias.flatten())
         queries = queries.unflatten(-1, self.step_bias.shape)
         # The join's half that takes the query does not depend on earlier steps, so it is applied at once.
-        from_past, from_query = self.join.weight.chunk(2, 1)
-        joined = dense(queries, from_query, self.join.bias)
+        in_halves = is_plain(self.join)
+        if in_halves:
+            from_past, from_query = self.join.weight.chunk(2, 1)
+            joined_queries = dense(queries, from_query, self.join.bias).unbind(1)
         start = question if self.head_mix is None else queries[:, 0]
         controls = start[:, None].expand(-1, self.heads.shape[1], -1)
         sums = []
         attention = []
-        for step, (query, joined_query) in enumerate(zip(queries.unbind(1), joined.unbind(1), strict=True)):
+        for step, query in enumerate(queries.unbind(1)):
             if self.head_mix is None:  # the release blends its two heads by the query
                 share = query.sigmoid()
                 first, second = controls.unbind(1)
@@ -87,7 +110,11 @@ class _Control(nn.Module):
             else:
                 past = (self.head_mix[step].softmax(0)[:, None] * controls).sum(1)
             scorer = self.heads[step % len(self.heads)]  # tied steps share one
-            probes = (joined_query + dense(past, from_past))[:, None] * scorer
+            if in_halves:
+                joined = joined_queries[step] + dense(past, from_past)
+            else:
+                joined = self.join(torch.cat([past, query], -1))
+            probes = joined[:, None] * scorer
             weights = masked_softmax(probes @ words.mT, None if mask is None else mask[:, None])
             controls = weights @ words
             sums.append(controls.sum(1))
@@ -98,36 +125,43 @@ class _Control(nn.Module):
 class _Modulation(nn.Module):
     """`W [objects; memory * objects]` (Eq. 6.3), split so that the first half serves every step."""
 
-    def __init__(self, dim: int, released: bool, with_memory: bool) -> None:
+    def __init__(self, dim: int, released: bool, with_memory: bool, drop: float, factory: Factory) -> None:
         super().__init__()
         self.released = released
         self.with_memory = with_memory
-        self.objects = linear(dim, dim) if released else nn.Identity()
-        self.memory = linear(dim, dim) if released and with_memory else nn.Identity()
-        self.join = linear(dim * (1 + with_memory), dim)
+        self.objects = linear(dim, dim, **factory) if released else nn.Identity()
+        self.memory = linear(dim, dim, **factory) if released and with_memory else nn.Identity()
+        self.join = linear(dim * (1 + with_memory), dim, **factory)
+        self.drop = nn.Dropout(drop)  # the cell applies it, but it is in this part's mode
 
     def prepare(self, objects: Tensor) -> tuple[Tensor, ...]:
         """What the memory multiplies, and the half of the result that needs no memory."""
         keys = self.objects(objects)
+        if not is_plain(self.join):
+            return (keys,)
         return keys, dense(keys, self.join.weight[:, : keys.shape[-1]], self.join.bias)
 
     def forward(self, prepared: tuple[Tensor, ...], memory: Tensor) -> Tensor:
-        keys, nodes = prepared
-        if self.with_memory:
-            modulated = self.memory(memory)[:, None] * keys
-            nodes = nodes + dense(modulated, self.join.weight[:, keys.shape[-1] :])
+        keys, *first_half = prepared
+        modulated = [self.memory(memory)[:, None] * keys] if self.with_memory else []
+        if not first_half:
+            nodes = self.join(torch.cat([keys, *modulated], -1))
+        elif modulated:
+            nodes = first_half[0] + dense(modulated[0], self.join.weight[:, keys.shape[-1] :])
+        else:
+            nodes = first_half[0]
         return F.elu(nodes) if self.released else nodes
 
 
 class _Binding(nn.Module):
     """Lets each object attend to the words (Eqs. 6.10 to 6.12), and projects both back to `dim`."""
 
-    def __init__(self, config: _Config) -> None:
+    def __init__(self, config: _Config, factory: Factory) -> None:
         super().__init__()
-        self.attention = AdditiveAttention(config.dim)
-        self.gate_hidden = linear(config.dim, config.dim)
-        self.gate = linear(config.dim, 1)
-        self.update = linear(2 * config.dim, config.dim)
+        self.attention = AdditiveAttention(config.dim, **factory)
+        self.gate_hidden = linear(config.dim, config.dim, **factory)
+        self.gate = linear(config.dim, 1, **factory)
+        self.update = linear(2 * config.dim, config.dim, **factory)
 
     def prepare(self, words: Tensor) -> tuple[Tensor, ...]:
         """The words' keys, gates and values.
@@ -135,13 +169,20 @@ class _Binding(nn.Module):
         A weighted sum commutes with a projection, so the values take `update`'s second half once
         here, in place of each step's result.
         """
-        # The gate's two layers have nothing between them, so they fold into one vector.
-        gate_weight = self.gate.weight @ self.gate_hidden.weight
-        gate_bias = self.gate(self.gate_hidden.bias)
-        values = dense(words, self.update.weight[:, words.shape[-1] :])
         keys = self.attention.project_key(words)
-        gates = dense(words, gate_weight, gate_bias)[..., 0].sigmoid()
-        return keys, gates, values
+        if not is_plain(self.update):
+            return keys, self._gates(words)
+        return keys, self._gates(words), dense(words, self.update.weight[:, words.shape[-1] :])
+
+    def _gates(self, words: Tensor) -> Tensor:
+        if is_plain(self.gate_hidden) and is_plain(self.gate):
+            # The two layers have nothing between them, so they fold into one vector.
+            logits = dense(
+                words, self.gate.weight @ self.gate_hidden.weight, self.gate(self.gate_hidden.bias)
+            )
+        else:
+            logits = self.gate(self.gate_hidden(words))
+        return logits[..., 0].sigmoid()
 
     def forward(
         self,
@@ -151,8 +192,11 @@ class _Binding(nn.Module):
         words: Tensor,
         mask: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
-        key, gate, values = prepared
+        key, gate, *projected = prepared
+        values = projected[0] if projected else words
         bound, weights = self.attention(queries, words, values, gate=gate, mask=mask, projected_key=key)
+        if not projected:
+            return self.update(torch.cat([nodes, bound], -1)), weights
         return dense(nodes, self.update.weight[:, : nodes.shape[-1]], self.update.bias) + bound, weights
 
 
@@ -166,21 +210,32 @@ class _Inputs(NamedTuple):
 class _Cell(nn.Module):
     """One step: build the graph, bind words to it, refine it, and update the memory."""
 
-    def __init__(self, config: _Config) -> None:
+    def __init__(self, config: _Config, factory: Factory) -> None:
         super().__init__()
         self.config = config
-        self.graph = _Modulation(config.dim, config.released, config.graph_memory)
-        self.factor = linear(config.dim, config.rank, bias=False)
+        drop = config.dropout if config.released else 0.0
+        self.graph = _Modulation(config.dim, config.released, config.graph_memory, drop, factory)
+        self.factor = linear(config.dim, config.rank, bias=False, **factory)
         # The release refines the binding's nodes; the thesis refines the graph's.
         has_queries = config.binding or config.released
         self.queries = (
-            _Modulation(config.dim, config.released, config.binding_memory) if has_queries else None
+            _Modulation(config.dim, config.released, config.binding_memory, drop, factory)
+            if has_queries
+            else None
         )
-        self.binding = _Binding(config) if config.binding else None
-        self.gcn = LowRankGCN(config.dim, config.layers, dropout=config.dropout, tied=config.tied_layers)
-        self.readout = linear(config.dim, 1, bias=False)
-        self.memory = linear(2 * config.dim, config.dim)
-        self.drop = nn.Dropout(config.dropout if config.released else 0.0)
+        self.binding = _Binding(config, factory) if config.binding else None
+        self.gcn = LowRankGCN(
+            config.dim, config.layers, dropout=config.dropout, tied=config.tied_layers, **factory
+        )
+        self.readout = linear(config.dim, 1, bias=False, **factory)
+        self.memory = linear(2 * config.dim, config.dim, **factory)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """In a pickle of release 0.1.0, both modulations share the cell's dropout."""
+        super().__setstate__(state)
+        if "drop" in self._modules:
+            for modulation in filter(None, (self.graph, self.queries)):
+                modulation.drop = self.get_submodule("drop")  # type: ignore[assignment]
 
     def prepare(self, inputs: _Inputs) -> dict[str, tuple[Tensor, ...]]:
         """Whatever is the same at every step."""
@@ -188,7 +243,7 @@ class _Cell(nn.Module):
         if self.binding is not None:
             prepared["binding"] = self.binding.prepare(inputs.words)
         # Dropout on the objects is drawn anew at each step, so their projection cannot then be shared.
-        if self.queries is not None and not (self.training and self.drop.p):
+        if self.queries is not None and not (self.queries.drop.training and self.queries.drop.p):
             prepared["queries"] = self.queries.prepare(inputs.objects)
         return prepared
 
@@ -201,12 +256,12 @@ class _Cell(nn.Module):
         nodes = self.graph(prepared["graph"], memory)
         described = nodes * control[:, None] if config.graph_language else nodes
         if config.released:
-            described = self.drop(F.elu(described))
+            described = self.graph.drop(F.elu(described))
         factor = masked_softmax(self.factor(described), real_rows, dim=1)
 
         weights = None
         if self.queries is not None:
-            ready = prepared.get("queries") or self.queries.prepare(self.drop(inputs.objects))
+            ready = prepared.get("queries") or self.queries.prepare(self.queries.drop(inputs.objects))
             queries = self.queries(ready, memory)
             nodes = queries if config.released else nodes
         if self.binding is not None:
@@ -237,6 +292,7 @@ class LOGUnit(nn.Module):
         dropout: in training.
         graph_memory, graph_language, binding, binding_memory: False gives the thesis's ablations
             (Table 6.4) without that part.
+        device, dtype: of the parameters.
     """
 
     def __init__(
@@ -255,8 +311,11 @@ class LOGUnit(nn.Module):
         graph_language: bool = True,
         binding: bool = True,
         binding_memory: bool = True,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
+        factory = Factory(device=device, dtype=dtype)
         check_choice("form", form, ("thesis", "released"))
         for name, value in (("dim", dim), ("steps", steps), ("rank", rank), ("heads", heads)):
             check_int(name, value, 1)
@@ -278,11 +337,15 @@ class LOGUnit(nn.Module):
         )
         self.dim = dim
         cells = 1 if tied_steps else steps
-        self.initial_memory = nn.Parameter(torch.randn(1, dim))
-        self.control = _Control(dim, steps, heads, cells, released)
+        self.initial_memory = nn.Parameter(torch.randn(1, dim, **factory))
+        self.control = _Control(dim, steps, heads, cells, released, factory)
         # Without `graph_language` the control gets no gradient, for which distributed training would wait.
         self.control.requires_grad_(graph_language)
-        self.cells = nn.ModuleList(_Cell(config) for _ in range(cells))
+        self.cells = nn.ModuleList(_Cell(config, factory) for _ in range(cells))
+
+    def reset_parameters(self) -> None:
+        nn.init.normal_(self.initial_memory)
+        reset_children(self)
 
     def forward(
         self,

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 from ..ops.arguments import check_choice, check_int
 from ..ops.propagate import check_norm, for_each_step, norm_names
 from ..ops.soft_path import ACTIVATIONS, soft_path
-from .init import xavier, zeros
+from .init import Device, Factory, reset_biases, reset_weights, xavier, zeros
 
 
 class SoftPath(nn.Module):
@@ -19,6 +20,7 @@ class SoftPath(nn.Module):
         edge_dim: E, the features of an edge, or zero for none.
         norm, activation: as in `soft_path`.
         tied: use one scorer for all steps.
+        device, dtype: of the parameters.
     """
 
     def __init__(
@@ -30,8 +32,11 @@ class SoftPath(nn.Module):
         norm: str | Sequence[str] = "softmax",
         activation: str = "tanh",
         tied: bool = False,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
+        factory = Factory(device=device, dtype=dtype)
         check_choice("activation", activation, ACTIVATIONS)
         hidden = check_int("hidden", hidden, 1)
         edge_dim = check_int("edge_dim", edge_dim, 0)
@@ -40,9 +45,13 @@ class SoftPath(nn.Module):
         self.activation = activation
         scorers = 1 if tied else steps
         # [scorers, hidden], each row initialised as a layer with one output.
-        self.weight = nn.Parameter(xavier(scorers, 1, hidden).detach()[:, 0])
-        self.bias = zeros(scorers)
-        self.edge_weight = xavier(scorers, hidden, edge_dim) if edge_dim else None
+        self.weight = nn.Parameter(xavier(scorers, 1, hidden, **factory).detach()[:, 0])
+        self.bias = zeros(scorers, **factory)
+        self.edge_weight = xavier(scorers, hidden, edge_dim, **factory) if edge_dim else None
+
+    def reset_parameters(self) -> None:
+        reset_weights(self.weight[:, None], self.edge_weight)
+        reset_biases(self.bias)
 
     def forward(
         self,

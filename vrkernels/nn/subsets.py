@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from .._torch_state import is_exporting, outside_tracing
 from ..ops.philox import new_seed
 from ..ops.sampler import check_draw, subsets_from_seed
+from .init import Device
 
 
 def _fixed_subsets(n: int, sizes: list[int], t: int, device: torch.device) -> Tensor:
@@ -24,12 +25,24 @@ def _fixed_subsets_as_lists(n: int, sizes: list[int], t: int) -> list[list[list[
 class SubsetSampler(nn.Module):
     """Draws `t` subsets of each size from `n` objects: anew in training, fixed in evaluation.
 
-    The fixed subsets are the same on every device and backend, and use no random state.
+    The fixed subsets are the same on every device and backend, and use no random state. It has no
+    parameters, and takes `device` and `dtype` only so that all modules can be built alike.
     """
 
-    def __init__(self, n: int, sizes: Iterable[int], t: int = 1) -> None:
+    def __init__(
+        self,
+        n: int,
+        sizes: Iterable[int],
+        t: int = 1,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
         super().__init__()
         self.n, self.sizes, self.t = check_draw(n, sizes, t)
+
+    def reset_parameters(self) -> None:
+        """There are none."""
 
     def forward(self, device: torch.device, batch: int = 1) -> Tensor:
         """`[batch, S, t, max(sizes)]`; in evaluation `[1, ...]`, for every sample."""

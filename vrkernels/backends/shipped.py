@@ -21,8 +21,8 @@ SIZES = {
     "propagate": ("graph_steps", "N"),
     "propagate_sparse": ("edges", "steps"),
     "word_walk": ("words", "N", "S", "R"),
-    "dense": ("multiplications", "width", "rows"),
-    "modulated": ("multiplications", "width", "rows"),
+    "dense": ("multiplications", "outputs", "rows"),
+    "modulated": ("multiplications", "outputs", "rows"),
 }
 CPU_LAYERS = ("dense", "modulated")  # products inside the modules, which only the CPU has kernels for
 PUBLIC_OPERATORS = (*(name for name in SIZES if name not in CPU_LAYERS), "subset_gather")
@@ -61,7 +61,7 @@ ON_GPU: dict[str, tuple[Rule, ...]] = {
 _CPU_DEFAULT = Rule((), CPU, "the default on a CPU")
 _TORCH_PRODUCTS = Rule((), REFERENCE, "PyTorch's products are the faster ones for this CPU and dtype")
 _NARROW = "many rows that hardly fill a vector suit PyTorch's products"
-_SMALL_PRODUCT = "so small a product does not repay the call"
+_WITH_A_VECTOR = "a product with one vector suits PyTorch"
 
 # The calls that a CPU leaves to the reference: the operator, the chips of which that is true
 # (see `_traits`), the condition, and the reason.
@@ -87,12 +87,9 @@ _SLOW_ON_CPU = (
         "the kernel would pack each graph's edges for only a few steps"),
     ("word_walk", "any", "R > 48 and N > 96",
         "each step of the kernel would read all kinds of edge from beyond the cache"),
-    ("dense", "any", "multiplications <= 4_194_303", _SMALL_PRODUCT),
-    ("dense", "any", "width <= 31", _SMALL_PRODUCT),
-    ("dense", "any", "rows <= 31", _SMALL_PRODUCT),
-    ("modulated", "any", "multiplications <= 4_194_303", _SMALL_PRODUCT),
-    ("modulated", "any", "width <= 31", _SMALL_PRODUCT),
-    ("modulated", "any", "rows <= 31", _SMALL_PRODUCT),
+    ("dense", "any", "multiplications <= 4_000_000", "so small a product does not repay the call"),
+    ("dense", "any", "outputs <= 1", _WITH_A_VECTOR),
+    ("dense", "any", "rows <= 1", _WITH_A_VECTOR),
 )  # fmt: skip
 _BOUND_BY_PRODUCTS = ("conditional_relation", "lowrank_gcn", *CPU_LAYERS)
 

@@ -34,9 +34,8 @@ def takes_cpu_kernel(operator: str, x: Tensor, weight: Tensor) -> bool:
     if requested_backend() not in ("auto", "cpu") or x.dim() < 2 or x.shape[-1] != inputs:
         return False
     rows = math.prod(x.shape[:-1])
-    width = min(outputs, inputs)
     work = rows * inputs * outputs
-    backend = choose_backend(operator, x.device, x.dtype, multiplications=work, width=width, rows=rows)
+    backend = choose_backend(operator, x.device, x.dtype, multiplications=work, outputs=outputs, rows=rows)
     return backend == "cpu" and work > 0
 
 

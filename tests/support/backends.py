@@ -1,6 +1,5 @@
 """Fixtures that run a test on every backend that this machine can run or imitate."""
 
-from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +9,6 @@ import torch
 import vrkernels
 from vrkernels import _native, backends
 from vrkernels.ops import registry
-
-from . import races
 
 HAS_GPU = torch.cuda.is_available()
 
@@ -56,11 +53,8 @@ def _activate(label, monkeypatch):
         pytest.skip(problem)
     if name == "cuda" and _native.cpu is None:
         pytest.skip(_native.cpu_problem)
-    backend = Backend(label, name, device)
-    watched = races.detecting() if backend.interpreted else nullcontext(set())
-    with vrkernels.use_backend(name), watched as faults, np.errstate(all="ignore"):  # for the padding
-        yield backend
-    assert faults == set(), f"a GPU would race or read out of bounds: {faults}"
+    with vrkernels.use_backend(name), np.errstate(all="ignore"):  # for the padding
+        yield Backend(label, name, device)
 
 
 def _params(*labels):

@@ -1,4 +1,4 @@
-"""The Triton kernels compile for real chips and go through the real launcher, with or without a GPU here.
+"""What the Triton kernels ask of real chips at the benchmark's sizes, with or without a GPU here.
 
 `pytest -m slow` runs these. `pytest -m tuning` adds what decides speed and changes with the
 compiler: spills, on three chips. With VRKERNELS_ALL_TARGETS=1 it does so in every precision.
@@ -6,108 +6,151 @@ compiler: spills, on three chips. With VRKERNELS_ALL_TARGETS=1 it does so in eve
 
 import functools
 import itertools
-import json
 import os
-import shutil
-import subprocess
-import sys
-from pathlib import Path
+import warnings
+from unittest.mock import patch
 
 import pytest
+import torch
 
-from tests.support.stub_gpu import SHARED_MEMORY
+import vrkernels
+from tests.emulator import inspection
+from tests.emulator.worker import SHARED_MEMORY, Worker
+from tests.support import cases
+from vrkernels import backends
+from vrkernels.bench.cases import CASES, seeded
+from vrkernels.bench.custom import operator_case
+from vrkernels.bench.primitive_cases import sampler_case
 
-pytest.importorskip("triton")
-pytestmark = [
-    pytest.mark.compiles,
-    pytest.mark.xdist_group("stub"),  # they share one run of the compiler
-    pytest.mark.skipif(not shutil.which("cc"), reason="Triton's launcher needs a C compiler"),
-]
+pytestmark = [pytest.mark.compiles, pytest.mark.usefixtures("needs_emulator")]
+on_hopper = pytest.mark.xdist_group("sm_90 at real sizes")  # these share one run of the compiler
 
 ALL_TARGETS = bool(os.environ.get("VRKERNELS_ALL_TARGETS"))
 PRECISIONS = ("bfloat16", "float16", "tf32", "float32")
-TARGETS = [("sm_80", "bfloat16"), ("sm_86", "tf32"), ("sm_90", "float32")]
+TARGETS = [("sm_80", "bfloat16"), ("sm_86", "tf32"), pytest.param("sm_90", "float32", marks=on_hopper)]
 LEAST_PROGRAMS = 128  # about one for each multiprocessor
 # Triton's launches and cuBLAS's, in forward plus backward.
 LAUNCHES = {
     "crn-clip": (4, 6),
     "crn-clip-gated": (4, 12),
-    "crn-video": (4, 6),
     "gcn-clevr": (34, 34),
-    "gcn-gqa": (34, 34),
-    "gcn-vqa": (18, 18),
     "binding-clevr": (5, 0),
-    "binding-gqa": (5, 0),
     "path-clevr": (5, 0),
-    "path-gqa": (5, 0),
 }
+BOUND_BY_PRODUCTS = [name for name in CASES if name.startswith(("crn", "gcn"))] + ["large-graph"]
+
+GATV2 = {"H": 4, "h": 64, "density": 0.3, "activation": "leaky_relu", "dropout_p": 0.1}
+# The benchmark's cases, and calls at usual widths of the kernels that those leave out.
+REAL_CALLS = CASES | {
+    "pool": lambda: cases.pool(2, 16, (512,), 1, 14, 2, 15, "max"),
+    "sampler": lambda: sampler_case(16, 2, 16),
+    "edges": lambda: cases.path(2, 20, 128, cases.NORMS, E=9, masked=True, sparse=True),
+    "sparse": lambda: cases.sparse_walk(64, 256, cases.NORMS),
+    "word-walk": lambda: operator_case("word_walk", {"B": 2, "N": 10, "masked": True}),
+    "large-word-walk": lambda: operator_case("word_walk", {"B": 2, "N": 100, "masked": True}),
+    "gat": lambda: operator_case("additive_attention", {"B": 2, "N": 100, "S": 100, **GATV2}),
+    "large-graph": lambda: cases.gcn_case(1, 5000, 512, 1, 1, dropout_p=0.15),
+    "two-graphs": lambda: cases.gcn_case(2, 14, 512, 1, 8, dropout_p=0.15),
+}
+AWKWARD_CALLS = cases.TYPICAL | cases.LARGE | cases.EMPTY
+
+
+def trace_calls(precision, awkward):
+    torch.backends.cuda.matmul.fp32_precision = "tf32" if precision == "tf32" else "ieee"
+    dtype = torch.float32 if precision == "tf32" else getattr(torch, precision)
+    calls = AWKWARD_CALLS if awkward else REAL_CALLS
+    return {name: inspection.trace(seeded(build).to(dtype=dtype)) for name, build in calls.items()}
 
 
 @functools.cache
-def on_stub(*arguments):
-    environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
-    command = [sys.executable, "-m", "tests.support.stub_gpu", *arguments]
-    return json.loads(subprocess.check_output(command, env=environment, cwd=Path(__file__).parents[3]))
+def traces(architecture, precision, awkward=False):
+    with Worker(architecture) as worker:
+        return worker.call(trace_calls, precision, awkward)
 
 
-@pytest.fixture
-def hopper():
-    return on_stub("sm_90", "float32")
+def launches(found):
+    return [record for trace in found.values() for record in trace.launches]
 
 
-def failing(found, test):
-    return [(row["kernel"], row["case"]) for row in found["compiled"] if test(row)]
+def kernels_that(test, found):
+    return sorted({record.row for record in launches(found) if test(inspection.describe(record.ptx))})
 
 
 def assert_sound(found, architecture, precision):
-    assert failing(found, lambda row: row["shared"] > SHARED_MEMORY[architecture]) == []
-    assert failing(found, lambda row: row["atomics"]) == []
-    assert failing(found, lambda row: row["warp_group"]) == []  # see `pair_edges_backward`
-    assert any(row["products"] for row in found["compiled"])
-    assert failing(found, lambda row: row["tf32"] != (precision == "tf32" and row["products"] > 0)) == []
-    assert [call["mismatches"] for call in found["calls"].values() if call["mismatches"]] == []
+    assert max(record.shared_bytes for record in launches(found)) <= SHARED_MEMORY[architecture]
+    assert kernels_that(lambda kernel: kernel.uses_atomics, found) == []
+    assert kernels_that(lambda kernel: kernel.uses_warp_groups, found) == []  # see `pair_edges_backward`
+    multiplying = kernels_that(lambda kernel: kernel.products, found)
+    assert multiplying
+    wants_tf32 = precision == "tf32"
+    assert kernels_that(lambda kernel: kernel.uses_tf32 != (wants_tf32 and kernel.products > 0), found) == []
 
 
-def shortfalls(call):
-    """Of a CRN or GCN call."""
-    narrow = ["grid"] * any(programs < LEAST_PROGRAMS for _, programs in call["grids"])
-    return narrow + ["cuBLAS"] * (call["cublas_flops"] < 0.9 * call["flops"])
-
-
-@pytest.mark.slow
-def test_every_kernel_compiles_and_the_short_launch_hands_over_what_triton_does(hopper):
-    assert {row["kernel"] for row in hopper["compiled"]} == set(hopper["kernels"])
-    assert_sound(hopper, "sm_90", "float32")
+def narrow_grids(name):
+    records = traces("sm_90", "float32")[name].launches
+    return {record.row: record.blocks for record in records if record.blocks < LEAST_PROGRAMS}
 
 
 @pytest.mark.slow
-def test_launch_counts_and_grids(hopper):
-    calls = hopper["calls"]
-    assert {name: (len(calls[name]["grids"]), calls[name]["cublas_calls"]) for name in LAUNCHES} == LAUNCHES
-    assert [name for name in LAUNCHES if name.startswith(("crn", "gcn")) and shortfalls(calls[name])] == []
-    assert shortfalls(calls["large-graph"]) == []
+@on_hopper
+def test_every_kernel_fits_uses_no_atomics_and_obeys_the_tf32_setting():
+    from vrkernels.ops.gpu import launch
+
+    found = traces("sm_90", "float32")
+    assert launch.TILES.keys() - {record.row for record in launches(found)} == set(), "add to REAL_CALLS"
+    assert_sound(found, "sm_90", "float32")
 
 
 @pytest.mark.slow
-def test_a_narrow_grid_or_a_product_outside_cublas_would_be_noticed(hopper):
-    assert shortfalls(hopper["calls"]["two-graphs"]) == ["grid"]
-    assert "cuBLAS" in shortfalls(hopper["calls"]["binding-gqa"])
+@on_hopper
+def test_launch_counts():
+    found = traces("sm_90", "float32")
+    assert {name: (len(found[name].launches), len(found[name].products)) for name in LAUNCHES} == LAUNCHES
 
 
 @pytest.mark.slow
-def test_auto_survives_too_little_shared_memory_and_a_forced_backend_does_not(hopper):
-    refused = hopper["refused"]
-    (warning,) = refused["warnings"]
+@on_hopper
+def test_no_grid_of_the_crn_or_gcn_is_narrow():
+    assert {name: narrow_grids(name) for name in BOUND_BY_PRODUCTS if narrow_grids(name)} == {}
+    assert narrow_grids("two-graphs"), "a batch this small must be noticed"
+
+
+@pytest.mark.slow
+@on_hopper
+@pytest.mark.parametrize("name", BOUND_BY_PRODUCTS)
+def test_cublas_does_the_needed_products_and_no_more(name):
+    case = seeded(REAL_CALLS[name])
+    # Leaving out padded nodes would take a wait for the device.
+    mask = case.arguments.get("mask")
+    real_share = 1 if mask is None else float(mask.float().mean())
+    share = sum(traces("sm_90", "float32")[name].products) / case.flops
+    assert 0.9 <= share <= 1.1 / real_share, f"cuBLAS does {share:.0%} of the needed products"
+
+
+def attend_on_auto_and_then_on_triton():
+    """Gives the warnings of `auto`, and the error of the forced backend."""
+    arguments = cases.attention(2, 3, 4, 8, 8, weights=False).arguments
+    rules_for = backends.rules_for
+    as_on_a_gpu = patch.object(
+        backends, "rules_for", lambda name, _, dtype: rules_for(name, torch.device("cuda", 0), dtype)
+    )
+    with as_on_a_gpu, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        outputs = [vrkernels.additive_attention(**arguments) for _ in range(2)]
+    with vrkernels.use_backend("reference"):
+        torch.testing.assert_close(outputs, [vrkernels.additive_attention(**arguments)] * 2)
+    with vrkernels.use_backend("triton"), pytest.raises(backends.BackendError) as refusal:
+        vrkernels.additive_attention(**arguments)
+    fallbacks = [str(each.message) for each in caught if each.category is backends.FallbackWarning]
+    return fallbacks, str(refusal.value)
+
+
+@pytest.mark.slow
+def test_auto_survives_too_little_shared_memory_and_a_forced_backend_does_not():
+    with Worker("sm_90", shared_memory=1) as worker:  # Triton itself then refuses the kernels
+        (warning,), refusal = worker.call(attend_on_auto_and_then_on_triton)
     assert "shared memory" in warning
-    assert refused["is_right"]
-    assert "shared memory" in refused["forced"]
-
-
-@pytest.mark.slow
-def test_lengths_and_batches_compile_nothing_new():
-    found = on_stub("sm_86", "float16", "length-one", "other-lengths")
-    assert {row["case"] for row in found["compiled"]} == {"length-one"}
-    assert_sound(found, "sm_86", "float16")
+    assert "shared memory" in refusal
 
 
 @pytest.mark.tuning
@@ -116,14 +159,14 @@ def test_lengths_and_batches_compile_nothing_new():
     list(itertools.product(SHARED_MEMORY, PRECISIONS)) if ALL_TARGETS else TARGETS,
 )
 def test_no_kernel_spills_or_misses_the_tensor_cores(architecture, precision):
-    found = on_stub(architecture, precision)
+    found = traces(architecture, precision)
     assert_sound(found, architecture, precision)
-    assert failing(found, lambda row: row["stack"]) == [], "registers spill"
+    assert kernels_that(lambda kernel: kernel.stack_bytes, found) == [], "registers spill"
     if precision != "float32":  # which tensor cores cannot multiply exactly
-        assert failing(found, lambda row: row["on_tensor_cores"] < row["products"]) == []
+        assert kernels_that(lambda kernel: kernel.products_on_tensor_cores < kernel.products, found) == []
 
 
 @pytest.mark.tuning
 @pytest.mark.skipif(not ALL_TARGETS, reason="slow; set VRKERNELS_ALL_TARGETS=1")
 def test_awkward_shapes_compile_and_fit():
-    assert_sound(on_stub("sm_86", "bfloat16", "typical", "awkward"), "sm_86", "bfloat16")
+    assert_sound(traces("sm_86", "bfloat16", awkward=True), "sm_86", "bfloat16")

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import torch
 
+from tests.support.cases import ATTENTION, EMPTY, LARGE
 from tests.support.checks import scaled
 from vrkernels.bench import accuracy, cases, primitive_cases
 
@@ -98,6 +99,7 @@ def sampler(length):
 
 GATV2 = {"H": 2, "density": 0.6, "activation": "leaky_relu", "dropout_p": 0.25, "return_weights": True}
 ONE_TILE = (1, 16, 9, 3)
+EACH_GRAPH_SIZE = (1, 16, 17, 45, 140, 3)  # propagation has kernels for each range
 FAMILIES = {
     "conditional_relation": [
         Family(relation(144, gated=True, form="multiplicative", C=2, shared=True)),
@@ -119,15 +121,15 @@ FAMILIES = {
         Family(attention(1), thorough_only=True),
     ],
     "soft_path": [
-        Family(path(80, E=9, masked=True, density=0.7), ONE_TILE),
+        Family(path(80, E=9, masked=True, density=0.7), (*ONE_TILE, 19)),
         Family(path(128), thorough_only=True),
         Family(path(135, E=18, activation="relu"), (19, 17), thorough_only=True),
         Family(path(64, E=80, masked=True), ONE_TILE, thorough_only=True),
         Family(path(1, E=1), ONE_TILE, thorough_only=True),
     ],
     "propagate": [
-        Family(walk(masked=True, density=0.7), (1, 16, 17, 70, 3)),
-        Family(walk(), (1, 16, 17, 70, 3), thorough_only=True),
+        Family(walk(masked=True, density=0.7), EACH_GRAPH_SIZE),
+        Family(walk(), EACH_GRAPH_SIZE, thorough_only=True),
     ],
     "propagate_sparse": [Family(sparse_walk)],
     "word_walk": [
@@ -198,7 +200,7 @@ def _calls_of_family(family, dtype, misaligns):
 
 
 def calls(operator, dtype, thorough=False):
-    """Each call of the operator's families, with a name."""
+    """Each call of the operator's families, with a name. `thorough` adds the other tests' awkward ones."""
     for number, family in enumerate(FAMILIES[operator]):
         if family.thorough_only and not thorough:
             continue
@@ -206,3 +208,7 @@ def calls(operator, dtype, thorough=False):
         misaligns = thorough or (number == 0 and dtype == torch.bfloat16)  # it compiles every kernel again
         for name, case in _calls_of_family(family, dtype, misaligns):
             yield f"family {number}, {name}", case
+    for name, build in (ATTENTION | LARGE | EMPTY).items() if thorough else ():
+        case = cases.seeded(build)
+        if case.operator == operator:
+            yield name, case.to(dtype=dtype)

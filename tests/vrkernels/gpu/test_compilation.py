@@ -45,6 +45,8 @@ REAL_CALLS = CASES | {
     "pool": lambda: cases.pool(2, 16, (512,), 1, 14, 2, 15, "max"),
     "sampler": lambda: sampler_case(16, 2, 16),
     "edges": lambda: cases.path(2, 20, 128, cases.NORMS, E=9, masked=True, sparse=True),
+    "walk": lambda: cases.walk(2, 50, cases.NORMS, masked=True),
+    "large-walk": lambda: cases.walk(2, 200, cases.NORMS, masked=True),
     "sparse": lambda: cases.sparse_walk(64, 256, cases.NORMS),
     "word-walk": lambda: operator_case("word_walk", {"B": 2, "N": 10, "masked": True}),
     "large-word-walk": lambda: operator_case("word_walk", {"B": 2, "N": 100, "masked": True}),
@@ -80,10 +82,10 @@ def assert_sound(found, architecture, precision):
     assert max(record.shared_bytes for record in launches(found)) <= SHARED_MEMORY[architecture]
     assert kernels_that(lambda kernel: kernel.uses_atomics, found) == []
     assert kernels_that(lambda kernel: kernel.uses_warp_groups, found) == []  # see `pair_edges_backward`
-    multiplying = kernels_that(lambda kernel: kernel.products, found)
-    assert multiplying
-    wants_tf32 = precision == "tf32"
-    assert kernels_that(lambda kernel: kernel.uses_tf32 != (wants_tf32 and kernel.products > 0), found) == []
+    assert kernels_that(lambda kernel: kernel.products, found)
+    # Float32 takes TF32 products either way. That three of them keep its accuracy is for test_emulated.py.
+    is_wide = precision in ("float32", "tf32")
+    assert kernels_that(lambda kernel: kernel.uses_tf32 != (is_wide and kernel.products > 0), found) == []
 
 
 def narrow_grids(name):
@@ -93,7 +95,7 @@ def narrow_grids(name):
 
 @pytest.mark.slow
 @on_hopper
-def test_every_kernel_fits_uses_no_atomics_and_obeys_the_tf32_setting():
+def test_every_kernel_fits_and_uses_no_atomics():
     from vrkernels.ops.gpu import launch
 
     found = traces("sm_90", "float32")
@@ -162,8 +164,7 @@ def test_no_kernel_spills_or_misses_the_tensor_cores(architecture, precision):
     found = traces(architecture, precision)
     assert_sound(found, architecture, precision)
     assert kernels_that(lambda kernel: kernel.stack_bytes, found) == [], "registers spill"
-    if precision != "float32":  # which tensor cores cannot multiply exactly
-        assert kernels_that(lambda kernel: kernel.products_on_tensor_cores < kernel.products, found) == []
+    assert kernels_that(lambda kernel: kernel.products_on_tensor_cores < kernel.products, found) == []
 
 
 @pytest.mark.tuning

@@ -33,6 +33,24 @@ def test_outputs_and_gradients(emulator, operator, dtype):
         pytest.fail("\n".join([f"{operator} in {dtype}:", *problems]), pytrace=False)
 
 
+def attention_problem(precision, dtype):
+    torch.manual_seed(0)
+    case = families.call_of(FAMILIES["additive_attention"][0], 17).to(dtype=dtype)
+    before = torch.backends.cuda.matmul.fp32_precision
+    torch.backends.cuda.matmul.fp32_precision = precision
+    try:
+        return verification.verify("", case).problem
+    finally:
+        torch.backends.cuda.matmul.fp32_precision = before
+
+
+@each_of("float32")
+def test_float32_loses_accuracy_only_while_tf32_is_on(emulator, dtype):
+    """The emulated tensor cores drop the same bits as real ones."""
+    assert "times the allowed error" in emulator.call(attention_problem, "tf32", dtype)
+    assert emulator.call(attention_problem, "ieee", dtype) == ""
+
+
 def test_every_public_operator_has_a_family():
     public = [getattr(vrkernels, name) for name in vrkernels.__all__]
     operators = {
@@ -61,7 +79,7 @@ def test_every_kernel_has_an_emulated_call(emulator, dtype):
 
 
 def kernels_by_length(operator, lengths, dtype):
-    """For each length, the compiled files of each row of the tiles."""
+    """For each length, the rows of tiles.json that it launches, each with its compiled file."""
     found = {}
     for length in lengths:
         case = families.call_of(FAMILIES[operator][0], length).to(dtype=dtype)

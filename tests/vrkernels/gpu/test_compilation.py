@@ -99,7 +99,8 @@ def test_every_kernel_fits_and_uses_no_atomics():
     from vrkernels.ops.gpu import launch
 
     found = traces("sm_90", "float32")
-    assert launch.TILES.keys() - {record.row for record in launches(found)} == set(), "add to REAL_CALLS"
+    missing = launch.TILES.keys() - {record.row for record in launches(found)}
+    assert not missing, f"add calls to REAL_CALLS that launch {sorted(missing)}"
     assert_sound(found, "sm_90", "float32")
 
 
@@ -163,7 +164,13 @@ def test_auto_survives_too_little_shared_memory_and_a_forced_backend_does_not():
 def test_no_kernel_spills_or_misses_the_tensor_cores(architecture, precision):
     found = traces(architecture, precision)
     assert_sound(found, architecture, precision)
-    assert kernels_that(lambda kernel: kernel.stack_bytes, found) == [], "registers spill"
+    spills = {
+        f"{record.row} in {name}": stack_bytes
+        for name, trace in found.items()
+        for record in trace.launches
+        if (stack_bytes := inspection.describe(record.ptx).stack_bytes)
+    }
+    assert not spills, f"registers spill, by these bytes: {spills}"
     assert kernels_that(lambda kernel: kernel.products_on_tensor_cores < kernel.products, found) == []
 
 

@@ -74,7 +74,7 @@ def kernels_never_launched(operators, dtype):
 @each_of("float32")
 def test_every_kernel_has_an_emulated_call(emulator, dtype):
     missing = emulator.call(kernels_never_launched, list(FAMILIES), dtype)
-    assert missing == [], "add a family that launches these to tests/emulator/families.py"
+    assert not missing, f"add calls to tests/emulator/families.py that launch {missing}"
     assert "pool_forward" in emulator.call(kernels_never_launched, ["sample_subsets"], dtype)
 
 

@@ -39,7 +39,8 @@ def _cells(row: Row) -> dict[str, str]:
     cells = {first: _time(timings[first])}
     cells |= {k: f"{_time(timings[k])} ({_number(timings[k]['ms'] / timings[first]['ms'])}x)" for k in others}
     if "peak_bytes" in timings[first]:
-        cells["peak MB"] = " / ".join(_number(timing["peak_bytes"] / 1e6) for timing in timings.values())
+        peaks = [timing["peak_bytes"] for timing in timings.values() if "peak_bytes" in timing]
+        cells["peak MB"] = " / ".join(_number(peak / 1e6) for peak in peaks)
     return cells | ({"GFLOP": _number(row["gflop"])} if "gflop" in row else {})
 
 

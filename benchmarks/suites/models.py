@@ -11,7 +11,7 @@ from python_models.image.config import ImageConfig
 from python_models.soft_paths import SoftPathConfig
 from python_models.video.config import HcrnConfig
 from vrkernels import use_backend
-from vrkernels.bench.measure import Step
+from vrkernels.bench.measure import Replay, Step
 
 from .. import workloads
 from ..workloads import Workload
@@ -27,10 +27,13 @@ MODELS: dict[str, Callable[[], Workload]] = {
 
 
 def training_step(work: Workload, bench: Bench) -> Step:
-    optimizer = torch.optim.AdamW(work.model.parameters(), 1e-5, fused=True)
+    on_gpu = bench.device.type == "cuda"
+    optimizer = torch.optim.AdamW(work.model.parameters(), 1e-5, fused=True, capturable=on_gpu)
 
     def step() -> None:
-        with torch.autocast(bench.device.type, bench.dtype, enabled=bench.dtype != torch.float32):
+        is_narrow = bench.dtype != torch.float32
+        # A CUDA graph must cast the weights at each replay, so there no cast is kept.
+        with torch.autocast(bench.device.type, bench.dtype, enabled=is_narrow, cache_enabled=not on_gpu):
             loss = work.loss()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(work.model.parameters(), 8)
@@ -59,7 +62,10 @@ def models(bench: Bench) -> Rows:
         counted = gigaflops(work)
         step = training_step(work.to(bench.device), bench)
         steps = {"ours": step, "reference": use_backend("reference")(step)}
-        yield name, {"gflop": counted} | bench.time_and_memory(steps)
+        row = {"gflop": counted} | bench.time_and_memory(steps)
+        if bench.device.type == "cuda":
+            row |= bench.time({f"{k}, replayed": Replay(each, bench.device) for k, each in steps.items()})
+        yield name, row
 
 
 def autocast(bench: Bench) -> Rows:

@@ -183,6 +183,27 @@ def test_replayed_steps_train_as_usual_ones_do(model, overrides, prepare, tmp_pa
     torch.testing.assert_close(*runs, rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("name", CONFIGURATIONS)
+def test_each_model_trains_on_a_gpu_alike_with_and_without_cuda_graphs(name, prepare, tmp_path):
+    model, overrides = CONFIGURATIONS[name]
+    device = torch.device("cuda", 0)
+    losses = []
+    for replayed in (False, True):
+        task, record = prepare(model, **overrides, steps=12, pad_to=32, cuda_graphs=replayed)
+        if replayed and not task.capturable:
+            break
+        task.trained.model.to(device)
+        trainer = loop.Trainer(task, record, Run(tmp_path), device)
+        for step, parts in enumerate(loading.training_batches(task.batcher, task.order, range(12), device)):
+            trainer._update(parts, step / 12)
+        losses.append(torch.stack(trainer.unread)[:, 0])
+        assert losses[-1].isfinite().all()
+        assert not replayed or trainer.replayed.graphs
+    torch.testing.assert_close(losses[-1], losses[0], rtol=0.05, atol=0.01)
+
+
 def test_batches_are_made_ahead_and_come_in_order():
     third_is_made = threading.Event()
 

@@ -96,6 +96,8 @@ def _introduction(report: Report, device: torch.device) -> str:
         f"{hardware}, {report['dtype']}, torch {machine['torch']}, the chip's peak {peak}\n"
         "Each case is checked against float64 first. Training is forward plus backward, and\n"
         "the speed-up is in training, over the fastest PyTorch column.\n"
+        + "Replayed is training as a CUDA graph, which leaves out Python's time.\n"
+        * (device.type == "cuda")
     )
 
 

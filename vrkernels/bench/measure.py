@@ -4,7 +4,7 @@ import itertools
 import os
 import statistics
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -33,7 +33,7 @@ def wall_time(step: Step, device: torch.device, calls: int = 1) -> tuple[float, 
     return (time.perf_counter() - begin) / calls, (issued - begin) / calls
 
 
-def interleaved(steps: dict[str, Step], device: torch.device, rounds: int) -> dict[str, dict[str, float]]:
+def interleaved(steps: Mapping[str, Step], device: torch.device, rounds: int) -> dict[str, dict[str, float]]:
     """Times the steps in turn, so that a busy moment costs them all alike."""
     for warm_up in steps.values():
         warm_up()
@@ -51,6 +51,23 @@ def interleaved(steps: dict[str, Step], device: torch.device, rounds: int) -> di
             "host_us": statistics.median(host) * 1e6,
         }
     return timings
+
+
+class Replay:
+    """A step as a CUDA graph. Replaying it takes the GPU's time alone, with none of Python's."""
+
+    def __init__(self, step: Step, device: torch.device) -> None:
+        self.graph = torch.cuda.CUDAGraph()
+        self.step = step  # the graph reads the memory of the step's tensors
+        stream = torch.cuda.Stream(device)
+        _synchronize(device)
+        with torch.cuda.stream(stream):  # cuBLAS and autograd keep state for each stream
+            step()
+        with torch.cuda.device(device), torch.cuda.graph(self.graph, stream=stream):
+            step()
+
+    def __call__(self) -> None:
+        self.graph.replay()
 
 
 def _silence_profiler() -> None:

@@ -9,7 +9,7 @@ import torch
 from ..backends import Choice, explain_backend
 from . import accuracy, measure
 from .cases import Case
-from .forms import Form, Operator, eager, ours
+from .forms import FORMS, Form, Operator, eager, ours
 from .roofline import Roofline
 
 
@@ -47,6 +47,13 @@ def choice_for(case: Case) -> Choice:
     return explain_backend(case.operator, **case.arguments)
 
 
+def _speedup(measured: Mapping[str, Mapping[str, Any]], label: str) -> float:
+    """Over the fastest other form."""
+    times = {name: found[label]["ms"] for name, found in measured.items() if label in found}
+    our_time = times.pop("ours")
+    return min(times.values()) / our_time
+
+
 def run_case(case: Case, forms: Mapping[str, Form], rounds: int, roofline: Roofline) -> dict[str, Any]:
     """One row of a report. A wrong kernel is not timed."""
     device = case.device
@@ -76,10 +83,15 @@ def run_case(case: Case, forms: Mapping[str, Form], rounds: int, roofline: Roofl
         if device.type == "cuda":
             found["training"] |= measure.gpu_activity(training[name], device)
 
-    times = {name: found["training"]["ms"] for name, found in measured.items()}
-    our_time = times.pop("ours")
+    row |= {"forms": measured, "speedup": _speedup(measured, "training")}
+    if device.type != "cuda":
+        return row | {"roofline_share": roofline.share(case, measured["ours"]["training"]["ms"])}
+
+    # The literal forms read their subsets on the host, and so cannot be captured.
+    replays = {name: measure.Replay(step, device) for name, step in training.items() if name in FORMS}
+    for name, timing in measure.interleaved(replays, device, rounds).items():
+        measured[name]["replayed"] = timing
     return row | {
-        "forms": measured,
-        "speedup": min(times.values()) / our_time,
-        "roofline_share": roofline.share(case, our_time),
+        "replayed_speedup": _speedup(measured, "replayed"),
+        "roofline_share": roofline.share(case, measured["ours"]["replayed"]["ms"]),
     }

@@ -11,6 +11,8 @@ import pytest
 from benchmarks import gpu_check
 from benchmarks.gpu_check import Stage
 
+pytestmark = pytest.mark.slow  # nearly all start processes
+
 PASSES = "def test_passes(): pass\n"
 SKIPS = "import pytest\ndef test_skips(): pytest.skip('needs a GPU')\n"
 FAILS = "def test_fails(): assert False\n"
@@ -131,7 +133,6 @@ def test_the_build_is_skipped_only_without_its_tools_and_with_both_extensions(tm
     assert "pybind11" in gpu_check.build_stage().skip_reason
 
 
-@pytest.mark.slow
 def test_a_failed_nvcc_fails_the_build(tmp_path, monkeypatch):
     """The real setup.py, on sources that are empty."""
     pytest.importorskip("pybind11")
@@ -148,14 +149,12 @@ def test_a_failed_nvcc_fails_the_build(tmp_path, monkeypatch):
     assert (verdict.result, verdict.detail) == ("failed", "broken nvcc")
 
 
-@pytest.mark.slow
 def test_it_fails_without_a_gpu(check, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     status, summary = check("--only", "tests")
     assert (status, summary["backends"]["detail"]) == (1, "PyTorch sees no GPU")
 
 
-@pytest.mark.slow
 def test_a_machine_with_only_the_bare_packages_runs_the_tests(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(BARE_MACHINE)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)

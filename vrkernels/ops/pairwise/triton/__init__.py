@@ -125,12 +125,12 @@ def score_backward(
         "weight_parts": new(groups * B, T * h),
         "edge_weight_parts": None if pairs.edges is None else new(groups * B, T * h * E),
     }
-    masked = pairs.source_mask is not None or pairs.target_mask is not None or pairs.edge_mask is not None
     run(
-        groups * programs_per_group, **shared, **parts, source_mask=pairs.source_mask,
+        groups * programs_per_group, **shared, **parts,
+        source_mask=pairs.source_mask, target_mask=pairs.target_mask,
         grad_scores=grad_scores, grad_source=found["source"], grad_target=found["target"],
         B=B, groups=groups, MAY_FACTOR=_may_factor(pairs), FEATURE_BLOCKS=max(1, feature_blocks),
-        MASKED=masked,
+        MASKS_PAIRS=pairs.edge_mask is not None,
     )  # fmt: skip
 
     run = pair_totals.on(pairs.source)

@@ -14,24 +14,15 @@ from ...gpu.launch import Block, Kernel, Length, LongLength, Pointer, constexpr
 from .units import activate, add_edges, factored_tanh, hold, read_features
 
 
-@triton.jit
-def _accumulate(
-    activated: Block, derivative: Block, grad: Block, to_source: Block, to_weight: Block
-) -> tuple[Block, Block, Block]:
-    """The gradient of the hidden units, and the two running sums."""
-    sloped = grad * derivative
-    return sloped, to_source + sloped, to_weight + grad * activated
-
-
 @Kernel
 def pair_scores_backward(
     source: Pointer, target: Pointer, weight: Pointer, edges: Pointer, edge_weight: Pointer,
-    source_mask: Pointer, grad_scores: Pointer, grad_source: Pointer, grad_target: Pointer,
-    target_parts: Pointer, weight_parts: Pointer, edge_weight_parts: Pointer,
+    source_mask: Pointer, target_mask: Pointer, grad_scores: Pointer, grad_source: Pointer,
+    grad_target: Pointer, target_parts: Pointer, weight_parts: Pointer, edge_weight_parts: Pointer,
     B: Length, T: Length, N: Length, S: Length, groups: Length, slope: tl.float32,
     h: constexpr, E: constexpr, FEATURES: constexpr, ACTIVATION: constexpr, APPROXIMATE: constexpr,
-    MAY_FACTOR: constexpr, FEATURE_BLOCKS: constexpr, MASKED: constexpr,
-    ROWS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
+    MAY_FACTOR: constexpr, FEATURE_BLOCKS: constexpr, MASKS_PAIRS: constexpr,
+    ROWS: constexpr, KEYS: constexpr, COLUMNS: constexpr, PRECISION: constexpr,
 ) -> None:  # fmt: skip
     """A program holds some columns of a few sources in registers while all targets go by.
 
@@ -40,7 +31,7 @@ def pair_scores_backward(
     Where one tile covers all sources, those sums are final and go straight to `grad_target`.
 
     Grid: (B T, groups, FEATURE_BLOCKS h / COLUMNS). Later blocks of edge features add only `edge_weight`'s.
-    The first six pointers are `pair_scores`'s. grad_scores: [B, T, N, S], zero at masked pairs.
+    The first seven pointers are `pair_scores`'s. grad_scores: [B, T, N, S], zero at masked pairs.
     grad_source: [B, T, N, h]. grad_target: [B, T, S, h]. target_parts: [groups, B, T, S, h].
     weight_parts: [groups, B, T, h]. edge_weight_parts: [groups, B, T, h, E].
     """
@@ -49,86 +40,94 @@ def pair_scores_backward(
     t = step - sample * T
     sample = sample.to(tl.int64)
     part = group * B * T + step
-    column = span(block // FEATURE_BLOCKS * COLUMNS, COLUMNS)
+    # Offsets within a tile have 32 bits, which takes far fewer registers. Those of tiles have 64.
+    column = (block // FEATURE_BLOCKS * COLUMNS).to(tl.int32) + tl.arange(0, COLUMNS)
     is_unit = column < h
-    feature_block = block % FEATURE_BLOCKS
+    feature_block = (block % FEATURE_BLOCKS).to(tl.int32)
     writes = is_unit if FEATURE_BLOCKS == 1 else only_if(is_unit, feature_block == 0)
     unit_weight = read(weight + t * h + column, is_unit)
-    to_weight = tl.zeros([COLUMNS, ROWS], tl.float32)
+    to_weight = tl.zeros([COLUMNS], tl.float32)
     if edges is not None:
-        units = edge_weight + (t * h + column) * E
+        units = edge_weight + t * h * E + column * E
         projection = read_features(units, is_unit, feature_block, E, FEATURES)
         to_edge_weight = tl.zeros([COLUMNS, FEATURES], tl.float32)
 
     for first in range((group * ROWS).to(tl.int32), N, groups * ROWS):
-        i = span(first, ROWS)
-        exists = tl.arange(0, ROWS) < N - first  # in 32 bits, as the inner loop compares it anew
-        offset = (step * N + i) * h + column[:, None]
+        i = first + tl.arange(0, ROWS)
+        exists = i < N
+        real = kept(source_mask, sample, i, N)
+        first_unit = (step * N + first) * h
+        offset = tl.arange(0, ROWS) * h + column[:, None]
         if edges is None:
             # With at most four columns a thread, a warp lies along them, and sums rows with few shuffles.
             offset = tl.max_contiguous(offset, [4, 1])
-        real = kept(source_mask, sample, i, N)
-        held, factored = hold(source + offset, is_unit[:, None] & real, MAY_FACTOR)
+        held, factored = hold(source + first_unit + offset, is_unit[:, None] & real, MAY_FACTOR)
         to_source = tl.zeros([COLUMNS, ROWS], tl.float32)
         own_grads = grad_scores + (step * N + i) * S
-        own_target = step * S * h + column
-        running = target_parts + part * S * h + column
-        continues = only_if(writes, first > group * ROWS)
-        # Each target is read one turn ahead, which hides the wait for it.
-        upcoming = tl.load(target + own_target, only_if(is_unit, S > 0), other=0.0)
-        upcoming_grad = read(own_grads, only_if(exists, S > 0))
+        own_target = step * S * h
+        running = target_parts + part * S * h
         if edges is not None:
             pairs = edges + (sample * N + i) * S * E
-            upcoming_features = read_features(pairs, upcoming_grad != 0, feature_block, E, FEATURES)
-        for j in range(S):
-            passing = upcoming.to(tl.float32)
-            grad = upcoming_grad
-            live = grad != 0
-            upcoming = tl.load(target + own_target + h, only_if(is_unit, j + 1 < S), other=0.0)
-            upcoming_grad = read(own_grads + tl.minimum(j + 1, S - 1), exists)
-            earlier = read(running, continues)
-            if edges is not None:
-                features = upcoming_features
-                wanted = only_if(upcoming_grad != 0, j + 1 < S)
-                upcoming_features = read_features(pairs + E, wanted, feature_block, E, FEATURES)
-            to_target = tl.zeros([COLUMNS], tl.float32)
-            if tl.max(live.to(tl.int32), 0) > 0 if MASKED else True:
-                if factored:
-                    activated = factored_tanh(held, passing)
-                    sloped, to_source, to_weight = _accumulate(
-                        activated, 1 - activated * activated, grad, to_source, to_weight
-                    )
-                    to_target = tl.sum(sloped, 1)
-                else:
-                    hidden = held + passing[:, None]
-                    if edges is not None:
-                        hidden = add_edges(
-                            hidden, projection, features, feature_block, units, is_unit, pairs, live,
-                            E, FEATURES, PRECISION,
-                        )  # fmt: skip
-                    if MASKED:  # padding may hold NaN
-                        hidden = tl.where(live, hidden, 0.0)
-                    activated, derivative = activate(hidden, slope, ACTIVATION, APPROXIMATE)
-                    sloped, to_source, to_weight = _accumulate(
-                        activated, derivative, grad, to_source, to_weight
-                    )
-                    to_target = tl.sum(sloped, 1)
+        for first_key in range(0, S, KEYS):
+            # A run of targets is read at once, so that the waits for them overlap.
+            run: Block = ()
+            sums: Block = ()
+            any_live = tl.zeros([ROWS], tl.int1)
+            for turn in tl.static_range(KEYS):
+                is_key = first_key + turn < S
+                is_real = kept(target_mask, sample, first_key + turn, S)
+                grad = read(own_grads + turn, only_if(exists, is_key))
+                passing = tl.load(target + own_target + turn * h + column, only_if(is_unit, is_real), other=0.0)
+                features = grad
+                if edges is not None:
+                    listed = grad != 0 if MASKS_PAIRS else only_if(real, is_real)
+                    features = read_features(pairs + turn * E, listed, feature_block, E, FEATURES)
+                run += ((grad, passing, features, is_real),)
+                sums += (read(running + turn * h + column, only_if(writes, is_key & (first > group * ROWS))),)
+                any_live |= grad != 0
+
+            if tl.max(any_live.to(tl.int32), 0) > 0 if MASKS_PAIRS or target_mask is not None else True:
+                earlier = sums
+                sums = ()
+                for turn in tl.static_range(KEYS):
+                    grad, passing, features, is_real = run[turn]
+                    if factored:
+                        activated = factored_tanh(held, passing.to(tl.float32))
+                        derivative = 1 - activated * activated
+                    else:
+                        hidden = held + passing.to(tl.float32)[:, None]
+                        if edges is not None:
+                            hidden = add_edges(
+                                hidden, projection, features, feature_block,
+                                units, is_unit, pairs + turn * E, grad != 0, E, FEATURES, PRECISION,
+                            )  # fmt: skip
+                        if MASKS_PAIRS:  # any source or target may then be padding, and hold NaN
+                            hidden = tl.where(grad != 0, hidden, 0.0)
+                        activated, derivative = activate(hidden, slope, ACTIVATION, APPROXIMATE)
+                    sloped = grad * derivative
+                    to_source += sloped
+                    to_weight += tl.sum(grad * activated, 1)
+                    sums += (tl.where(is_real, earlier[turn] + tl.sum(sloped, 1) * unit_weight, 0.0),)
                     if edges is not None:
                         to_edge_weight = dot(sloped.to(features.dtype), features, to_edge_weight, PRECISION)
-            to_target = earlier + to_target * unit_weight
+
             tl.debug_barrier()  # threads may hold copies of one running sum
-            tl.store(running, to_target, only_if(writes, N > ROWS))
-            tl.store(grad_target + own_target, to_target, only_if(writes, N <= ROWS))
-            own_target += h
-            running += h
+            for turn in tl.static_range(KEYS):
+                stored = only_if(writes, first_key + turn < S)
+                tl.store(running + turn * h + column, sums[turn], only_if(stored, N > ROWS))
+                tl.store(grad_target + own_target + turn * h + column, sums[turn], only_if(stored, N <= ROWS))
+            own_grads += KEYS
+            own_target += KEYS * h
+            running += KEYS * h
             if edges is not None:
-                pairs += E
-        tl.store(grad_source + offset, to_source * unit_weight[:, None], writes[:, None] & exists)
+                pairs += KEYS * E
+        to_source = tl.where(real, to_source * unit_weight[:, None], 0.0)
+        tl.store(grad_source + first_unit + offset, to_source, writes[:, None] & exists)
         tl.debug_barrier()  # the next tile reads the targets' running sums
-    tl.store(weight_parts + part * h + column, tl.sum(to_weight, 1), writes)
+    tl.store(weight_parts + part * h + column, to_weight, writes)
     if edges is not None:
-        feature = span(feature_block * FEATURES, FEATURES)
-        own_part = edge_weight_parts + (part * h + column)[:, None] * E + feature
+        feature = feature_block * FEATURES + tl.arange(0, FEATURES)
+        own_part = edge_weight_parts + part * h * E + (column[:, None] * E + feature)
         tl.store(own_part, to_edge_weight * unit_weight[:, None], is_unit[:, None] & (feature < E))
 
 

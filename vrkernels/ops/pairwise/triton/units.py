@@ -10,7 +10,7 @@ target brings its own exponential. A tile that does so is *factored*.
 import triton
 import triton.language as tl
 
-from ...gpu.functions import dot, exp_of_twice, read, reciprocal, span, tanh
+from ...gpu.functions import dot, exp_of_twice, read, reciprocal, tanh
 from ...gpu.launch import Block, Pointer, constexpr
 
 # A tile is factored if its largest source lies between these. Below, the difference would cancel.
@@ -54,7 +54,7 @@ def factored_tanh(held: Block, passing: Block) -> Block:
 @triton.jit
 def read_features(rows: Pointer, real: Block, block: Block, E: constexpr, FEATURES: constexpr) -> Block:
     """A tile `[rows, FEATURES]` of the edges or of their weight, given where each row begins."""
-    feature = span(block * FEATURES, FEATURES)
+    feature = block * FEATURES + tl.arange(0, FEATURES)
     return tl.load(rows[:, None] + feature, real[:, None] & (feature < E), other=0.0)
 
 

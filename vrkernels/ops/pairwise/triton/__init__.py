@@ -12,8 +12,9 @@ from torch import Tensor
 
 from ...registry import Gradients
 from .. import Pairs
-from .backward import pair_edges_backward, pair_scores_backward, pair_totals
+from .backward import pair_edges_backward, pair_scores_backward
 from .forward import pair_scores
+from .totals import pair_totals
 
 _LEAST_FEATURES = 16  # the shortest side of a product
 _MOST_FEATURES = 64  # of the edges, in one program

@@ -6,11 +6,10 @@ With `g` a score's gradient, and `z = a + b + edge_weight edges` recomputed:
     d b[j] = w Σ_i g act'(z)        d edge_weight = w Σ g act'(z) edges
 """
 
-import triton
 import triton.language as tl
 
-from ...gpu.functions import dot, grid, kept, multiply, only_if, program, read, span
-from ...gpu.launch import Block, Kernel, Length, LongLength, Pointer, constexpr
+from ...gpu.functions import dot, grid, kept, multiply, only_if, read, span
+from ...gpu.launch import Block, Kernel, Length, Pointer, constexpr
 from .units import activate, add_edges, factored_tanh, hold, read_features
 
 
@@ -33,7 +32,7 @@ def pair_scores_backward(
     Grid: (B T, groups, FEATURE_BLOCKS h / COLUMNS). Later blocks of edge features add only `edge_weight`'s.
     The first seven pointers are `pair_scores`'s. grad_scores: [B, T, N, S], zero at masked pairs.
     grad_source: [B, T, N, h]. grad_target: [B, T, S, h]. target_parts: [groups, B, T, S, h].
-    weight_parts: [groups, B, T, h]. edge_weight_parts: [groups, B, T, h, E].
+    weight_parts: [groups, B, T, h]. edge_weight_parts: [groups, B, T, E, h].
     """
     step, group, block = grid(groups, FEATURE_BLOCKS * tl.cdiv(h, COLUMNS))
     sample = step.to(tl.int32) // T
@@ -77,7 +76,9 @@ def pair_scores_backward(
                 is_key = first_key + turn < S
                 is_real = kept(target_mask, sample, first_key + turn, S)
                 grad = read(own_grads + turn, only_if(exists, is_key))
-                passing = tl.load(target + own_target + turn * h + column, only_if(is_unit, is_real), other=0.0)
+                passing = tl.load(
+                    target + own_target + turn * h + column, only_if(is_unit, is_real), other=0.0
+                )
                 features = grad
                 if edges is not None:
                     listed = grad != 0 if MASKS_PAIRS else only_if(real, is_real)
@@ -127,7 +128,7 @@ def pair_scores_backward(
     tl.store(weight_parts + part * h + column, to_weight, writes)
     if edges is not None:
         feature = feature_block * FEATURES + tl.arange(0, FEATURES)
-        own_part = edge_weight_parts + part * h * E + (column[:, None] * E + feature)
+        own_part = edge_weight_parts + part * E * h + (feature * h + column[:, None])
         tl.store(own_part, to_edge_weight * unit_weight[:, None], is_unit[:, None] & (feature < E))
 
 
@@ -172,42 +173,3 @@ def pair_edges_backward(
             total = dot(sloped.to(projection.dtype), projection, total, PRECISION)
     feature = span(feature_block * FEATURES, FEATURES)
     tl.store(grad_edges + first_feature[:, None] + feature, total, exists[:, None] & (feature < E))
-
-
-@triton.jit
-def _add_parts(
-    parts: Pointer, out: Pointer, block: Block, count: Block, width: Block,
-    ROWS: constexpr, COLUMNS: constexpr,
-) -> Block:  # fmt: skip
-    """Sums that block of columns of `parts [count, width]`. Returns its number among the later blocks."""
-    if parts is not None:
-        if (block >= 0) & (block * COLUMNS < width):
-            column = span(block * COLUMNS, COLUMNS)
-            total = tl.zeros([ROWS, COLUMNS], tl.float32)
-            for first in range(0, count, ROWS):
-                row = span(first, ROWS)
-                inside = (row < count)[:, None] & (column < width)
-                total += read(parts + row[:, None] * width + column, inside)
-            tl.store(out + column, tl.sum(total, 0), column < width)
-        block -= tl.cdiv(width, COLUMNS)
-    return block
-
-
-@Kernel
-def pair_totals(
-    target_parts: Pointer, weight_parts: Pointer, edge_weight_parts: Pointer, other_parts: Pointer,
-    grad_target: Pointer, grad_weight: Pointer, grad_edge_weight: Pointer, grad_other: Pointer,
-    groups: Length, B: Length, T: Length, other_count: Length, targets: LongLength, other_width: LongLength,
-    h: constexpr, E: constexpr, FEW: constexpr, WIDE: constexpr, ROWS: constexpr, COLUMNS: constexpr,
-) -> None:  # fmt: skip
-    """A program adds up a block of columns of one gradient's parts, and rounds it to that gradient's dtype.
-
-    Grid: the blocks of the four gradients in turn. The targets' parts are few and long, and so take tiles
-    of FEW by WIDE. The others are many and short, and come first, as each of their programs runs longer.
-    The first three pointers are `pair_scores_backward`'s. other_parts: [other_count, other_width].
-    """
-    units = tl.cast(T, tl.int64) * h
-    block = _add_parts(weight_parts, grad_weight, program(), groups * B, units, ROWS, COLUMNS)
-    block = _add_parts(edge_weight_parts, grad_edge_weight, block, groups * B, units * E, ROWS, COLUMNS)
-    block = _add_parts(other_parts, grad_other, block, other_count, other_width, ROWS, COLUMNS)
-    _add_parts(target_parts, grad_target, block, groups, targets * h, FEW, WIDE)

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from .errors import InputError, InputWarning
+from .data.io.text import reading_as
+from .errors import InputError, InputWarning, printable
 
 _COMMANDS = {
     "train": "train a model",
@@ -21,6 +22,7 @@ _COMMANDS = {
     "inspect": "say what a data file holds",
     "study": "run one of the soft-path paper's studies",
 }
+_ENCODING_HELP = "of the text files that are not UTF-8 or UTF-16, such as windows-1252"
 _KILLED_WORKER = "is killed by signal: Killed"  # as the system does to a loader's worker that takes too much
 _SAVING_MEMORY = {
     "train": "lower batch_size or the model's sizes, or split each batch with --set accumulate=4",
@@ -36,7 +38,7 @@ def _warnings_on_one_line() -> Iterator[None]:
 
         def show(message: Any, category: type[Warning], *where: Any, **more: Any) -> None:
             if issubclass(category, InputWarning):
-                print(f"vrzoo: warning: {message}", file=sys.stderr)
+                print(f"vrzoo: warning: {printable(str(message))}", file=sys.stderr)
             else:
                 show_others(message, category, *where, **more)
 
@@ -71,8 +73,10 @@ def _run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
             module = importlib.import_module(f"python_models.commands.{name}")
             command.description = module.__doc__
             module.add_arguments(command)
+            if name != "extract":  # which reads no text
+                command.add_argument("--encoding", metavar="NAME", help=_ENCODING_HELP)
     options = parser.parse_args(arguments, argparse.Namespace(arguments=arguments))
-    with _warnings_on_one_line():
+    with _warnings_on_one_line(), reading_as(getattr(options, "encoding", None)):
         module.run(options)
 
 
@@ -89,7 +93,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         if (message := _message_for(error, arguments[0])) is None:
             raise
-        parser.exit(2, f"vrzoo: {message}\n")
+        parser.exit(2, printable(f"vrzoo: {message}\n", "\n"))
     return 0
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from tqdm import tqdm
 
 _MOST_SAMPLED = 256
-_MOST_NUMBERS = 2**27  # 512 MiB in float32, which take a few seconds to read
 
 
 def digest(*parts: Any) -> str:
@@ -23,18 +23,15 @@ def digest(*parts: Any) -> str:
     return total.hexdigest()[:32]
 
 
-def feature_digests(
-    part: str, names: Sequence[str], checksum_of: Callable[[str], str], numbers_each: int
-) -> dict[str, str]:
-    """The checksums of those images' or videos' features, for a run to record as `part`.
+def feature_digests(part: str, names: Sequence[str], checksum_of: Callable[[str], str]) -> dict[str, str]:
+    """The checksums of all those images' or videos' features, for a run to record.
 
-    Reading a benchmark's features would take minutes, so `part` covers a few hundred, evenly spread.
-    The others get a checksum too, if they are quick to read.
+    `part` covers a few hundred of them, evenly spread, as older runs recorded no more than that.
     """
     places = np.linspace(0, len(names) - 1, min(len(names), _MOST_SAMPLED))
     sampled = [names[round(place)] for place in places]
     found = {part: digest([checksum_of(name) for name in sampled])}
-    others = sorted(set(names).difference(sampled))
-    if others and len(others) * numbers_each <= _MOST_NUMBERS:
-        found[f"other {part}"] = digest([checksum_of(name) for name in others])
+    if others := sorted(set(names).difference(sampled)):
+        shown = tqdm(others, f"checking {part}", delay=2, leave=False, disable=None)
+        found[f"other {part}"] = digest([checksum_of(name) for name in shown])
     return found

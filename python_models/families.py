@@ -31,9 +31,11 @@ def load(name: str | Path, data: Path | None = None) -> Any:
     if Path(name).is_file():
         trained = importlib.import_module("python_models.compat.checkpoints").load(Path(name), data)
         require_finite_weights(trained.model.state_dict(), Path(name))
+        trained.files = Path(name), *Path(name).parent.glob("*vocab*.json")
     else:
         run = Run.find(str(name))
         trained = build(run.read_config())
         run.load_weights(trained.record, trained.model)
+        trained.files = run.files
     trained.model.eval()
     return trained

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 
 from . import families
+from .data.io.outputs import refuse_to_replace, refuse_to_replace_data
+from .data.io.text import reading_as
 from .errors import InputError, refusing_file_errors, warn
 from .predictor import PathLike, Predictor, optional_path
 from .strict_json import as_json_values
@@ -54,6 +56,7 @@ def train(
     init: PathLike | None = None,
     resume: bool = False,
     command: str | None = None,
+    encoding: str | None = None,
     **settings: Any,
 ) -> Predictor:
     """Trains a model, saves it in `out`, and opens it.
@@ -65,6 +68,7 @@ def train(
         init: Starts from the weights of anything that `load` opens. Words and answers are matched by name.
         resume: Continues `out` from its checkpoint, or starts it.
         command: What the run's `config.json` records as having started it. By default, this call.
+        encoding: That of the text files which are not UTF-8 or UTF-16, such as `windows-1252`.
         **settings: The training's and the model's, such as `steps=100`, `precision="bfloat16"`,
             `freeze=["text"]` or `dim=64`. An unknown name lists them all.
 
@@ -77,13 +81,14 @@ def train(
     from .training.launch import Launch  # slow to import, and answering never needs it
 
     if command is None:
-        arguments = {"out": out, "data": data, "init": init} | settings
+        arguments = {"out": out, "data": data, "init": init, "encoding": encoding} | settings
         listed = ", ".join(f"{name}={value!r}" for name, value in arguments.items() if value is not None)
         command = f"python_models.train({model!r}, {listed})"
     overrides = {_FLAG_SPELLINGS.get(name, name): value for name, value in settings.items()}
     folder = optional_path(data, "data")
-    launch = Launch(model, folder, Run(Path(out)), overrides, resume, os.fspath(init or ""))
-    metrics = launch.train(command)
+    with reading_as(encoding):
+        launch = Launch(model, folder, Run(Path(out)), overrides, resume, os.fspath(init or ""))
+        metrics = launch.train(command)
     predictor = load(out, device=processes.join(), data=folder)
     predictor.metrics = as_json_values(metrics)
     return predictor
@@ -96,18 +101,23 @@ def evaluate(
     data: PathLike | None = None,
     split: str = "val",
     predictions: PathLike | None = None,
+    allow_unknown: bool = False,
+    encoding: str | None = None,
 ) -> dict[str, Any]:
-    """Scores a model on a split, and gives what `vrzoo evaluate --json` prints.
+    """Scores what `predict` answers on a split, and gives what `vrzoo evaluate --json` prints.
 
     Args:
         run: Anything that `load` opens, or a predictor.
         data: The data folder. By default, the small generated task.
         split: Its name, such as `val` or `test`.
         predictions: A file to write the answers to, in the form that the dataset's server takes.
+        allow_unknown: Scores a guess where `predict` would refuse.
+        encoding: That of the text files which are not UTF-8 or UTF-16, such as `windows-1252`.
 
     Returns:
-        `count`, and where the split has answers `accuracy` (0 to 1), `groups`, `mse` for counts, and the
-        same for the `majority` baseline. `warnings` is there if the data is not what the run recorded.
+        `count` and `refused`, and where the split has answers `accuracy` (0 to 1), `groups`, `mse` for
+        counts, and the same for the `majority` baseline. A refusal counts as wrong. `warnings` is there if
+        the data is not what the run recorded.
 
     Raises:
         InputError: If the model or the data cannot be read, or do not belong together.
@@ -115,13 +125,16 @@ def evaluate(
     device = processes.join()
     folder = optional_path(data, "data")
     trained = (run if isinstance(run, Predictor) else load(run, device=device, data=folder))._trained
-    with processes.first_goes_first():  # it fills the cache, and extracts missing features
-        examples = trained.read(folder, split)
-    doubts = doubts_about(trained, folder, split, examples)
+    answers_file = optional_path(predictions, "predictions") if processes.is_first() else None
+    with reading_as(encoding):
+        with processes.first_goes_first():  # it fills the cache, and extracts missing features
+            examples = trained.read(folder, split)
+        doubts = doubts_about(trained, folder, split, examples)
+        if answers_file:
+            refuse_to_replace(answers_file, trained.files)
+            refuse_to_replace_data(answers_file, folder, trained.saved.schema.answers)
+            answers_file.parent.mkdir(parents=True, exist_ok=True)
     for doubt in doubts:
         warn(doubt)
-    answers_file = optional_path(predictions, "predictions") if processes.is_first() else None
-    if answers_file:
-        answers_file.parent.mkdir(parents=True, exist_ok=True)
-    scores = trained.evaluate(examples, answers_file)
+    scores = trained.evaluate(examples, answers_file, allow_unknown)
     return as_json_values(scores | ({"warnings": doubts} if doubts else {}))

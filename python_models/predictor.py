@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, overload
 
@@ -11,8 +11,9 @@ from torch import nn
 from tqdm import tqdm
 from typing_extensions import Unpack
 
-from .data.io.question_tables import read_questions
-from .errors import InputError, refusing_file_errors, warn
+from .data.io.question_tables import Row, read_questions
+from .data.io.text import reading_as
+from .errors import InputError, NeverMet, refusing_file_errors, warn
 from .queries import Answer, Explanation, Query
 from .training.loading import evaluating
 from .training.task import Trained
@@ -39,6 +40,7 @@ class Context(TypedDict, total=False):
     subtitles: PathLike | Sequence[PathLike] | None
     motion: str | None
     allow_unknown: bool
+    encoding: str | None
 
 
 class Predictor:
@@ -81,30 +83,40 @@ class Predictor:
             parse: The question in Penn brackets, for GAP without a parser.
             subtitles: The video's SubRip file.
             motion: `module:function`, if the model's motion features came from your own code.
-            allow_unknown: Answers with a warning, rather than refusing, if the model never met a word.
+            allow_unknown: Gives a guess with a warning, where the question would be refused.
+            encoding: That of the text files which are not UTF-8 or UTF-16, such as `windows-1252`.
+
+        Returns:
+            For a question that the model cannot read, or that fits no one thing in the scene, an `Answer`
+            whose `answer` is None and whose `warnings` give the cause.
 
         Raises:
-            InputError: If a question cannot be answered as asked.
+            InputError: If an input is missing or damaged, or has words that the model never met.
         """
         queries = self._queries(question, context)
-        if isinstance(question, str):
-            return self._answer(queries, [""])[0]
-        return self._answer(queries, [f"question {number}: " for number in range(1, len(queries) + 1)])
+        with reading_as(context.get("encoding")):
+            if isinstance(question, str):
+                return self._answer(queries, [""])[0]
+            return self._answer(queries, [f"question {number}: " for number in range(1, len(queries) + 1)])
 
     @refusing_file_errors()
     def predict_table(self, table: PathLike, **context: Unpack[Context]) -> list[tuple[str, Answer]]:
         """Each question of a `.csv`, `.tsv` or `.jsonl` file, with its answer.
 
         The columns are those of your own data, and need no `answer`. `context` supplies what a row lacks.
+        A row that cannot be answered gets an `Answer` of None with the cause, and stops no other.
         """
-        rows = read_questions(Path(table))
+        with reading_as(context.get("encoding")):
+            return self._answer_rows(read_questions(Path(table)), context)
+
+    def _answer_rows(self, rows: list[Row], context: Mapping[str, Any]) -> list[tuple[str, Answer]]:
         queries = []
         for row, query in zip(rows, self._queries([row.question for row in rows], context), strict=True):
             own: dict[str, Any] = {"options": row.options} if row.options else {}
             if row.kind and row.path:
                 own[_FIELD_OF_COLUMN[row.kind]] = row.path
             queries.append(dataclasses.replace(query, **own))
-        answers = self._answer(queries, [f"{row.where}: " for row in rows])
+        answers = self._answer(queries, [f"{row.where}: " for row in rows], goes_on=True)
         return [(row.question, answer) for row, answer in zip(rows, answers, strict=True)]
 
     @overload
@@ -124,48 +136,60 @@ class Predictor:
 
         `against` is another image model, to draw beside this one.
         """
-        figures = [self._explain(query, against).figure for query in self._queries(question, context)]
+        with reading_as(context.get("encoding")):
+            figures = [self._explain(query, against).figure for query in self._queries(question, context)]
         return figures[0] if isinstance(question, str) else figures
 
     def explanation(
         self, question: str, *, against: "Predictor | None" = None, **context: Unpack[Context]
     ) -> Explanation:
         """The `figure` of `explain`, with the `answer` and the `details` that it shows, as numbers."""
-        return self._explain(self._queries(question, context)[0], against)
+        with reading_as(context.get("encoding")):
+            return self._explain(self._queries(question, context)[0], against)
 
     def _queries(self, question: str | Sequence[str], context: Mapping[str, Any]) -> list[Query]:
         if unknown := context.keys() - Context.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         questions = list(question) if _is_list(question) else [question]
-        columns = {name: _for_each(name, value, len(questions)) for name, value in context.items()}
+        given = {name: value for name, value in context.items() if name != "encoding"}
+        columns = {name: _for_each(name, value, len(questions)) for name, value in given.items()}
         return [
             _query(text, self._features, **{name: values[number] for name, values in columns.items()})
             for number, text in enumerate(questions)
         ]
 
     @refusing_file_errors()
-    def _answer(self, queries: list[Query], places: list[str]) -> list[Answer]:
-        """A message about a query begins with its place."""
-        answers: list[Answer] = []
+    def _answer(self, queries: list[Query], places: list[str], goes_on: bool = False) -> list[Answer]:
+        """A message about a query begins with its place. With `goes_on`, a query's fault is its answer."""
+        outcomes: list[Answer | InputError] = []
         starts = range(0, len(queries), _BATCH_SIZE)
         with evaluating(self.module):
             is_short = len(starts) <= 1
             for first in tqdm(starts, "answering", leave=False, disable=is_short or None):
-                batch = slice(first, first + _BATCH_SIZE)
-                answers += self._answer_batch(queries[batch], places[batch])
+                for outcome in self._outcomes(queries[first : first + _BATCH_SIZE]):
+                    if isinstance(outcome, InputError) and not goes_on:
+                        raise InputError(f"{places[len(outcomes)]}{outcome}") from outcome
+                    outcomes.append(outcome)
+        # A fault that every row has, such as a missing --scene, is the call's.
+        if outcomes and all(
+            isinstance(one, InputError) and not isinstance(one, NeverMet) for one in outcomes
+        ):
+            raise InputError(f"{places[0]}{outcomes[0]}")
+        answers = [one if isinstance(one, Answer) else Answer(None, None, (str(one),)) for one in outcomes]
         for answer, place in zip(answers, places, strict=True):
             _report(answer, place)
         return answers
 
-    def _answer_batch(self, queries: list[Query], places: list[str]) -> list[Answer]:
+    def _outcomes(self, queries: list[Query]) -> Iterator[Answer | InputError]:
+        """A batch with a fault is halved, until the queries at fault stand alone."""
         try:
-            return self._trained.predict(queries)
+            yield from self._trained.predict(queries)
         except InputError as error:
             if len(queries) == 1:
-                raise InputError(f"{places[0]}{error}") from error
-        # One at a time, which finds the query at fault.
-        pairs = zip(queries, places, strict=True)
-        return [self._answer_batch([query], [place])[0] for query, place in pairs]
+                yield error
+            else:
+                yield from self._outcomes(queries[: len(queries) // 2])
+                yield from self._outcomes(queries[len(queries) // 2 :])
 
     @refusing_file_errors()
     def _explain(self, query: Query, against: "Predictor | None") -> Explanation:

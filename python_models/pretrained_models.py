@@ -1,8 +1,8 @@
 """Other people's models, by their name on the Hugging Face Hub or from a folder."""
 
 import logging
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import transformers
@@ -44,6 +44,17 @@ def _check_weights(name: str, model: Any, report: dict[str, Any], unused: Collec
                 f"{len(needed):,} weights of the pretrained model {name} are {fault}, such as {needed[0]}; "
                 f"download it again, or name a whole {type(model).__name__}"
             )
+
+
+def refuse_kinds(name: str, role: str, faults: Mapping[str, str]) -> None:
+    """`faults` says what is wrong with each `model_type` that cannot serve in this role."""
+    fault = None
+    with suppress(OSError, ValueError):  # loading it will say what is wrong
+        settings, _ = transformers.PreTrainedConfig.get_config_dict(name)
+        kind = "timm_wrapper" if "pretrained_cfg" in settings else settings.get("model_type")
+        fault = faults.get(str(kind))
+    if fault:
+        raise InputError(f"the {role} {name} is not supported: {fault}")
 
 
 def from_pretrained(kind: Any, name: str, unused: Collection[str] = (), **options: Any) -> Any:

@@ -32,9 +32,9 @@ class Answer:
     """A model's answer to one question.
 
     Attributes:
-        answer: A word, one of the options, a count, or a point `(x, y)`. None if the model has none.
-        probability: From 0 to 1. None for a video model's count, which is a regression.
-        warnings: Reasons to doubt the answer, such as a word that the model never met.
+        answer: A word, one of the options, a count, or a point `(x, y)`. None for a refusal.
+        probability: From 0 to 1. None for a refusal, and for a video model's count, which is a regression.
+        warnings: The causes of a refusal, or the doubts that `allow_unknown` overruled.
     """
 
     answer: str | int | tuple[float, float] | None
@@ -43,7 +43,7 @@ class Answer:
 
     def __str__(self) -> str:
         if self.answer is None:
-            return "no answer"
+            return ": ".join(["no answer", *self.warnings[:1]])
         text = "({:.3f}, {:.3f})".format(*self.answer) if isinstance(self.answer, tuple) else str(self.answer)
         return text if self.probability is None else f"{text} ({self.probability:.0%})"
 

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from .data.graph.graphs import NAME, Node, Scene
+from .data.io.media import Picture
 
 _MARKERS = {"cube": "s", "square": "s", "sphere": "o", "circle": "o", "cylinder": "8"}
 _MARKERS |= {"triangle": "^", "cross": "P", "vbar": "|", "hbar": "_"}
@@ -99,11 +100,11 @@ def _draw_edges(axes: Axes, scene: Scene) -> None:
         axes.plot(*ends.T, color=_FAINT, linewidth=0.6, zorder=0)
 
 
-def draw_scene(axes: Axes, scene: Scene, frame: int, image: np.ndarray | None) -> None:
+def draw_scene(axes: Axes, scene: Scene, frame: int, image: Picture | None) -> None:
     """Shows the image, or else sketches the nodes that were seen up to `frame`."""
     axes.set(xticks=[], yticks=[])
     if image is not None:
-        axes.imshow(image)
+        axes.imshow(image.pixels, extent=image.extent)
         axes.autoscale(False)
         return
     crowded = len(scene.nodes) > _CROWDED

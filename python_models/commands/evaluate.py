@@ -6,7 +6,7 @@ from pathlib import Path
 from .. import evaluate
 from ..errors import is_first_process
 from ..strict_json import print_json
-from .report import notes_aside, print_scores
+from .report import notes_aside, print_refusals, print_scores
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,13 +20,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="also write the answers, as the dataset's server wants",
     )
+    add("--allow-unknown", action="store_true", help="score a guess where `predict` would refuse")
     add("--json", action="store_true", help="print one JSON object")
 
 
 def run(options: argparse.Namespace) -> None:
     with notes_aside():
         scores = evaluate(
-            options.run, data=options.data, split=options.split, predictions=options.predictions
+            options.run,
+            data=options.data,
+            split=options.split,
+            predictions=options.predictions,
+            allow_unknown=options.allow_unknown,
         )
     if not is_first_process():
         return
@@ -36,3 +41,4 @@ def run(options: argparse.Namespace) -> None:
         print_scores(options.split, scores)
     else:
         print(f"The {scores['count']:,} questions have no answers to score; --predictions writes ours.")
+        print_refusals(scores)

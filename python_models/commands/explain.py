@@ -3,7 +3,9 @@
 import argparse
 from pathlib import Path
 
-from .. import InputError, load
+from .. import load
+from ..data.io.outputs import refuse_to_replace
+from ..errors import printable
 from ..plotting import save_figure
 from ..strict_json import print_json
 from .predict import add_context_arguments, context_of, fields_of
@@ -23,11 +25,10 @@ def run(options: argparse.Namespace) -> None:
         predictor = load(options.run, data=options.data)
         against = load(options.against, data=options.data) if options.against else None
         found = predictor.explanation(options.question, against=against, **context_of(options))
-    for source in filter(None, (options.image, options.video, found.details.get("image"))):
-        if Path(source).resolve() == options.out.resolve():
-            raise InputError(f"--out would overwrite the image {source}")
+    inputs = options.image, options.video, options.scene, options.subtitles, found.details.get("image")
+    refuse_to_replace(options.out, inputs)
     save_figure(found.figure, options.out)
     if options.json:
         print_json({**fields_of(found.answer), **found.details, "picture": str(options.out)})
     else:
-        print(f"{found.answer}\nDrew {options.out}.")
+        print(printable(str(found.answer)), f"Drew {options.out}.", sep="\n")

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import Answer, load
+from ..errors import printable
 from ..predictor import Context
 from ..strict_json import print_json
 from .report import notes_aside
@@ -29,7 +30,7 @@ def add_context_arguments(parser: argparse.ArgumentParser) -> None:
     add("--motion", metavar="MODULE:FUNCTION", help="your own motion backbone, if `extract` used one")
     add("--parse", metavar="TREE", help="the question in Penn brackets, for GAP without a parser")
     add("--options", nargs="+", metavar="TEXT", help="for multiple choice")
-    add("--allow-unknown", action="store_true", help="answer with a warning if the model never met a word")
+    add("--allow-unknown", action="store_true", help="guess, with a warning, rather than refuse")
     add("--json", action="store_true", help="print one JSON object")
 
 
@@ -60,7 +61,7 @@ def _print_table(answered: list[tuple[str, Answer]], as_json: bool) -> None:
         print_json({"count": len(rows), "answers": rows})
         return
     for question, answer in answered:
-        print(f"{' '.join(question.split())}\t{answer}")
+        print(printable(" ".join(question.split())), printable(str(answer)), sep="\t")
 
 
 def run(options: argparse.Namespace) -> None:
@@ -75,4 +76,4 @@ def run(options: argparse.Namespace) -> None:
     elif options.json:
         print_json(fields_of(answer))
     else:
-        print(answer)
+        print(printable(str(answer)))

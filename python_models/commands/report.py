@@ -4,6 +4,8 @@ import sys
 from contextlib import AbstractContextManager, redirect_stdout
 from typing import Any
 
+from ..errors import printable
+
 
 def notes_aside() -> AbstractContextManager[Any]:
     """Keeps standard output for the result: what is printed meanwhile goes to standard error."""
@@ -12,7 +14,14 @@ def notes_aside() -> AbstractContextManager[Any]:
 
 def _print_row(name: str, model: float | None, majority: float | None, form: str = "8.2%") -> None:
     cells = ("-".rjust(8) if value is None else format(value, form) for value in (model, majority))
-    print(f"  {name:30}{'  '.join(cells)}")
+    print(f"  {printable(name):30}{'  '.join(cells)}")
+
+
+def print_refusals(scores: dict[str, Any]) -> None:
+    if refused := scores.get("refused"):
+        print(
+            f"The model refused {refused:,} of the questions; `evaluate --allow-unknown` takes its guesses."
+        )
 
 
 def print_scores(split: str, scores: dict[str, Any]) -> None:
@@ -28,3 +37,4 @@ def print_scores(split: str, scores: dict[str, Any]) -> None:
         _print_row("mean squared error", scores["mse"], majority["mse"], "8.3f")
     if "attention" in scores:
         _print_row("attention on the right objects", scores["attention"], majority["attention"])
+    print_refusals(scores)

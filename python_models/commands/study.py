@@ -11,6 +11,7 @@ import numpy as np
 from .. import families, train
 from ..data.graph import datasets
 from ..data.graph.graphs import GraphQuestions
+from ..data.io.files import write_atomically
 from ..errors import InputError
 from ..plotting import saved_figure
 from ..soft_paths.config import Head
@@ -40,7 +41,7 @@ def _trained(options: argparse.Namespace, name: str, **changes: Any) -> Trained:
 
 def path_length(options: argparse.Namespace, plot: Path) -> dict[str, dict[str, float]]:
     """Accuracy on each kind of question, for each number of nodes on a path."""
-    data = datasets.load(options.data, "val")
+    data = datasets.load(options.data, "val", for_training=False)
     lengths = sorted(set(options.lengths))
     table = {}
     for length in lengths:
@@ -69,7 +70,7 @@ def _transfer_tests(folder: Path | None, group: str) -> list[GraphQuestions]:
                 parts[attribute_of.get(question.answer)].append((scene, [question]))
     if not parts:
         raise InputError(f"the split 'val' has no {group} questions; their programs give the kind")
-    return [GraphQuestions(part) for part in parts.values()]
+    return [GraphQuestions(part, keep=True) for part in parts.values()]
 
 
 def transfer(options: argparse.Namespace, plot: Path) -> dict[str, dict[str, float]]:
@@ -107,7 +108,7 @@ def run(options: argparse.Namespace) -> None:
     plot = options.out / f"{options.study}.png"
     table = (path_length if options.study == "path-length" else transfer)(options, plot)
     report = {"format_version": FORMAT_VERSION, "settings": read_settings(options), "accuracy": table}
-    plot.with_suffix(".json").write_text(json.dumps(report, indent=1) + "\n")
+    write_atomically(plot.with_suffix(".json"), f"{json.dumps(report, indent=1)}\n".encode())
     for name, row in table.items():
         print(f"{name:18}" + "  ".join(f"{group} {value:.1%}" for group, value in row.items()))
     print(f"Drew {plot}.")

@@ -3,8 +3,10 @@
 import math
 import re
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
+
+from ..errors import InputError, choices
 
 _SPLIT_WORD = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?([ab]?)(?![a-z])")
 
@@ -17,6 +19,14 @@ def is_kept(index: int, fraction: float) -> bool:
 def kept_names(names: Iterable[str], fraction: float) -> set[str]:
     """That share of the distinct images or videos, whatever their order."""
     return {name for index, name in enumerate(sorted(set(names))) if is_kept(index, fraction)}
+
+
+def require_groups(wanted: Collection[str], present: Iterable[str]) -> None:
+    """A misspelt name among the setting `groups` would quietly leave its questions out."""
+    offered = sorted(set(present))
+    for group in wanted:
+        if group not in offered:
+            raise InputError(f"no training question is of the group {group!r}; {choices(group, offered)}")
 
 
 def tenth_of(name: str) -> int:

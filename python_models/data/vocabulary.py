@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import torch
 
-from ..errors import InputError
+from ..errors import InputError, tell
 from ..tokens import Tokens as Tokens  # also a released name of this module
 from .text import PAD, UNKNOWN, Words
 
@@ -35,15 +35,13 @@ class WordNumbers:
         return padded([[self.number.get(word, self.unknown) for word in words] for words in sentences])
 
 
-def refuse_unknown(where: str, given: Iterable[str], known: Sequence[str]) -> None:
-    """Refuses words that the model never met, as leaving one out would answer another question."""
-    if unknown := sorted(set(given).difference(known))[:10]:
-        near = [match for word in unknown for match in difflib.get_close_matches(word, known, 1)]
-        raise InputError(
-            f"the model was not trained on {', '.join(map(repr, unknown))} in the {where}"
-            + (f" (it knows {', '.join(map(repr, near))})" if near else "")
-            + "; --allow-unknown answers regardless"
-        )
+def never_met(where: str, given: Iterable[str], known: Sequence[str]) -> str | None:
+    """Names the words that the model never met, if any. Leaving one out would answer another question."""
+    if not (unknown := sorted(set(given).difference(known))[:10]):
+        return None
+    near = [match for word in unknown for match in difflib.get_close_matches(word, known, 1)]
+    hint = f" (it knows {', '.join(map(repr, near))})" if near else ""
+    return f"the model was not trained on {', '.join(map(repr, unknown))} in the {where}{hint}"
 
 
 def list_words(sentences: Iterable[Words]) -> list[str]:
@@ -60,6 +58,10 @@ def list_answers(answers: Iterable[str], most: int, least_uses: int = 1) -> list
     ranked = sorted(counts, key=lambda answer: (-counts[answer], answer))[:most]
     if not (found := sorted(answer for answer in ranked if counts[answer] >= least_uses)):
         raise InputError(f"no answer occurs {least_uses} times or more in the training data")
+    if rare := len(counts) - len(found):
+        tell(
+            f"The model cannot give the {rare:,} rarest answers; see most_answers and least_uses."
+        )
     return found
 
 

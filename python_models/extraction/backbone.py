@@ -8,9 +8,13 @@ from PIL import Image
 from torch import Tensor
 
 from ..errors import InputError
-from ..pretrained_models import from_pretrained
+from ..pretrained_models import from_pretrained, refuse_kinds
 
 _PICTURES_A_CALL = 32
+_UNSUPPORTED = {
+    "vit_mae": "ViT-MAE hides and shuffles a picture's patches; name a plain ViT, such as a fine-tuned MAE",
+    "timm_wrapper": "a timm model's processor always crops the picture; name its twin in transformers",
+}
 
 
 class Backbone:
@@ -21,6 +25,7 @@ class Backbone:
         self.stage = stage
         self.device = device
         self.crops = crops
+        refuse_kinds(name, "backbone", _UNSUPPORTED)
         self.processor = from_pretrained(transformers.AutoProcessor, name)
         self.model = from_pretrained(transformers.AutoModel, name).float().to(device).eval()
         if self.model.main_input_name != "pixel_values":
@@ -29,6 +34,9 @@ class Backbone:
         sample = self.processor(images=Image.new("RGB", (64, 64)), return_tensors="pt")
         height, width = sample["pixel_values"].shape[-2:]
         self.size = width, height
+        ramp = np.asarray(Image.radial_gradient("L").convert("RGB"))[None]
+        if not np.allclose(self(ramp, 2), self(ramp, 2), rtol=1e-2, atol=1e-3, equal_nan=True):
+            raise InputError(f"the backbone {name} is not supported: its features of a picture are random")
 
     def _inputs(self, pictures: np.ndarray) -> transformers.BatchFeature:
         if self.crops:

@@ -12,7 +12,7 @@ from torch import Tensor
 from ..data.image.regions import overlaps
 from ..data.io.media import read_image
 from ..errors import InputError, UnreadableMedia
-from ..pretrained_models import from_pretrained
+from ..pretrained_models import from_pretrained, refuse_kinds
 from .backbone import Backbone
 from .recipes import BACKBONE
 from .recipes import GROUNDER as GROUNDER
@@ -20,6 +20,9 @@ from .recipes import ImageRecipe as ImageRecipe
 from .store import Arrays
 
 _ANYTHING = ["an object", "a person", "an animal", "a vehicle", "a building", "a plant", "food", "furniture"]
+_UNSUPPORTED = {
+    "owlv2": f"OWLv2's boxes refer to a padded square; name an OWL-ViT, such as {GROUNDER}"
+}
 _SAME_REGION = 0.7  # the intersection over union above which two boxes are one
 
 
@@ -48,10 +51,15 @@ class _Detector:
     def __init__(self, recipe: ImageRecipe, device: torch.device) -> None:
         self.recipe = recipe
         self.device = device
+        refuse_kinds(recipe.detector, "detector", _UNSUPPORTED)
         self.processor = from_pretrained(transformers.AutoProcessor, recipe.detector)
         self.prompted = hasattr(self.processor, "tokenizer")  # whether it is told what to look for
         kind = "AutoModelForZeroShotObjectDetection" if self.prompted else "AutoModelForObjectDetection"
         self.model = from_pretrained(getattr(transformers, kind), recipe.detector).float().to(device).eval()
+        if self.prompted and (kind := self.model.config.model_type) != "owlvit":
+            raise InputError(
+                f"the detector {recipe.detector} is not supported: it is a {kind}, and no OWL-ViT"
+            )
 
     @torch.no_grad()
     def __call__(self, image: Image.Image) -> Arrays:
@@ -109,6 +117,7 @@ class Grounder:
     """Stands in for the thesis's MAttNet."""
 
     def __init__(self, name: str, device: torch.device) -> None:
+        refuse_kinds(name, "grounder", _UNSUPPORTED)
         self.processor = from_pretrained(transformers.OwlViTProcessor, name)
         self.device = device
         self.model = from_pretrained(transformers.OwlViTForObjectDetection, name).to(device).eval()

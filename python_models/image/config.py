@@ -98,6 +98,10 @@ class ImageConfig(SharedSettings, frozen=True):
         return variant.word_prior * self.word_prior_weight, variant.object_prior * self.object_prior_weight
 
 
+_OF_LOGNET = {"form", "rank", "heads", "layers", "tied_layers", "tied_steps"}
+_OF_LOGNET |= {"graph_memory", "graph_language", "binding", "binding_memory"}
+UNUSED_SETTINGS = {"lognet": {"read"}, "mac": _OF_LOGNET, "updn": _OF_LOGNET | {"read", "hops"}}
+
 _SMALL: dict[str, Any] = {"dim": 64, "word_dim": 32, "dropout": 0.0, "batch_norm": False}
 _SMALL |= {"parser": CLEVR_GRAMMAR}
 _BY_DATASET: dict[str, dict[str, Any]] = {

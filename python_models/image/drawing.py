@@ -15,6 +15,7 @@ from matplotlib.patches import Patch, Rectangle
 from ..data.graph import clevr
 from ..data.graph.graphs import Scene
 from ..data.image.regions import WHOLE_IMAGE
+from ..data.io.media import Picture
 from ..plotting import new_figure
 from ..scene_drawing import draw_scene, scene_legend
 from .batches import grid_side
@@ -39,16 +40,16 @@ def _has_whole_image(answer: Answer) -> bool:
 class Backdrop(NamedTuple):
     """An image, or else a scene to sketch. With neither, regions are drawn in an empty frame."""
 
-    image: np.ndarray | None
+    image: Picture | None
     scene: Scene | None
 
     def draw(self, axes: Axes, answer: Answer) -> np.ndarray:
         """Returns the regions' corners in the axes' units."""
         if self.image is not None:
-            axes.imshow(self.image)
+            axes.imshow(self.image.pixels, extent=self.image.extent)
         elif self.scene is not None:
             draw_scene(axes, self.scene._replace(relations=()), 0, None)
-        width, height = clevr.IMAGE_SIZE if self.image is None else self.image.shape[1::-1]
+        width, height = clevr.IMAGE_SIZE if self.image is None else self.image.size
         axes.set(xlim=(0, width), ylim=(height, 0), aspect="equal", xticks=[], yticks=[])
         if _has_whole_image(answer):
             axes.plot(width / 2, height / 2, **_WHOLE_IMAGE_MARK)

@@ -90,9 +90,10 @@ def make_priors(images: Path, folder: Path, split: str, parser: str, grounder_na
             waiting[question.image].append((question, referring_spans(question, tree)))
 
     grounder = Grounder(grounder_name, processes.join())
-    with work.open("ab", buffering=0) as file:
+    with work.open("ab") as file:
         for image, asked in tqdm(waiting.items(), "grounding", unit=" images"):
             records = _records(grounder, pictures[image], data.regions(image), asked)
             file.write(msgspec.json.Encoder().encode_lines(records))
+            file.flush()
     work.replace(out)
     return out, len(data.questions)

@@ -76,6 +76,8 @@ def consensus(groups: Sequence[Sequence[float]]) -> dict[str, float]:
 
 
 def _credit(question: ImageQuestion, answer: Any) -> float:
+    if answer is None:  # a refusal
+        return 0.0
     return vqa_accuracy(answer, question.votes) if question.votes else float(answer == question.answer)
 
 
@@ -92,6 +94,8 @@ def score(questions: Sequence[ImageQuestion], answers: Sequence[Any]) -> dict[st
 
 def submission(dataset: str, questions: Sequence[ImageQuestion], answers: Sequence[Any]) -> bytes:
     """The answers in the format of the dataset's evaluation server; for a table, by question id."""
+    if dataset != TABLE:  # a server takes only text, also for a refusal
+        answers = ["" if answer is None else answer for answer in answers]
     pairs = zip((question.id for question in questions), answers, strict=True)
     if dataset == "vqa":
         return msgspec.json.encode([{"question_id": int(key), "answer": answer} for key, answer in pairs])

@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from ..data.folders import BUILT_IN, TABLE
@@ -16,7 +15,7 @@ from ..data.image import table
 from ..data.image.region_files import open_region_files
 from ..data.image.regions import Regions, RegionSource, image_id
 from ..data.image.scenes import SceneObjects, record_regions, scene_regions
-from ..data.io.media import read_image
+from ..data.io.media import Picture, read_picture
 from ..errors import InputError
 from ..extraction.recipes import to_recipe
 from ..layers.tasks import require_same_recipe
@@ -31,9 +30,9 @@ class View(NamedTuple):
     file: Path | None = None  # the image itself
     scene: Scene | None = None
 
-    def picture(self) -> np.ndarray | None:
+    def picture(self) -> Picture | None:
         """The image's pixels, if its file is at hand."""
-        return np.asarray(read_image(self.file)) if self.file else None
+        return read_picture(self.file) if self.file else None
 
 
 class ImageSource:

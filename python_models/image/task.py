@@ -20,7 +20,7 @@ from ..data.io.files import write_atomically
 from ..data.vocabulary import list_answers
 from ..errors import InputError
 from ..extraction.recipes import BACKBONE, REVISION, ImageRecipe
-from ..layers import tasks
+from ..layers import sentences, tasks
 from ..queries import Answer, Explanation, Query
 from ..training import task
 from ..training.loading import evaluate_each, in_batches
@@ -29,7 +29,7 @@ from ..training.run import RunConfig
 from ..training.settings import Settings, with_overrides
 from . import metrics, predict
 from .batches import ImageBatcher, grid_side
-from .config import Backbone, ImageConfig, ImageSchema, preset
+from .config import UNUSED_SETTINGS, Backbone, ImageConfig, ImageSchema, preset
 from .inputs import ImageBatch, ImageTargets
 from .model import ImageModel
 from .sources import ImageSource
@@ -62,7 +62,12 @@ def _usual_answers(data: ImageSplit) -> dict[str, str | int]:
 
 
 def _load(
-    folder: Path | None, split: str, config: ImageConfig, settings: Settings, recipe: Recipe
+    folder: Path | None,
+    split: str,
+    config: ImageConfig,
+    settings: Settings,
+    recipe: Recipe,
+    for_training: bool = False,
 ) -> ImageSplit:
     parser = config.parser if config.uses_tree else None
     return datasets.load(
@@ -73,6 +78,7 @@ def _load(
         parser,
         recipe=recipe,
         regions=not config.question_only,
+        for_training=for_training,
     )
 
 
@@ -115,21 +121,26 @@ class Trained(task.Trained):
         share = (out.object_attention * is_right).sum(1).masked_fill(~is_right.any(1), np.nan)
         return list(zip(best, share.tolist(), strict=True))
 
-    def evaluate(self, data: ImageSplit, predictions: Path | None = None) -> dict[str, Any]:
+    def evaluate(
+        self, data: ImageSplit, predictions: Path | None = None, allow_unknown: bool = False
+    ) -> dict[str, Any]:
         asked = data.questions
         schema = self.saved.schema
         batcher = ImageBatcher(data, self.saved.config, schema)
         by_length = np.argsort([len(question.words) for question in asked], kind="stable")  # spares padding
         batches = in_batches(by_length, self.batch_size)
         numbers, shares = zip(*evaluate_each(self.model, batcher, batches, self._answer), strict=True)
-        answers = [schema.answers[number] for number in numbers] if schema.decoder == "open" else numbers
+        guesses = [schema.answers[number] for number in numbers] if schema.decoder == "open" else numbers
+        doubts = sentences.doubts_about_split(asked, self.saved.config, schema.words)
+        answers = tasks.without_refused(guesses, doubts, allow_unknown)
+        counts = {"count": len(asked), "refused": answers.count(None)}
         if predictions:
             write_atomically(predictions, metrics.submission(self.dataset, asked, answers))
         if any(question.answer is None for question in asked):
-            return {"count": len(asked)}
+            return counts
         usual = self.saved.majority or _usual_answers(data)
         guessed = metrics.score(asked, [usual.get(_kind(question), usual[""]) for question in asked])
-        found = {**metrics.score(asked, answers), "count": len(asked), "majority": guessed}
+        found = {**metrics.score(asked, answers), **counts, "majority": guessed}
         if grounded := [prior.objects > 0 for prior in data.priors or () if prior.objects.any()]:
             found["attention"] = float(np.nanmean(shares))
             guessed["attention"] = fmean(map(np.mean, grounded))  # what even attention would score
@@ -162,16 +173,20 @@ class Training(task.Training):
         return dataset, *with_overrides(overrides, config, Settings(**training))
 
     @staticmethod
+    def unused_settings(config: ImageConfig) -> tuple[str, set[str]]:
+        unused = UNUSED_SETTINGS[config.backbone] | tasks.unused_text_settings(config)
+        return f"{config.backbone} with text={config.text}", unused
+
+    @staticmethod
     def read(
         folder: Path | None, dataset: str, config: ImageConfig, settings: Settings, recipe: Recipe = None
     ) -> ImageSplit:
         if folder and dataset == TABLE and config.grid and not (recipe or has_region_files(folder)):
             recipe = msgspec.to_builtins(_CONV4_GRID)
-        data = _load(folder, settings.split, config, settings, recipe)
+        data = _load(folder, settings.split, config, settings, recipe, for_training=True)
         task.require_answers(data.questions, settings.split)
-        tasks.warn_of_absent_groups(
-            settings.groups, (group for asked in data.questions for group in asked.groups)
-        )
+        if config.text == "bert":
+            sentences.refuse_any(data.questions, sentences.doubts_about_split(data.questions, config, ()))
         if any(config.prior_weights):
             data.priors = datasets.find_priors(folder, settings.split, data)
             if data.priors is None:

@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
@@ -9,14 +10,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..data.folders import TABLE
-from ..data.text import Words, normalize_value, question_words
-from ..data.vocabulary import WordNumbers, refuse_unknown
-from ..errors import InputError
+from ..data.io.question_tables import refuse_rows
+from ..data.text import Words, normalize_value, question_words, refuse_clash_of_case
+from ..data.vocabulary import WordNumbers, never_met
+from ..errors import InputError, NeverMet
 from ..queries import Query
 from ..tokens import Tokens
 from ..training.task import Trained
 
 MOST_PIECES = 120  # of a question or an option: with 256 of subtitles, they fit BERT's 512
+_CHUNK = 4096  # sentences that are divided into pieces at once
 
 
 def rounded_up(length: int, multiple: int) -> int:
@@ -76,37 +79,62 @@ class Wording(NamedTuple):
     warnings: tuple[str, ...]
 
 
-def _unknown_words(query: Query, sentences: Sequence[Words], known: Sequence[str]) -> tuple[str, ...]:
-    """Refuses words that the model never met or, where the query allows them, gives a warning."""
-    unknown = sorted({word for words in sentences for word in words}.difference(known))
-    if not unknown:
-        return ()
-    if not query.allow_unknown:
-        refuse_unknown("question or its options" if query.options else "question", unknown, known)
-    listed = ", ".join(map(repr, unknown[:10]))
-    return (f"the model was not trained on {listed}, so it may be answering another question",)
+def too_long(sentences: Sequence[Words], config: Any, most: int, what: str) -> list[str | None]:
+    """For each sentence that BERT cannot be given whole, the cause."""
+    if config.text != "bert":
+        return [None] * len(sentences)
+    encode = SentenceEncoder(config, (), most_pieces=most + 1)
+    chunks = (sentences[first : first + _CHUNK] for first in range(0, len(sentences), _CHUNK))
+    cause = f"{what} is too long for BERT, which is given {most} word pieces at most"
+    return [cause if length > most else None for chunk in chunks for length in encode(chunk).lengths.tolist()]
 
 
-def _unread_pieces(sentences: Sequence[Words], config: Any) -> tuple[str, ...]:
-    """A warning, if BERT will not be given all of a sentence."""
-    lengths = SentenceEncoder(config, (), most_pieces=MOST_PIECES + 1)(sentences).lengths
-    if lengths.max() <= MOST_PIECES:
-        return ()
-    return (f"the model reads only the first {MOST_PIECES} word pieces of a question or an option",)
+def find_doubts(asked: Sequence[Sequence[Words]], config: Any, known: Sequence[str]) -> list[str | None]:
+    """For each question, given with its options after it, why the model cannot read it."""
+    if config.text == "bert":
+        sentences = [words for own in asked for words in own]
+        causes = iter(too_long(sentences, config, MOST_PIECES, "a question or an option"))
+        return [next(filter(None, list(islice(causes, len(own)))), None) for own in asked]
+    vocabulary = set(known) - {"<UNK>"}  # the authors' files have that for any word that they lack
+    doubts: list[str | None] = []
+    for own in asked:
+        unknown = {word for words in own for word in words} - vocabulary
+        where = "question or its options" if len(own) > 1 else "question"
+        # Looking for near words is slow, and only a single question's cause is shown to anyone.
+        doubts.append(never_met(where, unknown, list(vocabulary) if len(asked) == 1 and unknown else ()))
+    return doubts
+
+
+def doubts_about_split(questions: Sequence[Any], config: Any, known: Sequence[str]) -> list[str | None]:
+    return find_doubts([(question.words, *question.options) for question in questions], config, known)
+
+
+def refuse_any(questions: Sequence[Any], doubts: Sequence[str | None]) -> None:
+    """For training, which would otherwise learn from a part of a text."""
+    refuse_rows(
+        [f"question {one.id}: {doubt}" for one, doubt in zip(questions, doubts, strict=True) if doubt]
+    )
+
+
+def overruled(doubt: str | None, query: Query) -> tuple[str, ...]:
+    """Refuses the query or, if it allows a guess, gives the warning."""
+    if doubt and not query.allow_unknown:
+        raise NeverMet(doubt)
+    return (doubt,) if doubt else ()
 
 
 def read_wording(query: Query, trained: Trained) -> Wording:
-    """Refuses options that do not suit the model, and words that it never met unless those are allowed."""
+    """Refuses options that do not suit the model, and a question that it cannot read."""
     config = trained.saved.config
     schema = trained.saved.schema
     if schema.decoder == "choice" and len(query.options) < 2:
         raise InputError("this model chooses among two or more --options")
     if schema.decoder != "choice" and query.options:
         raise InputError("this model takes no --options")
+    refuse_clash_of_case(query.options, "the question", "options")
     question = question_words(query.question, "the question")
     # As in training, where a table's options lose a final full stop and a benchmark's keep it.
     texts = map(normalize_value, query.options) if trained.dataset == TABLE else query.options
     options = tuple(question_words(text, f"the option {text[:40]!r}") for text in texts)
-    if config.text == "bert":
-        return Wording(question, options, _unread_pieces([question, *options], config))
-    return Wording(question, options, _unknown_words(query, [question, *options], schema.words))
+    (doubt,) = find_doubts([(question, *options)], config, schema.words)
+    return Wording(question, options, overruled(doubt, query))

@@ -11,7 +11,7 @@ from ..data.io.question_tables import Kind, read_split
 from ..data.io.recipes import recipe_differences
 from ..data.text import Words
 from ..data.vocabulary import list_words
-from ..errors import InputError, warn
+from ..errors import InputError
 from ..training.task import Labels
 
 _BATCH_SIZE = 32
@@ -33,10 +33,15 @@ def table_schedule(folder: Path, split: str, kind: Kind) -> dict[str, Any]:
     }
 
 
-def warn_of_absent_groups(wanted: Collection[str], present: Iterable[str]) -> None:
-    """A misspelt name among the setting `groups` would quietly leave its questions out."""
-    if absent := sorted(set(wanted).difference(present)):
-        warn(f"groups names {', '.join(map(repr, absent))}, but no training question is of that kind")
+def unused_text_settings(config: Any) -> set[str]:
+    return {"glove"} if config.text == "bert" else {"bert", "bert_rate", "bert_layers", "bert_summary"}
+
+
+def without_refused(guesses: Sequence[Any], doubts: Sequence[str | None], allow_unknown: bool) -> list[Any]:
+    """None for each question that `predict` would refuse."""
+    return [
+        None if doubt and not allow_unknown else guess for guess, doubt in zip(guesses, doubts, strict=True)
+    ]
 
 
 def vocabulary(config: Any, questions: Sequence[Any], heard: Iterable[Words] = ()) -> list[str]:

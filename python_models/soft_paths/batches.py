@@ -41,6 +41,7 @@ class Batcher:
 
     Attributes:
         answer_names: what each answer's number stands for. In one's own graphs, any label has one.
+        class_names: the model's words, and then a name in brackets for each attribute of labels.
     """
 
     def __init__(
@@ -52,13 +53,14 @@ class Batcher:
         self.read_picture = read_picture
         self.width = len(schema.values)
         self.word = _lookup((schema.synonyms.get(word, word) for word in data.words), schema.words, UNKNOWN)
+        self.class_names = [*schema.words, *(f"[{'_'.join(name.split())}]" for name in schema.labels)]
         self.value = _lookup(data.values, schema.values)
         self.relation = _lookup(data.relation_names, schema.relations, OTHER)
         self.mentions = Mentions(data, schema) if schema.labels else None
 
         names = Numbering({name: number for number, name in enumerate([*schema.answers, MORE])})
         if self.mentions:
-            self.answer_of_label = np.array([names[label] for label in self.mentions.label_numbers], np.int64)
+            self.answer_of_label = np.array([names[label] for label in self.mentions.label_names], np.int64)
         self.answer_number = np.array([names[answer] for answer in data.answers], np.int64)
         self.answer_names = list(names)
         self.answer = np.array(data.answer, dtype=np.int64)
@@ -149,8 +151,11 @@ class Batcher:
         place = nodes.place[owner]
         label = mentions.label_of_value[values]
         attribute = mentions.attribute_of_value[values]
-        answers = np.full((B, N, A), -1)
-        answers[row, place, attribute] = self.answer_of_label[label]
+        # A list's values follow each other, and each gets a place of its own.
+        starts = np.flatnonzero(np.diff(owner * A + attribute, prepend=-1))
+        _, rank = spread(np.diff(starts, append=len(owner)))
+        answers = np.full((B, N, A, rank.max(initial=0) + 1), -1)
+        answers[row, place, attribute, rank] = self.answer_of_label[label]
         matches = np.zeros((B, S, N, A), np.float32)
         item, word = np.nonzero(spelled[row] == label[:, None])
         matches[row[item], word, place[item], attribute[item]] = 1

@@ -1,34 +1,34 @@
-"""Reasons not to trust an answer: what the model never met, and descriptions that fit nothing."""
+"""Reasons to refuse a question: what the model never met, and descriptions that fit no one thing."""
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 import numpy as np
 
-from ..data.graph import clevr
 from ..data.graph.graphs import NAME, Scene
 from ..data.graph.schema import OTHER, Schema
 from ..data.text import UNKNOWN
-from ..data.vocabulary import refuse_unknown
+from ..data.vocabulary import never_met
+from . import grammar, wording
 from .batches import Batcher
+from .descriptions import SceneIndex
 from .routes import WAYS, Account
-from .wording import ADJECTIVE, Followers, find_followers, first_novelty, word_classes
+from .wording import Habits
 
-# How many words must have come before a word in training too. CLEVR's are counted in outline.
-_CONTEXT = 1
-_CLEVR_CONTEXT = 4
-# Sizes of a soft set:
-_NOTHING = 0.05
-_SEVERAL = 1.5
+_NOTHING = 0.05  # the size of a soft set
+_SEVERAL = 1.5  # its size, in units of its surest member
+_AGREEING = 0.95  # the chance of an answer that holds whichever member is meant
 _USUAL_SHARE = 0.99
 
 
 class Experience(msgspec.Struct, frozen=True):
-    """What training met, beyond the vocabulary. Older runs recorded none of it."""
+    """What training met, beyond the vocabulary. Older runs recorded only a part of it."""
 
-    followers: Followers = {}
+    followers: dict[str, str] = {}  # see `wording.find_followers`
     usual_relations: list[str] | None = None  # those that nearly every scene had
-    parts_of_speech: dict[str, str] = {}  # of the words that describe things, where they are known
+    forms: list[str] = []  # of questions about CLEVR-like things, in place of `followers`; see `grammar`
+    habits: Habits = Habits()
 
     @classmethod
     def of(cls, batcher: Batcher) -> "Experience":
@@ -36,138 +36,127 @@ class Experience(msgspec.Struct, frozen=True):
         scenes = len(data.relations)
         has = np.zeros((scenes, len(data.relation_names)), bool)
         has[np.repeat(np.arange(scenes), data.relations.lengths // 3), data.relations.items[2::3]] = True
-        usual = [
-            name for name, number in data.relation_names.items() if has[:, number].mean() >= _USUAL_SHARE
-        ]
-        parts = _parts_of_speech(batcher.schema)
-        return cls(
-            find_followers(batcher, parts, _CLEVR_CONTEXT if parts else _CONTEXT), sorted(usual), parts
-        )
+        usual = sorted(name for name, at in data.relation_names.items() if has[:, at].mean() >= _USUAL_SHARE)
+        if grammar.suits(batcher.schema):
+            return cls(usual_relations=usual, forms=wording.find_forms(batcher))
+        habits = Habits.of(batcher) if batcher.mentions else Habits()
+        return cls(wording.find_followers(batcher), usual, habits=habits)
 
     def joined(self, earlier: "Experience") -> "Experience":
-        if not self.followers or self.parts_of_speech != earlier.parts_of_speech:
-            return self
-        followers = dict(earlier.followers)
-        for run, words in self.followers.items():
-            followers[run] = " ".join(sorted({*words.split(), *followers.get(run, "").split()}))
-        return msgspec.structs.replace(self, followers=followers)
-
-
-def _parts_of_speech(schema: Schema) -> dict[str, str]:
-    if tuple(schema.attributes) != clevr.ATTRIBUTES:
-        return {}
-    adjectives = dict.fromkeys(clevr.ADJECTIVES, ADJECTIVE)
-    return adjectives | dict.fromkeys(clevr.NOUNS, "[noun]") | {f"{noun}s": "[nouns]" for noun in clevr.NOUNS}
+        """Where this run's wording is too free to record, it stays so."""
+        followers = {
+            word: " ".join(sorted({*self.followers.get(word, "").split(), *later.split()}))
+            for word, later in earlier.followers.items()
+            if self.followers and " " not in word  # older CLEVR runs recorded runs of several words
+        }
+        forms = sorted({*self.forms, *earlier.forms}) if self.forms else []
+        return Experience(
+            self.followers | followers, self.usual_relations, forms, self.habits.joined(earlier.habits)
+        )
 
 
 def _quoted(names: Iterable[str]) -> str:
     return ", ".join(map(repr, sorted(names)[:10]))
 
 
-def _unknown_words(batcher: Batcher, text: int, words: Sequence[str]) -> set[str]:
-    unknown = word_classes(batcher, text)[1] == batcher.schema.words.index(UNKNOWN)
-    return {word for word, flag in zip(words, unknown, strict=True) if flag}
+def _relations_of(scene: Scene) -> set[str]:
+    return {name for _, _, name in scene.relations} | set(scene.listed_relations)
 
 
-def _unknown_values(values: Iterable[str], schema: Schema) -> set[str]:
-    """In one's own graphs a new value is matched as text, so only a new attribute is unknown."""
-    if schema.labels:
-        return {value.partition("=")[0] for value in values} - set(schema.labels)
-    return {value for value in values if not value.startswith(f"{NAME}=")} - set(schema.values)
+class SceneDoubts:
+    """What is wrong with a scene, whatever is asked about it.
+
+    Attributes:
+        unknown: the values and relations that the model never met, in words.
+        lacking: the attributes that some nodes do not have, in words.
+        absent: the relations that nearly every training scene had, and this one has not.
+    """
+
+    def __init__(self, scene: Scene, schema: Schema, experience: Experience) -> None:
+        self.scene = scene
+        relations = _relations_of(scene)
+        # GQA's rarer relations share a flag. In one's own graphs, older runs merged some in that way.
+        merged = relations if OTHER in schema.relations and not schema.labels else set()
+        found = [
+            never_met("scene's relations", {name for *_, name in scene.relations} - merged, schema.relations)
+        ]
+        self.lacking = []
+        if not schema.labels:  # whose values are matched as text, and may be new or missing
+            values = {value for node in scene.nodes for value in node.values}
+            named = {value for value in values if value.startswith(f"{NAME}=")}
+            found.append(never_met("scene's attributes", values - named, schema.values))
+            for attribute in schema.exclusive:
+                own = {value for value in values if value.startswith(f"{attribute}=")}
+                if count := sum(own.isdisjoint(node.values) for node in scene.nodes):
+                    self.lacking.append(
+                        f"{count} of the scene's nodes have no {attribute}, as all had in training"
+                    )
+        self.unknown = [cause for cause in found if cause]
+        usual = experience.usual_relations
+        if usual is None and not relations:  # an older run, which did not record them
+            usual = schema.relations
+        self.absent = set(usual or ()) - relations if len(scene.nodes) > 1 else set()
+
+    @functools.cached_property
+    def index(self) -> SceneIndex:
+        return SceneIndex(self.scene)
+
+    def about_moves(self, account: Account) -> Iterator[str]:
+        """A relation that is absent matters only if the path follows it, where the model can say so."""
+        actions = {action for route in account.routes for action in route.actions}
+        moves = {name: {f"move: {name}", *(f"move: {way} {name}" for way in WAYS)} for name in self.absent}
+        if needed := {name for name in self.absent if not actions or actions & moves[name]}:
+            yield f"the scene has no relation {_quoted(needed)}, which nearly every one had in training"
 
 
-def _unknown_relations(relations: Iterable[str], schema: Schema) -> set[str]:
-    return set() if OTHER in schema.relations else set(relations) - set(schema.relations)
+def unknown_words(batcher: Batcher, text: int, words: Sequence[str]) -> str | None:
+    is_unknown = wording.word_classes(batcher, text)[1] == batcher.schema.words.index(UNKNOWN)
+    unknown = [word for word, flag in zip(words, is_unknown.tolist(), strict=True) if flag]
+    return never_met("question", unknown, batcher.schema.words) if unknown else None
 
 
-def about_the_question(
-    batcher: Batcher, row: int, words: Sequence[str], experience: Experience, allow_unknown: bool
-) -> Iterator[str]:
-    text = int(batcher.data.text[row])
-    if unknown := _unknown_words(batcher, text, words):
-        if not allow_unknown:
-            refuse_unknown("question", unknown, batcher.schema.words)
-        yield f"the model was not trained on {_quoted(unknown)}, so it may have answered another question"
-        return
-    if novelty := first_novelty(batcher, text, words, experience.followers, experience.parts_of_speech):
-        yield f"the wording is unfamiliar, and may be misread: training had no question {novelty}"
+def unfamiliar(how: str) -> str:
+    return f"the wording is unfamiliar: training had no question {how}"
 
 
-def about_the_scene(
-    scene: Scene, schema: Schema, experience: Experience, allow_unknown: bool
-) -> Iterator[str]:
-    values = {value for node in scene.nodes for value in node.values}
-    relations = {name for _, _, name in scene.relations}
-    for what, unknown, known in (
-        ("attributes", _unknown_values(values, schema), schema.labels or schema.values),
-        ("relations", _unknown_relations(relations, schema), schema.relations),
-    ):
-        if unknown and not allow_unknown and not (schema.labels and what == "attributes"):
-            refuse_unknown(f"scene's {what}", unknown, known)
-        if unknown:
-            yield f"the model was not trained on the scene's {what} {_quoted(unknown)}, and ignored them"
-    usual = experience.usual_relations
-    missing = set(usual or ()) - relations if relations or usual else set(schema.relations)
-    if missing and len(scene.nodes) > 1 and not (schema.labels and relations):  # see `about_moves`
-        yield f"the scene has no relation {_quoted(missing)}, so a question about one finds nothing"
-    for attribute in schema.exclusive:
-        lacking = sum(not any(v.startswith(f"{attribute}=") for v in node.values) for node in scene.nodes)
-        if lacking and attribute != NAME:
-            yield f"{lacking} of the scene's nodes have no {attribute}, which every node had in training"
-
-
-def about_moves(account: Account, scene: Scene, experience: Experience) -> Iterator[str]:
-    """One's own graph may well lack a relation, which matters only if the path follows it."""
-    absent = set(experience.usual_relations or ()) - {name for _, _, name in scene.relations}
-    actions = {action for route in account.routes for action in route.actions}
-    followed = {name for name in absent if actions & {f"move: {way} {name}" for way in WAYS}}
-    if followed and scene.relations:
-        yield f"the graph has no relation {_quoted(followed)}, which nearly every graph had in training"
-
-
-def about_names(batcher: Batcher, row: int, scene: Scene) -> Iterator[str]:
-    """A name that training met may be missing from this graph."""
-    if not batcher.mentions:
-        return
-    text = int(batcher.data.text[row])
-    labels = list(batcher.mentions.label_numbers)
+def about_names(batcher: Batcher, text: int, scene: Scene) -> Iterator[str]:
+    """A name that training met may be missing from this graph, and a loosely spelled one may fit two."""
+    assert batcher.mentions
+    labels = batcher.mentions.label_names
     spelled = zip(batcher.mentions.label.row(text), batcher.mentions.attribute.row(text), strict=True)
     named = {labels[label] for label, kind in spelled if kind >= 0 and batcher.schema.labels[kind] == NAME}
     if missing := named - scene.spellings.keys():
         yield f"the graph has no node named {_quoted(missing)}"
+    if rivals := batcher.mentions.ambiguous.get(text):
+        yield f"a name is ambiguous: it could be any of {_quoted(rivals)}; spell it exactly"
 
 
-def about_a_split(batcher: Batcher) -> Iterator[str]:
-    data = batcher.data
-    schema = batcher.schema
-    unknown = word_classes(batcher)[1] == schema.words.index(UNKNOWN)
-    vocabulary = list(data.words)
-    for what, found in (
-        ("words", {vocabulary[word] for word in np.unique(data.texts.items[unknown])}),
-        ("attributes or values", _unknown_values(data.values, schema)),
-        ("relations", _unknown_relations(data.relation_names, schema)),
-    ):
-        if found:
-            yield f"the model never met {len(found):,} of the split's {what}, such as {_quoted(found)}"
-
-
-def sizes_of_single_things(account: Account, by_words: bool) -> list[float]:
-    """The size of each set that should hold one thing: one that is asked about, or moved from."""
+def _single_things(account: Account) -> list[np.ndarray]:
+    """The soft sets that should hold one thing, as it is asked about or pointed at."""
     head = account.choices["head"]
-    routes = account.routes
-    ends = [route.mass[-1] for route in routes]
+    ends = [route.mass[-1] for route in account.routes]
     if head == "query" and len(ends) == 2:
-        ends = [ends[0] * ends[1] if account.choices["set"] == "both" else np.maximum(*ends)]
-    sizes = [float(end.sum()) for end in ends] if head in ("query", "same") else []
-    if by_words:
-        before = zip(routes[0].mass, routes[0].actions[1:], strict=False)
-        sizes += [float(mass.sum()) for mass, action in before if action.startswith("move")]
-    return sizes
+        return [ends[0] * ends[1] if account.choices["set"] == "both" else np.maximum(*ends)]
+    return ends if head in ("query", "same") or (head == "point" and len(ends) == 1) else []
 
 
-def finds_nothing(sizes: list[float]) -> bool:
-    return min(sizes, default=1) < _NOTHING
+def about_destinations(account: Account, chance: float, may_be_empty: bool) -> Iterator[str]:
+    """An attribute is a mean over the destinations, which exists however faint or many they are."""
+    for members in _single_things(account):
+        if members.sum() < _NOTHING:
+            if not may_be_empty:
+                yield "nothing in the scene fits the question"
+        elif members.sum() > _SEVERAL * members.max() and chance < _AGREEING:
+            yield "several things fit a description that should single out one"
 
 
-def finds_several(sizes: list[float]) -> bool:
-    return max(sizes, default=1) > _SEVERAL
+def about_lists(account: Account, scene: Scene, candidates: Sequence[str]) -> Iterator[str]:
+    """One answer cannot give all the values of a list, unless just one of them is among the options."""
+    if account.choices["head"] != "query" or not scene.nodes:
+        return
+    attribute = account.choices["attribute"]
+    node = scene.nodes[int(_single_things(account)[0].argmax())]
+    values = [value.partition("=")[2] for value in node.values if value.startswith(f"{attribute}=")]
+    if len(values := [value for value in values if value in candidates or not candidates]) > 1:
+        listed = ", ".join(repr(scene.spellings[value]) for value in values)
+        yield f"the {attribute} is a list of several values: {listed}"

@@ -10,10 +10,10 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 
 from ..data.graph.graphs import Scene
-from ..data.io.media import read_image
+from ..data.io.media import read_picture
 from ..plotting import new_figure
 from ..scene_drawing import draw_scene, laid_out, scene_legend
-from .predict import Answer, Asked
+from .exam import Answer, Asked
 from .routes import Route
 
 _HIGHLIGHT = "#ff5c00"
@@ -97,7 +97,7 @@ def _legend(scene: Scene, has_image: bool, shows_held: bool) -> list[Line2D]:
 
 def draw(asked: Asked, answer: Answer) -> Figure:
     """A panel for each step. Rings show where the mass is."""
-    image = np.asarray(read_image(asked.image)) if asked.image else None
+    image = read_picture(asked.image) if asked.image else None
     scene = laid_out(asked.scene)
     held = next((route for route in answer.routes if route.name == "held set"), None)
     routes = [route for route in answer.routes if route is not held]
@@ -122,7 +122,7 @@ def draw(asked: Asked, answer: Answer) -> Figure:
             if len(routes) > 1 and not step:
                 axes.set_ylabel(route.name)
         how = ", ".join(f"{gate}: {choice}" for gate, choice in answer.choices.items())
-        figure.suptitle(f"{answer}   [{how}]", fontsize=12)
+        figure.suptitle(textwrap.fill(f"{answer}   [{how}]", int(9 * width)), fontsize=12)
         handles = _legend(scene, image is not None, held is not None)
         figure.legend(
             handles=handles, loc="outside lower center", ncols=int(width / 1.7), fontsize=8, frameon=False

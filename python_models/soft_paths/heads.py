@@ -232,9 +232,11 @@ class Heads(nn.Module):
         is_labelled = labels.answers >= 0
         chosen = (weights @ (members * (1 - sets.chance_of_none(found))[..., None]))[:, 0]
         asked = (share["query"][:, None] if "query" in share else 0) * attribute
-        chances = (chosen[..., None] * asked[:, None] * is_labelled).flatten(1)
+        chances = ((chosen[..., None] * asked[:, None])[..., None] * is_labelled).flatten(1)
         if "same" not in share:
             return chances, {}
-        agree = (labels.answers[:, :, None] == labels.answers[:, None]) & is_labelled[:, None]
+        # Two lists agree if they share a value.
+        equal = labels.answers[:, :, None, :, :, None] == labels.answers[:, None, :, :, None]
+        agree = (equal & is_labelled[:, None, :, :, None]).flatten(-2).any(-1)
         same = torch.einsum("bi,bj,bija,ba->b", members[:, 0], members[:, -1], agree.float(), attribute)
         return chances, {"same": same}

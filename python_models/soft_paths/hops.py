@@ -68,7 +68,7 @@ class Hops(nn.Module):
             self.to_leaving.bias.fill_(-2)
         self.relations = zero_table(words, len(self.kind_names))
         self.filters = Filters(schema, builder.node_dim)
-        hints = F.pad(relation_hints(schema.words, schema.relations), (0, 1 + len(undirected)))
+        hints = F.pad(relation_hints(schema), (0, 1 + len(undirected)))
         self.register_buffer("hints", _HINT * hints, persistent=False)
 
     def tables(self) -> list[nn.Module]:

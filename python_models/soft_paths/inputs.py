@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_map_only
 class Labels(NamedTuple):
     """The names and values of one's own graphs, as text. A is the number of `Schema.labels`."""
 
-    answers: Tensor  # [B, N, A]: each label's number as an answer, or -1 where a node has none
+    answers: Tensor  # [B, N, A, longest list]: each label's number as an answer, padded with -1
     kinds: Tensor  # [B, S]: 0 for a plain word, or 1 + the attribute whose label it spells
     matches: Tensor  # [B, S, N, A]: 1 where a word spells that label of that node
 

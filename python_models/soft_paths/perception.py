@@ -37,15 +37,17 @@ def picture_reader(find: Callable[[int], Path]) -> PictureReader:
     return read
 
 
+def image_in(folder: Path | None, name: str) -> Path:
+    """A scene's image, in its dataset's folder."""
+    if not (path := folder and find_image_near(folder, name)):
+        missing = f"{name} is not in {folder}/images" if name else "these scenes name none"
+        raise InputError(f"image_features needs each scene's image, and {missing}")
+    return path
+
+
 def pictures_of(data: GraphQuestions) -> PictureReader:
     """A split's images, all of which are found first."""
-    paths = []
-    for name in data.images:
-        if not (path := data.folder and find_image_near(data.folder, name)):
-            missing = f"{name} is not in {data.folder}/images" if name else "these scenes name none"
-            raise InputError(f"image_features needs each scene's image, and {missing}")
-        paths.append(path)
-    return picture_reader(paths.__getitem__)
+    return picture_reader([image_in(data.folder, name) for name in data.images].__getitem__)
 
 
 def _read_boxes(maps: Tensor, boxes: Tensor) -> Tensor:

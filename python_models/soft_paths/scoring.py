@@ -1,49 +1,35 @@
 """Accuracy of a model on a split, by each dataset's official rule."""
 
+import math
 from collections import defaultdict
 from statistics import fmean
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from ..data.graph import cog
-from ..data.graph.graphs import GraphQuestions
+from ..data.graph.graphs import GraphQuestions, Point
 from ..training.loading import evaluate_each
-from ..training.task import require_finite
-from .answers import Targets
-from .batches import Batcher
-from .inputs import GraphBatch
-from .model import SoftPathModel
+from .exam import Exam
 
-_PAIRS_A_BATCH = 2**16  # node pairs, which bound a batch's memory
 _ANY_KIND = "all"
 
 
-def batches_by_size(data: GraphQuestions) -> list[np.ndarray]:
-    batches = []
-    order = np.lexsort((data.length, -data.nodes))
-    while len(order):
-        size = np.clip(_PAIRS_A_BATCH // (int(data.nodes[order[0]]) + 1) ** 2, 1, 512)
-        batches.append(order[:size])
-        order = order[size:]
-    return batches
+def _is_right(found: str | Point | None, truth: str | Point | None) -> bool:
+    if isinstance(found, tuple) and isinstance(truth, tuple):
+        return math.dist(found, truth) < cog.POINTING_RADIUS
+    return found is not None and found == truth
 
 
-def mark(model: SoftPathModel, batcher: Batcher) -> np.ndarray:
-    """Whether the model answers each question rightly."""
+def mark(exam: Exam) -> tuple[np.ndarray, int]:
+    """Whether the model answers each question rightly, and how many it refuses."""
 
-    def load(index: np.ndarray) -> tuple[GraphBatch, Targets, Tensor]:
-        return *batcher.with_targets(index), batcher.candidates(index)
+    def answer(index: np.ndarray) -> list[str | Point | None]:
+        return [found.label for found in exam.answer(index)]
 
-    def is_right(loaded: tuple[GraphBatch, Targets, Tensor]) -> list[bool]:
-        batch, truth, candidates = loaded
-        guess, chance = model(batch).prediction.best_among(candidates)
-        require_finite(chance)
-        near = (guess.point - truth.point).norm(dim=-1) < cog.POINTING_RADIUS
-        return (near | ((guess.answer == truth.answer) & (truth.answer >= 0))).tolist()
-
-    return np.array(evaluate_each(model, load, batches_by_size(batcher.data), is_right))
+    labels = evaluate_each(exam.model, np.asarray, exam.batches(), answer)
+    right = [_is_right(label, asked.question.answer) for label, asked in zip(labels, exam.asked, strict=True)]
+    return np.array(right), labels.count(None)
 
 
 def majority_answers(data: GraphQuestions) -> dict[str, str]:

@@ -13,21 +13,22 @@ from .. import queries
 from ..data.folders import TABLE
 from ..data.graph import datasets, everyday
 from ..data.graph.graphs import GENERATED, GraphQuestions
-from ..data.graph.schema import OTHER, Schema
-from ..errors import InputError, warn
+from ..data.graph.schema import MAX_RELATIONS, OTHER, Schema
+from ..errors import InputError, tell
 from ..training import task
 from ..training.order import BatchOrder
-from ..training.run import RunConfig
+from ..training.run import SHIPPED, Run, RunConfig
 from ..training.settings import Settings, with_overrides
-from . import doubts, fine_tuning, predict
+from . import fine_tuning, grammar, predict
 from .answers import Targets
 from .batches import Batcher
 from .config import UNUSED_SETTINGS, USUAL_FORM, Head, SoftPathConfig, preset
 from .doubts import Experience
+from .exam import Asked, Exam
 from .inputs import GraphBatch
-from .mentions import MOST_RELATIONS, own_schema
+from .mentions import own_schema
 from .model import SoftPathModel
-from .perception import pictures_of
+from .perception import image_in, pictures_of
 from .scoring import majority_answers, mark, mark_majority, summarize
 
 _INHERITED = "<inherited>"  # among the overrides: the settings of the model that a run starts from
@@ -47,17 +48,23 @@ class Saved(msgspec.Struct, frozen=True):
     experience: Experience = Experience()
 
 
-def _public(answer: predict.Answer) -> queries.Answer:
-    return queries.Answer(answer.value, answer.probability, answer.warnings)
+def _with_todays_experience(saved: Saved, dataset: str) -> Saved:
+    """Older CLEVR runs recorded no forms of questions. The shipped model's come from the same templates."""
+    if dataset != "clevr" or saved.experience.forms or not grammar.suits(saved.schema):
+        return saved
+    shipped = task.read_details(Run(SHIPPED / "soft-paths-clevr").read_config(), Saved).experience
+    experience = msgspec.structs.replace(saved.experience, followers={}, forms=shipped.forms)
+    return msgspec.structs.replace(saved, experience=experience)
 
 
 class Trained(task.Trained):
     family = "soft_paths"
     saved: Saved
+    latest_exam: tuple[object, Exam] | None = None
 
     def __init__(self, config: RunConfig) -> None:
         self.dataset = config.dataset
-        self.saved = task.read_details(config, Saved)
+        self.saved = _with_todays_experience(task.read_details(config, Saved), config.dataset)
         if self.saved.config.form == "steps" and "word_dropout" not in config.details["config"]:
             raise InputError(
                 "this run has the word steps of an unreleased version, whose weights mean something else; "
@@ -79,27 +86,43 @@ class Trained(task.Trained):
         return other
 
     def batcher(self, data: GraphQuestions, pad_to: int = 1) -> Batcher:
+        schema = self.saved.schema
+        if data.exact_words != schema.exact_words:  # an older run, which is resumed
+            data = GraphQuestions(data.examples, keep=True, exact_words=schema.exact_words)
         looks = self.saved.config.image_features != "none"
-        return Batcher(data, self.saved.schema, pad_to, pictures_of(data) if looks else None)
+        return Batcher(data, schema, pad_to, pictures_of(data) if looks else None)
 
     def read(self, folder: Path | None, split: str, settings: Settings | None = None) -> GraphQuestions:
         self.check_dataset(datasets.recognize(folder), folder)
-        data = datasets.load(folder, split, settings.groups if settings else ())
-        if settings is None:  # and not the validation of a training run, where a few are to be expected
-            for doubt in doubts.about_a_split(Batcher(data, self.saved.schema)):
-                warn(doubt)
-        return data
+        return datasets.load(folder, split, settings.groups if settings else (), for_training=False)
 
-    def evaluate(self, data: GraphQuestions, predictions: Path | None = None) -> dict[str, Any]:
+    def _exam(self, data: GraphQuestions, allow_unknown: bool) -> Exam:
+        """The latest is kept, as training validates on the same questions again and again."""
+        key = data, allow_unknown, self.model
+        if self.latest_exam is None or self.latest_exam[0] != key:
+            asked = [
+                Asked(scene, one, allow_unknown) for scene, questions in data.examples for one in questions
+            ]
+            exam = Exam(
+                self.model, asked, self.saved.experience, lambda one: image_in(data.folder, one.scene.image)
+            )
+            self.latest_exam = key, exam
+        return self.latest_exam[1]
+
+    def evaluate(
+        self, data: GraphQuestions, predictions: Path | None = None, allow_unknown: bool = False
+    ) -> dict[str, Any]:
         if predictions:
             raise InputError("--predictions is for the video and image models")
-        right = mark(self.model, self.batcher(data))
+        right, refused = mark(self._exam(data, allow_unknown))
         guessed = summarize(self.dataset, data, mark_majority(data, self.saved.majority))
-        return {**summarize(self.dataset, data, right), "count": len(data), "majority": guessed}
+        counts = {"count": len(data), "refused": refused}
+        return {**summarize(self.dataset, data, right), **counts, "majority": guessed}
 
     def predict(self, asked: Sequence[queries.Query]) -> list[queries.Answer]:
         prepared = predict.prepare(self.model, self.dataset, asked)
-        return [_public(answer) for answer in predict.ask_each(self.model, prepared, self.saved.experience)]
+        answers = predict.ask_each(self.model, prepared, self.saved.experience, explains=False)
+        return [answer.plain() for answer in answers]
 
     def explain(self, query: queries.Query, against: task.Trained | None = None) -> queries.Explanation:
         from .drawing import draw  # Matplotlib is slow to import
@@ -116,7 +139,7 @@ class Trained(task.Trained):
             "words": [{"word": word, "step": step or "skip"} for word, step in answer.word_steps],
         }
         details |= {"image": str(asked.image)} if asked.image else {}
-        return queries.Explanation(_public(answer), draw(asked, answer), details)
+        return queries.Explanation(answer.plain(), draw(asked, answer), details)
 
     def labels(self) -> task.Labels:
         return fine_tuning.weight_labels(self.model)
@@ -124,15 +147,6 @@ class Trained(task.Trained):
 
 # Studies and baselines that these settings make are about the dataset's own questions.
 _CHOSEN_QUESTIONS = {"groups", "question_only", "reasoning"}
-
-
-def _form(dataset: str, overrides: dict[str, Any]) -> str:
-    if "form" in overrides:
-        return str(overrides["form"])
-    # A command that sets the slots' settings, as every older one for CLEVR may, means the slots.
-    if dataset == "clevr" and overrides.keys() & (UNUSED_SETTINGS["steps"] | {"shortcuts_from"}):
-        return "slots"
-    return USUAL_FORM.get(dataset, "slots")
 
 
 def _with_inherited(dataset: str, given: dict[str, Any]) -> dict[str, Any]:
@@ -159,7 +173,7 @@ class Training(task.Training):
     def plan(model: str, folder: Path | None, overrides: dict[str, Any]) -> tuple[str, Any, Settings]:
         dataset = datasets.recognize(folder)
         overrides = _with_inherited(dataset, overrides)
-        changes, training = preset(dataset, _form(dataset, overrides))
+        changes, training = preset(dataset, str(overrides.get("form", USUAL_FORM.get(dataset, "slots"))))
         if dataset == "clevr" and changes["form"] == "steps" and not overrides.keys() & _CHOSEN_QUESTIONS:
             changes["everyday"] = 2  # CLEVR never asks "Is the cube red?"
         config, settings = with_overrides(overrides, SoftPathConfig(**changes), Settings(**training))
@@ -170,16 +184,11 @@ class Training(task.Training):
             raise InputError(
                 "AI2D needs heads=choice" if dataset == "ai2d" else f"heads=choice is for AI2D; {other}"
             )
-        if dataset == TABLE and config.form != "hops" and config.follows_paths:
-            warn(
-                f"form={config.form} suits questions like CLEVR's, whose anchor follows its relation; "
-                "on other wording the default form=hops learns far better"
-            )
-        defaults = SoftPathConfig(**changes), SoftPathConfig(**preset("clevr", config.form)[0])
-        for name in sorted(UNUSED_SETTINGS[config.form]):
-            if all(getattr(config, name) != getattr(default, name) for default in defaults):
-                warn(f"the setting {name} has no effect under form={config.form}")
         return dataset, config, settings
+
+    @staticmethod
+    def unused_settings(config: SoftPathConfig) -> tuple[str, set[str]]:
+        return f"form={config.form}", UNUSED_SETTINGS[config.form]
 
     @staticmethod
     def read(
@@ -190,8 +199,15 @@ class Training(task.Training):
     @staticmethod
     def describe(config: SoftPathConfig, data: GraphQuestions) -> Saved:
         schema = own_schema(data) if data.has_names else Schema.of(data)
-        if schema.labels and OTHER in schema.relations:
-            warn(f"only the {MOST_RELATIONS - 1} most frequent relations are told apart")
+        if OTHER in schema.relations:
+            tell(
+                f"The {MAX_RELATIONS - 1} most frequent relations get a flag each, and the others share one."
+            )
+        if schema.labels and config.form != "hops" and config.follows_paths:
+            tell(
+                f"form={config.form} suits questions like CLEVR's, whose anchor follows its relation; "
+                "on other wording the default form=hops learns far better."
+            )
         if config.everyday:
             known = set(schema.words)
             synonyms = {

@@ -76,13 +76,14 @@ def _shares_a_stem(word: str, other: str) -> bool:
     return word == other or common >= max(3, min(len(word), len(other)) - 2, max(len(word), len(other)) - 4)
 
 
-def relation_hints(words: list[str], relations: list[str]) -> Tensor:
+def relation_hints(schema: Schema) -> Tensor:
     """`[words, relations]`: where a word looks like a part of a relation's name, as "feed" and "feeds".
 
     A word that fits several relations shares its hint among them.
     """
-    hints = torch.zeros(len(words), len(relations))
-    for column, relation in enumerate(relations):
-        parts = tokenize(relation.replace("_", " "))
+    words = schema.words
+    hints = torch.zeros(len(words), len(schema.relations))
+    for column, relation in enumerate(schema.relations):
+        parts = tokenize(relation.replace("_", " "), schema.exact_words)
         hints[:, column] = torch.tensor([any(_shares_a_stem(word, part) for part in parts) for word in words])
     return F.normalize(hints, p=1, dim=1)

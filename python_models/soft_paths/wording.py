@@ -1,91 +1,150 @@
-"""Which runs of words training met, so that a question of unfamiliar wording gets a warning."""
+"""The wording that training had, so that a question of another wording can be refused."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
+from ..data.graph.schema import Schema
+from . import grammar
 from .batches import Batcher
+from .word_tables import relation_hints
 
-ADJECTIVE = "[adjective]"
 _START = "<start>"
 _END = "<end>"
-_MOST_RUNS = 20_000  # beyond them, wording is too free for a new run to mean anything
-Followers = dict[str, str]  # for each run of words, those that came next; both are joined by spaces
+_MOST_PATTERNS = 20_000  # beyond them, wording is too free for a new one to mean anything
+_LEAST_CASES = 5  # from which a habit of the training questions is taken for a rule
 
 
 def word_classes(batcher: Batcher, text: int | None = None) -> tuple[list[str], np.ndarray]:
     """Names, and their numbers for the words of one text or of all. A label counts as its attribute."""
-    schema = batcher.schema
     texts = batcher.data.texts
-    names = [*schema.words, *(f"[{'_'.join(name.split())}]" for name in schema.labels)]
     classes = batcher.word[texts.items if text is None else texts.row(text)]
     if batcher.mentions:
         found = batcher.mentions.attribute
         attributes = found.items if text is None else np.array(found.row(text))
-        classes = np.where(attributes >= 0, len(schema.words) + attributes, classes)
-    return names, classes
+        classes = np.where(attributes >= 0, len(batcher.schema.words) + attributes, classes)
+    return batcher.class_names, classes
 
 
-def _outline(
-    names: list[str], classes: np.ndarray, lengths: np.ndarray, parts_of_speech: Mapping[str, str]
-) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """Texts end to end, with each description as its last word's part of speech.
-
-    "the big red cube" becomes "the [noun]", so a run of a few words spans a whole construction.
-    Gives names, the number of each word that is left, and its place among `classes`.
-    """
-    parts = [parts_of_speech.get(name, name) for name in names]
-    outline_names, numbers = np.unique(parts, return_inverse=True)
-    is_adjective = np.array([part == ADJECTIVE for part in parts])[classes]
-    description_goes_on = np.roll(np.array([name in parts_of_speech for name in names])[classes], -1)
-    description_goes_on[np.cumsum(lengths) - 1] = False
-    places = np.flatnonzero(~(is_adjective & description_goes_on))
-    return outline_names.tolist(), numbers[classes[places]], places
+def _outline(batcher: Batcher, text: int) -> list[str]:
+    names, classes = word_classes(batcher, text)
+    return [names[number] for number in classes.tolist()]
 
 
-def find_followers(batcher: Batcher, parts_of_speech: Mapping[str, str], context: int) -> Followers:
-    """What came after each run of `context` words. Empty if the wording is too free."""
-    lengths = batcher.data.texts.lengths
-    names, outline, places = _outline(*word_classes(batcher), lengths, parts_of_speech)
-    start = len(names)
-    end = start + 1
-    names += [_START, _END]
-    # Each text is followed by its end, and by the starts that the next one begins with.
-    joint = [end, *[start] * context]
-    ends = np.searchsorted(places, np.cumsum(lengths))
-    stream = np.insert(outline, np.repeat(ends, len(joint)), np.tile(joint, len(ends)))
-    runs = np.lib.stride_tricks.sliding_window_view(np.roll(stream, context), context + 1)
-    shape = (len(names),) * (context + 1)
-    distinct = np.unique(np.ravel_multi_index(tuple(runs.T), shape))
-    if len(distinct) > _MOST_RUNS:
+def _is_label(word: str) -> bool:
+    return word.startswith("[")
+
+
+def _distinct_outlines(batcher: Batcher) -> Iterator[list[str]]:
+    names, classes = word_classes(batcher)
+    rows = np.split(classes, np.cumsum(batcher.data.texts.lengths)[:-1])
+    distinct = {row.tobytes(): row for row in rows}
+    return ([names[number] for number in row.tolist()] for row in distinct.values())
+
+
+def find_forms(batcher: Batcher) -> list[str]:
+    """For questions about CLEVR-like things."""
+    outlines = {grammar.in_outline(words) for words in _distinct_outlines(batcher)}
+    forms = {grammar.form_of(grammar.read_sentences(outline.split())) for outline in outlines}
+    return sorted(forms) if len(forms) <= _MOST_PATTERNS else []
+
+
+def find_followers(batcher: Batcher) -> dict[str, str]:
+    """For each word, those that came next, joined by spaces."""
+    pairs = {pair for words in _distinct_outlines(batcher) for pair in pairwise([_START, *words, _END])}
+    if len(pairs) > _MOST_PATTERNS:
         return {}
-    followers = defaultdict(list)
-    for *before, word in zip(*np.unravel_index(distinct, shape), strict=True):
-        if word != start:
-            followers[" ".join(names[number] for number in before)].append(names[word])
-    return {run: " ".join(words) for run, words in followers.items()}
+    by_first = groupby(sorted(pairs), lambda pair: pair[0])
+    return {first: " ".join(second for _, second in group) for first, group in by_first}
 
 
-def first_novelty(
-    batcher: Batcher,
-    text: int,
-    words: Sequence[str],
-    followers: Followers,
-    parts_of_speech: Mapping[str, str],
+def first_new_pair(
+    batcher: Batcher, text: int, words: Sequence[str], followers: dict[str, str]
 ) -> str | None:
-    """The first run of `words` that training did not have, as the end of "training had no question"."""
-    if not followers:
-        return None
-    context = len(next(iter(followers)).split())
-    names, numbers, places = _outline(*word_classes(batcher, text), np.array([len(words)]), parts_of_speech)
-    outline = [*[_START] * context, *(names[number] for number in numbers), _END]
-    ends = [*[0] * (context + 1), *(places + 1), len(words) + 1]  # of what each stands for, one place on
-    for at in range(context, len(outline)):
-        word = outline[at]
-        within_a_label = word == outline[at - 1] and word.startswith("[") and not parts_of_speech
-        if within_a_label or word in followers.get(" ".join(outline[at - context : at]), "").split():
-            continue
-        shown = " ".join([*words, "?"][ends[at - context] : ends[at + 1]])
-        return f"beginning with {shown!r}" if outline[at - context] == _START else f"with {shown!r}"
+    """The first two of `words` that never followed each other, as the end of "training had no question"."""
+    for place, (first, second) in enumerate(pairwise([_START, *_outline(batcher, text), _END])):
+        within_a_label = first == second and _is_label(first)
+        if not within_a_label and second not in followers.get(first, "").split():
+            if first == _START:
+                return f"beginning with {words[0]!r}"
+            shown = " ".join(words[place - 1 : place + 1])
+            return f"ending with {shown!r}" if second == _END else f"with {shown!r}"
     return None
+
+
+class Anchor(NamedTuple):
+    """Words such as "the idle pump", in a question about one's own graph."""
+
+    start: int  # the places of the words after "the"
+    end: int
+    next_word: str
+    fitting: int  # nodes
+
+
+def find_anchors(batcher: Batcher, text: int) -> Iterator[Anchor]:
+    assert batcher.mentions
+    outline = [*_outline(batcher, text), _END]
+    for start in (place + 1 for place, word in enumerate(outline) if word == "the"):
+        end = next(place for place in range(start, len(outline)) if not _is_label(outline[place]))
+        if end > start:
+            labels = set(batcher.mentions.label.row(text)[start:end])
+            yield Anchor(start, end, outline[end], batcher.mentions.count_nodes(text, labels))
+
+
+def relation_words(schema: Schema) -> set[str]:
+    """Those that look like a relation's name."""
+    is_hinted = relation_hints(schema).any(1).tolist()
+    return {word for word, hinted in zip(schema.words, is_hinted, strict=True) if hinted}
+
+
+def count_plain_words(outline: Sequence[str]) -> int:
+    return sum(not _is_label(word) for word in outline)
+
+
+class Habits(msgspec.Struct, frozen=True):
+    """What the training questions about one's own graphs kept to.
+
+    A longer path than any of theirs has only familiar pairs of words, but it has more of them.
+    """
+
+    longest: dict[str, int] = {}  # by a question's first word: the most words, apart from names and values
+    most_relation_words: int = 0
+    single_before: list[str] = []  # words before which "the idle pump" always fitted one node
+
+    @classmethod
+    def of(cls, batcher: Batcher) -> "Habits":
+        naming = relation_words(batcher.schema)
+        longest: dict[str, int] = defaultdict(int)
+        most = 0
+        for outline in _distinct_outlines(batcher):
+            longest[outline[0]] = max(longest[outline[0]], count_plain_words(outline))
+            most = max(most, sum(word in naming for word in outline))
+        fitted = defaultdict(list)
+        for text in range(len(batcher.data.texts)):
+            for anchor in find_anchors(batcher, text):
+                fitted[anchor.next_word].append(anchor.fitting)
+        single = [word for word, counts in fitted.items() if len(counts) >= _LEAST_CASES and {*counts} == {1}]
+        return cls(dict(sorted(longest.items())), most, sorted(single))
+
+    def joined(self, earlier: "Habits") -> "Habits":
+        longest = {word: max(most, earlier.longest.get(word, 0)) for word, most in self.longest.items()}
+        most = max(self.most_relation_words, earlier.most_relation_words)
+        return Habits(earlier.longest | longest, most, self.single_before)
+
+    def doubts(self, batcher: Batcher, text: int, words: Sequence[str], naming: set[str]) -> Iterator[str]:
+        """`naming` are the schema's `relation_words`."""
+        outline = _outline(batcher, text)
+        if not self.longest:  # an older run recorded none
+            return
+        if sum(word in naming for word in outline) > self.most_relation_words:
+            yield "the question names more relations than any in training, so its path may be too long"
+        elif count_plain_words(outline) > self.longest.get(outline[0], len(outline)):
+            yield "the question is longer than any like it in training, so its path may have too many hops"
+        for anchor in find_anchors(batcher, text):
+            if anchor.fitting != 1 and anchor.next_word in self.single_before:
+                phrase = " ".join(words[anchor.start - 1 : anchor.end])
+                yield f"several nodes fit {phrase!r}" if anchor.fitting else f"no node fits {phrase!r}"

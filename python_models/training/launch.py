@@ -11,7 +11,7 @@ import torch
 
 from .. import families
 from ..digests import digest
-from ..errors import InputError
+from ..errors import InputError, choices
 from . import fine_tuning, processes
 from .fingerprints import require_same_data
 from .loop import Row, Trainer
@@ -19,7 +19,7 @@ from .run import FORMAT_VERSION, Run, RunConfig
 from .settings import Settings, checked, with_overrides
 from .task import Trained, Training
 
-_MAY_CHANGE_ON_RESUME = {"steps", "epochs", "minutes", "checkpoint_every", "log_every"}
+_MAY_CHANGE_ON_RESUME = {"steps", "epochs", "minutes", "curriculum_steps", "checkpoint_every", "log_every"}
 _MAY_CHANGE_ON_RESUME |= {"workers", "accumulate", "precision", "compile", "cuda_graphs", "pad_to"}
 
 
@@ -49,6 +49,10 @@ class Launch:
             inherited = self.family.inherited(self.source.saved.config) | {"curriculum_steps": 0}
         plan = self.family.plan(self.model, self.folder, inherited | overrides)
         self.dataset, self.model_config, self.settings = plan
+        kind, unused = self.family.unused_settings(self.model_config)
+        if lacking := sorted(unused.intersection(overrides)):
+            offered = [name for name in self.model_config.__struct_fields__ if name not in unused]
+            raise InputError(f"{kind} has no setting {lacking[0]!r}; {choices(lacking[0], offered)}")
 
     def _plan_resumed(self, config: RunConfig, overrides: dict[str, Any], init: str) -> None:
         out = self.run.folder
@@ -86,8 +90,7 @@ class Launch:
         device = processes.join()
         _check_device(self.settings, device)
         with self.run.locked() if processes.is_first() else nullcontext():
-            files = self.run.config, self.run.weights, self.run.checkpoint
-            if not self.resumed and any(path.exists() for path in files):
+            if not self.resumed and any(path.exists() for path in self.run.files):
                 raise InputError(
                     f"{self.run.folder} already holds a run; continue it with --resume, "
                     "or choose another --out"

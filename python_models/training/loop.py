@@ -25,6 +25,7 @@ from .step import Step
 from .task import Training
 
 Row = dict[str, Any]  # a line of metrics.jsonl
+_LONGEST_CURRICULUM = 0.5  # as a share of the run, which must also meet its long questions
 
 
 @contextmanager
@@ -97,26 +98,30 @@ class Trainer:
     def fit(self, began: float) -> Row:
         """Trains to the end, and returns the saved weights' metrics. `began` is when the clock started."""
         self.began = began
-        steps = range(self.step, self.schedule.steps)
+        first_step = self.step
+        self._shorten_curriculum(int(_LONGEST_CURRICULUM * self.schedule.steps))
         with self._progress_bar() as bar, _deferred_interrupt() as interrupted:
-            for parts in training_batches(self.task.batcher, self.task.order, steps, self.device):
+            for parts in self._batches():
                 # Clocks and signals differ between processes, so all follow the first.
                 own_view = self.schedule.progress(self.step, self.seconds), interrupted.is_set()
                 progress, stop = processes.gather(own_view)[0]
                 if progress >= 1:
                     break
-                if self.step > steps.start and self.step % self.schedule.checkpoint_every == 0:
+                if self.step > first_step and self.step % self.schedule.checkpoint_every == 0:
                     self._checkpoint(validate=True)
                 if stop:
                     self._checkpoint(validate=False)
                     raise KeyboardInterrupt(f"saved step {self.step}; continue with --resume")
                 self._update(parts, progress)
-                if self.step == steps.start + 1:  # settings that cannot take one step leave no run behind
+                # The clock may have run ahead of the steps.
+                is_shortened = progress >= _LONGEST_CURRICULUM and self._shorten_curriculum(self.step)
+                # Not before a step, so that settings that cannot take one leave no run behind.
+                if self.step == first_step + 1 or is_shortened:
                     self._write_config()
                 if len(self.unread) == self.settings.log_every:
                     bar.set_postfix(self._log_line(), refresh=False)
                 bar.update()
-        if self.step > steps.start:
+        if self.step > first_step:
             self._checkpoint(validate=True)
         if self.best:
             self.model.load_state_dict(self.best["model"])
@@ -127,6 +132,26 @@ class Trainer:
     @property
     def seconds(self) -> float:
         return self.earlier_seconds + time.monotonic() - self.began
+
+    def _shorten_curriculum(self, steps: int) -> bool:
+        """Returns whether it was longer than that."""
+        if self.settings.curriculum_steps <= steps:
+            return False
+        self.settings = self.task.order.settings = msgspec.structs.replace(
+            self.settings, curriculum_steps=steps
+        )
+        self.config = msgspec.structs.replace(self.config, settings=self.settings)
+        return True
+
+    def _batches(self) -> Iterator[Parts]:
+        """Batches are made ahead, so they are begun again when the curriculum is shortened."""
+        while self.step < self.schedule.steps:
+            settings = self.settings
+            steps = range(self.step, self.schedule.steps)
+            for parts in training_batches(self.task.batcher, self.task.order, steps, self.device):
+                yield parts
+                if self.settings is not settings:
+                    break
 
     def _progress_bar(self) -> tqdm:
         return tqdm(

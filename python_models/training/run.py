@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from ..data.io.files import read_json, write_atomically
 from ..digests import digest
-from ..errors import InputError
+from ..errors import InputError, warn
 from .settings import Settings
 
 FORMAT_VERSION = 2
@@ -77,6 +77,7 @@ class Run:
         self.weights = folder / "model.safetensors"
         self.checkpoint = folder / "checkpoint.pt"
         self.metrics = folder / "metrics.jsonl"
+        self.files = self.config, self.weights, self.checkpoint, self.metrics
 
     @classmethod
     def find(cls, name: str) -> "Run":
@@ -123,11 +124,17 @@ class Run:
         self.write_config(msgspec.structs.replace(config, finished=True, weights_sha256=checksum))
 
     def load_weights(self, config: RunConfig, model: nn.Module) -> None:
-        """Refuses weights that are damaged, another run's, or older than the checkpoint."""
+        """Refuses weights that are damaged or another run's."""
         if not self.weights.exists():
             raise InputError(f"{self.folder} has not finished training; continue it with --resume")
-        if not config.finished and self.checkpoint.exists():
-            raise self._stale()
+        if not config.finished and (state := self.load_checkpoint(config)):
+            # The run was being extended, and a full disk or Ctrl-C stopped that.
+            model.load_state_dict((state["best"] or state)["model"])
+            warn(
+                f"{self.folder} was stopped while it was extended, so its checkpoint of step "
+                f"{state['step']:,} is used; finish the run with --resume"
+            )
+            return
         content = self.weights.read_bytes()
         try:
             weights = safetensors.torch.load(content)
@@ -142,7 +149,9 @@ class Run:
                 f"{self.config.name}. --resume writes it again from the checkpoint"
             )
         if not config.weights_sha256 and self._checkpoint_disagrees(config, weights):
-            raise self._stale(", or damaged")
+            raise InputError(
+                f"{self.weights} is older than the run's checkpoint, or damaged; finish the run with --resume"
+            )
 
     def _checkpoint_disagrees(self, config: RunConfig, weights: Mapping[str, Tensor]) -> bool:
         """In format 1, only a sound checkpoint can vouch for the weights."""
@@ -151,11 +160,6 @@ class Run:
                 latest = (state["best"] or state)["model"]
                 return not all(name in latest and own.equal(latest[name]) for name, own in weights.items())
         return False
-
-    def _stale(self, alternative: str = "") -> InputError:
-        return InputError(
-            f"{self.weights} is older than the run's checkpoint{alternative}; finish the run with --resume"
-        )
 
     def save_checkpoint(self, config: RunConfig, state: dict[str, Any]) -> None:
         buffer = io.BytesIO()

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 import numpy as np
 
-from ..errors import InputError
+from ..errors import InputError, choices
 
 Positive = Annotated[int, msgspec.Meta(ge=1, le=2**53)]
 Natural = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
@@ -37,7 +37,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     beta2: Probability = 0.98
     weight_decay: Amount = 0.01
     gradient_clip: Annotated[float, msgspec.Meta(gt=0)] = 1.0
-    curriculum_steps: Natural = 0  # these see short questions first
+    curriculum_steps: Natural = 0  # these see short questions first; at most half of the run
     checkpoint_every: Positive | None = 1000  # None is once an epoch
     keep: Literal["last", "best"] = "last"  # which checkpoint's weights, judged on val
     workers: Annotated[int, msgspec.Meta(ge=0, le=256)] = 0  # processes that load batches
@@ -72,9 +72,7 @@ def with_overrides(overrides: dict[str, Any], model: Config, settings: Settings)
     for name, value in overrides.items():
         owner = of_model if name in of_model else of_training
         if name not in owner:
-            raise InputError(
-                f"there is no setting {name!r}; the settings are {', '.join(of_model | of_training)}"
-            )
+            raise InputError(f"there is no setting {name!r}; {choices(name, [*of_model, *of_training])}")
         owner[name] = _plain(value, is_list=isinstance(owner[name], tuple))
     if "epochs" in overrides and "steps" not in overrides:
         of_training["steps"] = None  # or the preset's steps would overrule them

@@ -49,6 +49,7 @@ class Trained(ABC):
 
     dataset: str
     record: RunConfig  # set by `families.build`
+    files: Sequence[Path] = ()  # that it was loaded from
     saved: Any  # what `Training.describe` gave
     model: Any  # an nn.Module, whose `config` is a msgspec.Struct
 
@@ -61,8 +62,13 @@ class Trained(ABC):
         """A split of the model's own dataset, or the part of it that `settings` choose."""
 
     @abstractmethod
-    def evaluate(self, data: Any, predictions: Path | None = None) -> dict[str, Any]:
-        """`count`, and where answers are known `accuracy`, `groups` and `majority`."""
+    def evaluate(
+        self, data: Any, predictions: Path | None = None, allow_unknown: bool = False
+    ) -> dict[str, Any]:
+        """Scores what `predict` would answer. A refusal counts as wrong.
+
+        Gives `count` and `refused`, and where answers are known `accuracy`, `groups` and `majority`.
+        """
 
     @abstractmethod
     def predict(self, queries: Sequence[Query]) -> list[Answer]:
@@ -101,6 +107,11 @@ class Training(ABC):
     @abstractmethod
     def plan(model: str, folder: Path | None, overrides: dict[str, Any]) -> tuple[str, Any, Settings]:
         """The dataset's name, and the model's and the training's presets with the user's changes."""
+
+    @staticmethod
+    @abstractmethod
+    def unused_settings(config: Any) -> tuple[str, set[str]]:
+        """What this kind of model is called, and the settings of its `config` that it does not read."""
 
     @staticmethod
     @abstractmethod

@@ -4,14 +4,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.text import Words
 from ..data.video import subtitles
 from ..data.video.datasets import VideoSplit
 from ..data.video.questions import VideoQuestion
 from ..errors import InputError
-from ..layers.sentences import SentenceEncoder, count_options
+from ..layers.sentences import SentenceEncoder, count_options, too_long
 from ..tokens import Tokens
 from .config import VideoConfig, VideoSchema
 from .inputs import VideoBatch
+
+
+def _passage(data: VideoSplit, question: VideoQuestion, timestamps: bool) -> Words:
+    assert data.subtitles is not None
+    words = subtitles.passage(data.subtitles[question.video_name], question.span if timestamps else None)
+    return words[: subtitles.MOST_WORDS] if data.cuts_subtitles else words
+
+
+def too_long_subtitles(data: VideoSplit, config: VideoConfig) -> list[str | None]:
+    """For each question whose subtitles the model cannot be given whole, the cause."""
+    if data.subtitles is None or data.cuts_subtitles or config.text != "bert":
+        return [None] * len(data.questions)
+    passages = [_passage(data, question, config.timestamps) for question in data.questions]
+    return too_long(passages, config, subtitles.MOST_WORDS, "the text of the subtitles")
 
 
 class VideoBatcher:
@@ -48,12 +63,9 @@ class VideoBatcher:
         return batch, torch.tensor([self._target(question) for question in asked])
 
     def _subtitles(self, asked: list[VideoQuestion]) -> Tokens | None:
-        if (cues := self.data.subtitles) is None:
+        if self.data.subtitles is None:
             return None
-        return self.passages(
-            subtitles.passage(cues[question.video_name], question.span if self.timestamps else None)
-            for question in asked
-        )
+        return self.passages(_passage(self.data, question, self.timestamps) for question in asked)
 
     def _target(self, question: VideoQuestion) -> int:
         if isinstance(question.answer, int):

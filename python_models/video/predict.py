@@ -15,10 +15,10 @@ from torch import Tensor
 from ..data.video.datasets import VideoSplit
 from ..data.video.questions import COUNT_RANGE, Decoder, VideoQuestion
 from ..errors import InputError, warn
-from ..layers.sentences import Wording, read_wording
+from ..layers.sentences import Wording, overruled, read_wording
 from ..queries import Answer, Explanation, Query
 from ..training.task import require_finite
-from .batches import VideoBatcher
+from .batches import VideoBatcher, too_long_subtitles
 from .evidence import weigh
 from .sources import Video
 
@@ -49,18 +49,28 @@ def best_answers(decoder: Decoder, scores: Tensor) -> list[int]:
     return best.tolist()
 
 
-def _scores(trained: Trained, wordings: Sequence[Wording], videos: Sequence[Video]) -> Tensor:
+def _as_split(trained: Trained, wordings: Sequence[Wording], videos: Sequence[Video]) -> VideoSplit:
     schema = trained.saved.schema
     questions = [
         VideoQuestion(str(place), str(place), str(place), wording.question, None, wording.options)
         for place, wording in enumerate(wordings)
     ]
-    data = VideoSplit(questions)
+    data = VideoSplit(questions, cuts_subtitles=trained.dataset == "tvqa")
     data.features = {kind: _HeldFeatures(kind, videos, getattr(schema, kind)) for kind in videos[0].features}
     if videos[0].cues is not None:
         data.subtitles = {str(place): video.cues or [] for place, video in enumerate(videos)}
-    batcher = VideoBatcher(data, trained.saved.config, schema)
-    batch, _ = batcher(np.arange(len(questions)))
+    return data
+
+
+def _with_subtitles_checked(trained: Trained, query: Query, video: Video, wording: Wording) -> Wording:
+    """Refuses subtitles that are too long, unless the query allows a guess."""
+    (doubt,) = too_long_subtitles(_as_split(trained, [wording], [video]), trained.saved.config)
+    return wording._replace(warnings=(*wording.warnings, *overruled(doubt, query)))
+
+
+def _scores(trained: Trained, wordings: Sequence[Wording], videos: Sequence[Video]) -> Tensor:
+    batcher = VideoBatcher(_as_split(trained, wordings, videos), trained.saved.config, trained.saved.schema)
+    batch, _ = batcher(np.arange(len(wordings)))
     return require_finite(trained.model(send_to_device(batch, trained.device)).float().cpu())
 
 
@@ -86,7 +96,11 @@ def predict(trained: Trained, queries: Sequence[Query]) -> list[Answer]:
     keys = [(query.video, query.subtitles, query.features, query.motion) for query in queries]
     distinct = dict(zip(keys, queries, strict=True))
     videos = {key: trained.source.find(query, trained.device) for key, query in distinct.items()}
-    return _answers(trained, queries, wordings, _scores(trained, wordings, [videos[key] for key in keys]))
+    watched = [videos[key] for key in keys]
+    wordings = [
+        _with_subtitles_checked(trained, *own) for own in zip(queries, watched, wordings, strict=True)
+    ]
+    return _answers(trained, queries, wordings, _scores(trained, wordings, watched))
 
 
 def explain(trained: Trained, query: Query) -> Explanation:
@@ -95,6 +109,7 @@ def explain(trained: Trained, query: Query) -> Explanation:
     video = trained.source.find(query, trained.device)
     if not video.features and not video.cues:
         raise InputError("this answer rests on the question alone, so there is nothing to draw")
+    wording = _with_subtitles_checked(trained, query, video, wording)
     scores = _scores(trained, [wording], [video])
     (answer,) = _answers(trained, [query], [wording], scores)
     number = None if answer.probability is None else int(scores.argmax())

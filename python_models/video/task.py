@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from .. import scores
 from ..data.folders import TABLE
 from ..data.io.files import write_atomically
-from ..data.video import datasets
+from ..data.video import datasets, subtitles
 from ..data.video.datasets import VideoSplit
 from ..data.video.questions import VideoQuestion, decoder_of
 from ..data.vocabulary import list_answers
-from ..errors import InputError
-from ..layers import tasks
+from ..errors import InputError, tell
+from ..layers import sentences, tasks
 from ..queries import Answer, Explanation, Query
 from ..training import task
 from ..training.loading import evaluate_each, in_batches
@@ -25,7 +25,7 @@ from ..training.order import BatchOrder
 from ..training.run import RunConfig
 from ..training.settings import Settings, with_overrides
 from . import predict
-from .batches import VideoBatcher
+from .batches import VideoBatcher, too_long_subtitles
 from .config import ClipRnConfig, HcrnConfig, VideoConfig, VideoSchema, preset
 from .inputs import VideoBatch
 from .model import build_model
@@ -54,8 +54,9 @@ def _score(questions: Sequence[VideoQuestion], answers: Sequence[Any]) -> dict[s
     pairs = [(answer, question.answer) for answer, question in zip(answers, questions, strict=True)]
     credits = [answer == truth for answer, truth in pairs]
     found = scores.accuracy(credits, ([question.group] for question in questions))
-    if decoder_of(questions[0]) == "count":
-        found["mse"] = fmean((answer - truth) ** 2 for answer, truth in pairs)
+    answered = [(answer, truth) for answer, truth in pairs if answer is not None]
+    if decoder_of(questions[0]) == "count" and answered:
+        found["mse"] = fmean((answer - truth) ** 2 for answer, truth in answered)
     return found
 
 
@@ -64,11 +65,24 @@ def _words(config: VideoConfig, data: VideoSplit) -> list[str]:
     return tasks.vocabulary(config, data.questions, heard)
 
 
+def _doubts(data: VideoSplit, config: VideoConfig, known: Sequence[str]) -> list[str | None]:
+    """For each question, why the model cannot read it."""
+    of_wording = sentences.doubts_about_split(data.questions, config, known)
+    return [
+        first or second for first, second in zip(of_wording, too_long_subtitles(data, config), strict=True)
+    ]
+
+
 def _load(
-    folder: Path | None, split: str, config: VideoConfig, settings: Settings, recipe: dict[str, Any] | None
+    folder: Path | None,
+    split: str,
+    config: VideoConfig,
+    settings: Settings,
+    recipe: dict[str, Any] | None,
+    for_training: bool = False,
 ) -> VideoSplit:
     return datasets.load(
-        folder, config.task, split, config.inputs, settings.groups, settings.fraction, recipe
+        folder, config.task, split, config.inputs, settings.groups, settings.fraction, recipe, for_training
     )
 
 
@@ -113,17 +127,21 @@ class Trained(task.Trained):
         )
         return [schema.answers[number] for number in found] if schema.decoder == "open" else found
 
-    def evaluate(self, data: VideoSplit, predictions: Path | None = None) -> dict[str, Any]:
+    def evaluate(
+        self, data: VideoSplit, predictions: Path | None = None, allow_unknown: bool = False
+    ) -> dict[str, Any]:
         asked = data.questions
-        answers = self.answer(data)
+        doubts = _doubts(data, self.saved.config, self.saved.schema.words)
+        answers = tasks.without_refused(self.answer(data), doubts, allow_unknown)
+        counts = {"count": len(asked), "refused": answers.count(None)}
         if predictions:
             by_id = {question.id: answer for question, answer in zip(asked, answers, strict=True)}
             write_atomically(predictions, msgspec.json.encode(by_id))
         if any(question.answer is None for question in asked):
-            return {"count": len(asked)}
+            return counts
         usual = self.saved.majority or _usual_answers(asked)
         guessed = _score(asked, [usual.get(question.group, usual[""]) for question in asked])
-        return {**_score(asked, answers), "count": len(asked), "majority": guessed}
+        return {**_score(asked, answers), **counts, "majority": guessed}
 
     def predict(self, queries: Sequence[Query]) -> list[Answer]:
         return predict.predict(self, queries)
@@ -151,6 +169,11 @@ class Training(task.Training):
         return dataset, *with_overrides(overrides | {"task": chosen}, config, Settings(**training))
 
     @staticmethod
+    def unused_settings(config: VideoConfig) -> tuple[str, set[str]]:
+        name = "hcrn" if isinstance(config, HcrnConfig) else "cliprn-mac"
+        return f"{name} with text={config.text}", tasks.unused_text_settings(config)
+
+    @staticmethod
     def read(
         folder: Path | None,
         dataset: str,
@@ -158,9 +181,14 @@ class Training(task.Training):
         settings: Settings,
         recipe: dict[str, Any] | None = None,
     ) -> VideoSplit:
-        data = _load(folder, settings.split, config, settings, recipe)
+        data = _load(folder, settings.split, config, settings, recipe, for_training=True)
         task.require_answers(data.questions, settings.split)
-        tasks.warn_of_absent_groups(settings.groups, (question.group for question in data.questions))
+        if config.text == "bert":
+            sentences.refuse_any(data.questions, _doubts(data, config, ()))
+        if data.cuts_subtitles and data.subtitles:
+            tell(
+                f"As in the thesis, only the first {subtitles.MOST_WORDS} words of TVQA's subtitles are read."
+            )
         tasks.find_word_vectors(config, folder, data, _words(config, data))
         return data
 

@@ -15,13 +15,22 @@ from .graphs import Example, Node, Question, Scene, check_coordinates, check_siz
 
 IMAGE_SIZE = 480, 320
 ATTRIBUTES = ("color", "material", "shape", "size")
+_COLORS = ("gray", "red", "blue", "green", "brown", "purple", "cyan", "yellow")
 # What its questions describe things with. No model is told what they mean.
-ADJECTIVES = (
-    *("small", "tiny", "large", "big"),
-    *("gray", "red", "blue", "green", "brown", "purple", "cyan", "yellow"),
-    *("metal", "metallic", "shiny", "rubber", "matte"),
-)
-NOUNS = ("cube", "block", "sphere", "ball", "cylinder", "thing", "object")
+WORDS_FOR = {
+    "size=small": ("small", "tiny"),
+    "size=large": ("large", "big"),
+    **{f"color={name}": (name,) for name in _COLORS},
+    "material=metal": ("metal", "metallic", "shiny"),
+    "material=rubber": ("rubber", "matte"),
+    "shape=cube": ("cube", "block"),
+    "shape=sphere": ("sphere", "ball"),
+    "shape=cylinder": ("cylinder",),
+}
+MEANINGS = {word: value for value, words in WORDS_FOR.items() for word in words}
+ADJECTIVES = tuple(word for word, value in MEANINGS.items() if not value.startswith("shape="))
+NOUNS = (*(word for word in MEANINGS if word not in ADJECTIVES), "thing", "object")
+OPPOSITES = {"left": "right", "right": "left", "front": "behind", "behind": "front"}
 _RELATION_MARGIN = 0.2
 _REACH = 420  # over an object's depth: half the side, in pixels, of a box that holds a large one
 
@@ -90,21 +99,13 @@ def to_scene(record: SceneRecord, name: str) -> Scene:
         values = [f"{attribute}={normalize(getattr(thing, attribute))}" for attribute in ATTRIBUTES]
         nodes.append(Node(values, (x, y), box=(x - half, y - half, x + half, y + half)))
     relations = []
-    for relation, lists in _relationships(record, name).items():
+    listed = _relationships(record, name)
+    for relation, lists in listed.items():
         if len(lists) != count or any(not 0 <= j < count for row in lists for j in row):
             raise InputError(f"{name}: the relationship {relation!r} does not fit its {count} objects")
         label = normalize(relation)
         relations += [(i, j, label) for i, row in enumerate(lists) for j in row]
-    return Scene(name, nodes, relations, record.image_filename)
-
-
-def in_its_wording(question: str) -> str:
-    """A typed question with CLEVR's mark between sentences, and with "what size" for "how big".
-
-    Both are CLEVR's phrases, but in the second a model may take "big" for a description.
-    """
-    question = re.sub(r"(?<=\w)\.\s+(?=\w)", "; ", question)
-    return re.sub(r"(?i)\bhow (big|large) (?=is\b)", "what size ", question)
+    return Scene(name, nodes, relations, record.image_filename, listed_relations=[*map(normalize, listed)])
 
 
 def read_scenes(path: Path) -> Iterator[SceneRecord]:

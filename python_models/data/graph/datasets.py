@@ -1,6 +1,6 @@
 """Loads a split of any dataset of graphs."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from tqdm import tqdm
@@ -8,7 +8,7 @@ from tqdm import tqdm
 from ...errors import InputError, MissingSplit
 from .. import folders
 from ..io.cache import cached
-from ..splits import is_kept
+from ..splits import is_kept, require_groups
 from ..text import Numbering
 from . import ai2d, clevr, cog, everyday, gqa, own, shapes
 from .graphs import Example, GraphQuestions, Ragged
@@ -27,29 +27,44 @@ def read_examples(folder: Path | None, split: str) -> Iterator[Example]:
 
 
 def _chosen_examples(
-    folder: Path | None, split: str, groups: Collection[str], fraction: float, generated: int
+    examples: Iterable[Example], groups: Collection[str], fraction: float, generated: int, met: set[str]
 ) -> Iterator[Example]:
-    examples = tqdm(
-        read_examples(folder, split), f"reading {split}", unit=" scenes", leave=False, disable=None
-    )
+    """Adds every group that it meets to `met`."""
     for index, (scene, questions) in enumerate(examples):
+        met.update(question.group for question in questions)
         if is_kept(index, fraction):
             chosen = [question for question in questions if not groups or question.group in groups]
             yield scene, [*chosen, *everyday.generate(scene, generated, index)] if generated else chosen
 
 
 def load(
-    folder: Path | None, split: str, groups: Collection[str] = (), fraction: float = 1.0, generated: int = 0
+    folder: Path | None,
+    split: str,
+    groups: Collection[str] = (),
+    fraction: float = 1.0,
+    generated: int = 0,
+    for_training: bool = True,
 ) -> GraphQuestions:
     """The split's questions, or only those of some `groups`. Each must have an answer.
 
-    `generated` everyday questions are added for each of CLEVR's scenes.
+    `generated` everyday questions are added for each of CLEVR's scenes. Training needs each of the groups,
+    and only a compact form of the examples, which can be cached.
     """
+    dataset = recognize(folder)
+    is_own = dataset == folders.TABLE
 
     def parse() -> GraphQuestions:
-        return GraphQuestions(_chosen_examples(folder, split, groups, fraction, generated))
+        examples = tqdm(
+            read_examples(folder, split), f"reading {split}", unit=" scenes", leave=False, disable=None
+        )
+        met: set[str] = set()
+        chosen = _chosen_examples(examples, groups, fraction, generated, met)
+        data = GraphQuestions(chosen, keep=is_own or not for_training, exact_words=is_own)
+        if for_training:
+            require_groups(groups, met)
+        return data
 
-    if folder and recognize(folder) in _CACHED:
+    if folder and for_training and dataset in _CACHED:
         entry = f"graphs {split} {groups} {fraction} {generated}"
         data = cached(folder, entry, parse, (GraphQuestions, Ragged, Numbering))
     else:

@@ -6,6 +6,7 @@ No form moves to the things that share an attribute, so none holds a constructio
 from collections.abc import Callable, Iterator
 from random import Random
 
+from .clevr import WORDS_FOR
 from .graphs import GENERATED, Question, Scene
 
 # Words that are read as one of CLEVR's.
@@ -23,16 +24,9 @@ SYNONYMS = {
     "glossy": "shiny",
     "from": "of",
     "which": "what",
+    "type": "kind",
 }
-_WORDS = {
-    "small": ("small", "tiny"),
-    "large": ("large", "big"),
-    "metal": ("metal", "metallic", "shiny"),
-    "rubber": ("rubber", "matte"),
-    "cube": ("cube", "block"),
-    "sphere": ("sphere", "ball"),
-    "": ("thing", "object"),
-}
+_WORDS = {value.partition("=")[2]: words for value, words in WORDS_FOR.items()} | {"": ("thing", "object")}
 _PLACES = {
     "left": ("left of", "to the left of", "on the left of"),
     "right": ("right of", "to the right of", "on the right of"),
@@ -40,10 +34,16 @@ _PLACES = {
     "behind": ("behind",),
 }
 _ADJECTIVES = ("size", "color", "material")
-_IN_THE_SCENE = ("in the scene", "in the image", "in the picture", "in this scene", "in this image", "here")
+_PREDICATES = {"adjective": _ADJECTIVES, "material": ("material",), "kind": ("shape",)}
+_SHOWN = ("shown", "pictured", "visible", "present")
+_IN_THE_SCENE = (
+    *(f"in {this} {scene}" for this in ("the", "this") for scene in ("scene", "image", "picture", "photo")),
+    "here",
+)
 
 # {one} describes exactly one thing, and {some} any number. {where} is a relation to one thing or
-# nothing, and {place} is such a relation or the whole scene.
+# nothing, and {place} is such a relation or the whole scene. {adjective}, {material} and {kind} say one
+# thing more of the {noun}.
 _COUNT = (
     "How many {some}s are there {where}",
     "How many {some}s are there {place}",
@@ -56,6 +56,13 @@ _COUNT = (
     "How many {some}s does the image have",
     "How many {nouns} are {adjective}",
     "How many of the {nouns} are {adjective}",
+    "How many {nouns} {scene} are {adjective}",
+    "How many {nouns} are made of {material}",
+    "How many of the {nouns} are made of {material}",
+    "How many {nouns} are {kind}s",
+    "How many of the {nouns} are {kind}s",
+    "How many {some}s are {shown}",
+    "How many total {some}s are there",
     "Count the {some}s {where}",
     "Count the number of {some}s {where}",
     "What is the number of {some}s {where}",
@@ -77,6 +84,10 @@ _EXIST = (
     "Is anything {adjective}",
     "Are any of the {nouns} {adjective}",
     "Is any {noun} {adjective}",
+    "Are any {nouns} {adjective}",
+    "Are any of the {nouns} {kind}s",
+    "Are there any {some}s {where}",
+    "Are there {some}s {place}",
 )
 # In a list of nouns, "and" means "or". No relation follows one, as it would belong to both.
 _COUNT_EITHER = (
@@ -97,10 +108,17 @@ _QUERY = (
     "Tell me the {attribute} of the {one} {where}",
     "The {one} {where} is what {attribute}",
     "What is the {one}'s {attribute}",
+    "What {attribute} is the {one} {place}",
+    "What is the {attribute} of the {one} {place}",
 )
 _QUERY_OF = {
     "size": ("How big is the {one} {where}", "How large is the {one} {where}"),
-    "material": ("What is the {one} {where} made of", "What material is the {one} {where} made of"),
+    "material": (
+        "What is the {one} {where} made of",
+        "What material is the {one} {where} made of",
+        "What kind of material is the {one} {where}",
+        "What kind of material is the {one} {where} made of",
+    ),
     "shape": ("What is the {one} {where}", "What kind of object is the {one} {where}"),
 }
 
@@ -162,12 +180,14 @@ class _Asker:
         among, fields = self.setting(form)
         thing = self.mixed_thing()
         told = self.some_of(thing)
-        if "{adjective}" in form:
-            attribute = self.rng.choice(_ADJECTIVES)
-            told = {"shape": told["shape"]} if "shape" in told and "{noun" in form else {}
-            noun = self.phrase(told)
-            fields |= {"noun": noun, "nouns": f"{noun}s", "adjective": self.word(thing[attribute])}
-            told[attribute] = thing[attribute]
+        fields |= {"scene": self.rng.choice(_IN_THE_SCENE), "shown": self.rng.choice(_SHOWN)}
+        for slot, attributes in _PREDICATES.items():
+            if f"{{{slot}}}" in form:
+                attribute = self.rng.choice(attributes)
+                told = self.some_of(thing, attribute) if "{noun" in form else {}
+                noun = self.phrase(told)
+                fields |= {"noun": noun, "nouns": f"{noun}s", slot: self.word(thing[attribute])}
+                told[attribute] = thing[attribute]
         return form.format(some=self.phrase(told), **fields), len(self.matching(told, among))
 
     def count(self) -> tuple[str, str]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...digests import digest
 from ...errors import InputError
-from ..text import MAX_WORDS, Numbering, tokenize
+from ..text import MAX_WORDS, Numbering, as_written, normalize_value, tokenize
 
 MAX_NODES = 1024
 NAME = "<name>"  # the attribute that holds a node's name, in one's own graphs
@@ -33,7 +33,12 @@ class Scene(NamedTuple):
     nodes: Sequence[Node]  # in order of frame
     relations: Sequence[tuple[int, int, str]] = ()  # from, to, name
     image: str = ""  # its file's name
-    spellings: Mapping[str, str] = {}  # how the user wrote each name and value
+    spellings: Mapping[str, str] = {}  # how the user wrote each label, alone and as "attribute=label"
+    listed_relations: Sequence[str] = ()  # those that its file gives, even if no pair has them
+
+    def label_of(self, written: str) -> str:
+        """A name or value is in lower case, unless the graph has two that this would merge."""
+        return exact if (exact := as_written(written)) in self.spellings else normalize_value(written)
 
 
 class Question(NamedTuple):
@@ -103,13 +108,21 @@ def spread(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class GraphQuestions:
-    """One split. Strings are numbered as met; `Batcher` translates them for a model."""
+    """One split. Strings are numbered as met; `Batcher` translates them for a model.
+
+    Args:
+        keep: whether to keep the `examples` themselves, which answering and the matching of names need.
+        exact_words: see `tokenize`.
+    """
 
     NO_ANSWER = -1
     POINTS = -2
     folder: Path | None = None  # that it was read from
 
-    def __init__(self, examples: Iterable[Example]) -> None:
+    def __init__(self, examples: Iterable[Example], keep: bool = False, exact_words: bool = False) -> None:
+        self.examples = list(examples) if keep else []
+        self.exact_words = exact_words
+        self.written: list[tuple[Scene, str]] = []  # for each text, if the examples are kept
         self.words = Numbering()
         self.values = Numbering()
         self.relation_names = Numbering()
@@ -127,7 +140,7 @@ class GraphQuestions:
         frames = array("i")
         points = array("f")
         table = array("i")
-        for scene, questions in examples:
+        for scene, questions in self.examples or examples:
             first_node = len(frames)
             node_frames = [node.frame for node in scene.nodes]
             self._add_scene(scene)
@@ -185,12 +198,14 @@ class GraphQuestions:
         self.images.append(scene.image)
 
     def _add_text(self, scene: Scene, text: str) -> None:
-        words = tokenize(text)
+        words = tokenize(text, self.exact_words)
         if not 0 < len(words) <= MAX_WORDS:
             raise InputError(
                 f"a question about {scene.name} has {len(words):,} words; it needs 1 to {MAX_WORDS}"
             )
         self.texts.append(map(self.words.__getitem__, words))
+        if self.examples:
+            self.written.append((scene, text))
 
     def _answer(self, question: Question) -> int:
         if question.answer is None:

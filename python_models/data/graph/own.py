@@ -1,15 +1,17 @@
 """One's own graphs: a JSON file for each, and a table of questions about them."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
+from ...digests import digest
 from ...errors import InputError
 from ..io.files import read_json
 from ..io.question_tables import Row, read_split
-from ..text import normalize, normalize_value
+from ..text import as_written, normalize, normalize_value, refuse_clash_of_case
 from .graphs import NAME, Example, Node, Point, Question, Scene, check_coordinates, check_size
 
 _Value = str | bool | int | float
@@ -20,6 +22,14 @@ _POSITION = "position"
 class GraphRecord(msgspec.Struct):
     nodes: dict[str, _Attributes]
     edges: list[list[str | int]]
+
+
+class _Label(NamedTuple):
+    """A node's name, or one of its values."""
+
+    attribute: str
+    written: str
+    exact: str
 
 
 def _text(value: _Value) -> str:
@@ -35,62 +45,105 @@ def _position(attributes: _Attributes) -> Point | None:
     return (numbers[0], numbers[1]) if len(numbers) == 2 else None
 
 
-def _labels(name: str, attributes: _Attributes) -> Iterator[tuple[str, str]]:
-    """Each attribute with each of its values, as written."""
-    yield NAME, name.strip()
+def _labels(name: str, attributes: _Attributes) -> Iterator[_Label]:
+    yield _Label(NAME, name.strip(), as_written(name))
     for attribute, given in sorted(attributes.items()):
         if attribute == _POSITION and isinstance(given, list):
             continue
         for value in given if isinstance(given, list) else [given]:
-            if value is not None and _text(value):
-                yield normalize(attribute).replace("=", " "), _text(value)
+            if value is not None and (text := _text(value)):
+                exact = as_written(text) if isinstance(value, str) else normalize_value(text)  # 3.0 is 3
+                yield _Label(normalize(attribute).replace("=", " "), text, exact)
 
 
-def _edges(record: GraphRecord, number: dict[str, int], where: str) -> Iterator[tuple[int, int, str]]:
+def _clashing(labels: Iterable[_Label]) -> set[str]:
+    """The loose spellings that would merge two values of one attribute, as `mw` would mW and MW."""
+    exact = defaultdict(set)
+    for label in labels:
+        exact[label.attribute, normalize_value(label.written)].add(label.exact)
+    return {loose for (_, loose), spellings in exact.items() if len(spellings) > 1}
+
+
+def _edges(record: GraphRecord, names: Sequence[str], where: str) -> Iterator[tuple[int, int, str]]:
+    """An end is a node's exact name, or a loose spelling that fits only one."""
+    exactly = {as_written(name): number for number, name in enumerate(names)}
+    if len(exactly) < len(names):
+        twice = next(name for number, name in enumerate(names) if exactly[as_written(name)] != number)
+        raise InputError(f"{where}: two nodes are named {twice!r}, apart from spacing")
+    loosely = defaultdict(list)
+    for number, name in enumerate(names):
+        loosely[normalize_value(name)].append(number)
+
+    def node(end: str, edge: object) -> int:
+        found = [exactly[exact]] if (exact := as_written(end)) in exactly else loosely[normalize_value(end)]
+        if len(found) != 1:
+            problem = "could be several nodes" if found else "is not among the nodes"
+            raise InputError(f"{where}: the edge {edge} names {end!r}, which {problem}")
+        return found[0]
+
     for place, edge in enumerate(record.edges):
         if len(edge) != 3:
             raise InputError(f'{where}: edge {place} must be ["from", "relation", "to"], not {edge}')
-        source, relation, target = (normalize_value(str(part)) for part in edge)
-        for end, written in ((source, edge[0]), (target, edge[2])):
-            if end not in number:
-                raise InputError(f"{where}: the edge {edge} names {written!r}, which is not among the nodes")
-        yield number[source], number[target], relation
+        source, relation, target = map(str, edge)
+        yield node(source, edge), node(target, edge), normalize_value(relation)
 
 
 def to_scene(record: GraphRecord, where: str) -> Scene:
     """Nodes are sorted by name, so that their order in the file changes nothing."""
     check_size(where, len(record.nodes))
-    names = sorted(record.nodes, key=normalize_value)
+    names = sorted(record.nodes, key=lambda name: (normalize_value(name), name))
+    edges = sorted(set(_edges(record, names, where)))
+    refuse_clash_of_case({str(edge[1]) for edge in record.edges}, where, "relations")
+    refuse_clash_of_case({key for node in record.nodes.values() for key in node}, where, "attributes")
     positions = [_position(record.nodes[name]) for name in names]
     check_coordinates(where, (axis for position in positions for axis in position or ()))
+    labels = [list(_labels(name, record.nodes[name])) for name in names]
+    clashing = _clashing(label for own in labels for label in own)
     nodes: list[Node] = []
-    number: dict[str, int] = {}
     spellings: dict[str, str] = {}
-    for name, position in zip(names, positions, strict=True):
-        if number.setdefault(normalize_value(name), len(nodes)) != len(nodes):
-            raise InputError(f"{where}: two nodes are named {name!r}, apart from letter case or spacing")
-        values = []
-        for attribute, written in _labels(name, record.nodes[name]):
-            value = normalize_value(written)
-            spellings.setdefault(value, written)
-            values.append(f"{attribute}={value}")
+    for own, position in zip(labels, positions, strict=True):
+        values = {}
+        for attribute, written, exact in own:
+            label = exact if (loose := normalize_value(written)) in clashing else loose
+            values[f"{attribute}={label}"] = written
+            spellings.setdefault(label, written)
+        spellings |= values
         # Nodes that all stand at one place are laid out when they are drawn.
-        nodes.append(Node(list(dict.fromkeys(values)), position if position and all(positions) else (0, 0)))
-    return Scene(where, nodes, sorted(set(_edges(record, number, where))), spellings=spellings)
+        nodes.append(Node(list(values), position if position and all(positions) else (0, 0)))
+    return Scene(where, nodes, edges, spellings=spellings)
 
 
-def _question(row: Row) -> Question:
-    candidates = [normalize_value(option) for option in row.options]
-    return Question(row.question, row.answer, row.type, candidates=candidates)
+def _question(row: Row, scene: Scene) -> Question:
+    answer = scene.label_of(row.written_answer) if row.answer is not None else None
+    if answer is not None and answer not in scene.spellings:
+        rivals = sorted({text for text in scene.spellings.values() if normalize_value(text) == answer})
+        if rivals:
+            raise InputError(f"{row.where}: the answer {row.written_answer!r} could be any of {rivals}")
+    return Question(row.question, answer, row.type, candidates=[*map(scene.label_of, row.options)])
+
+
+def _scene_of(row: Row) -> Scene:
+    assert row.path
+    try:
+        return to_scene(read_json(row.path, GraphRecord), str(row.path))
+    except InputError as error:
+        raise InputError(f"{row.where}: {error}") from error
 
 
 def read(folder: Path, split: str) -> Iterator[Example]:
+    scenes: dict[str, Scene] = {}
+
+    def contents(rows: Sequence[Row]) -> dict[str, str]:
+        """A graph that was saved again, or in another order, is the same graph."""
+        for row in rows:
+            if row.name not in scenes:
+                scenes[row.name] = _scene_of(row)
+        names = {row.name for row in rows}
+        return {name: digest(scenes[name].nodes, scenes[name].relations) for name in names}
+
     rows_by_graph = defaultdict(list)
-    for row in read_split(folder, split, "graph"):
-        rows_by_graph[folder / row.name].append(row)
-    for path, rows in rows_by_graph.items():
-        try:
-            scene = to_scene(read_json(path, GraphRecord), str(path))
-        except InputError as error:
-            raise InputError(f"{rows[0].where}: {error}") from error
-        yield scene, [_question(row) for row in rows]
+    for row in read_split(folder, split, "graph", contents):
+        rows_by_graph[row.name].append(row)
+    for name, rows in rows_by_graph.items():
+        scene = scenes.get(name) or _scene_of(rows[0])
+        yield scene, [_question(row, scene) for row in rows]

@@ -8,7 +8,7 @@ import msgspec
 
 from ...errors import InputError
 from ..folders import TABLE
-from ..io.files import decode, decode_each, read_json_text
+from ..io.files import decode, decode_each, read_json_text, standard_json
 from . import ai2d, clevr, cog, gqa, own
 from .graphs import Scene
 
@@ -89,9 +89,10 @@ def read_scene(dataset: str, path: Path | Mapping[str, Any], wanted: str | None 
     `wanted` is CLEVR's `image_index`, a COG example's number from 0, or GQA's image id.
     """
     if isinstance(path, Mapping):
-        source = _Source("the scene", _as_json(path), wanted)
+        name, text = "the scene", _as_json(path)
     else:
-        source = _Source(str(path), read_json_text(path), wanted)
+        name, text = str(path), read_json_text(path)
+    source = _Source(name, standard_json(text, name), wanted)
     if dataset == TABLE or (dataset != "cog" and "nodes" in source.fields()):
         return _own(source)
     return {"cog": _cog, "gqa": _gqa, "ai2d": _ai2d}.get(dataset, _clevr)(source)

@@ -21,6 +21,7 @@ class Schema(msgspec.Struct, frozen=True):
     # Only for one's own graphs, whose names and values are matched as text, even if they are new:
     labels: list[str] = []  # every attribute, and the name
     other_answers: list[str] = []  # those that are no label, count, yes or no
+    exact_words: bool = False  # see `tokenize`; older runs dropped signs and symbols
 
     @property
     def values(self) -> list[str]:
@@ -57,5 +58,6 @@ class Schema(msgspec.Struct, frozen=True):
             exclusive=exclusive,
             relations=sorted(relations[: most_relations - len(overflow)]) + overflow,
             answers=sorted(data.answers),
+            exact_words=data.exact_words,
             frames=int(data.frame.max(initial=0)) + 1,
         )

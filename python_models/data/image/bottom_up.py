@@ -14,6 +14,7 @@ from .regions import WHOLE_IMAGE, Regions, RegionSource, by_image_id
 
 ARRAY_FILES = r".+\.npz|(.*_)?n?\d+(\.\w+)?\.npy"
 TSV_FILES = r"(?!.*parses).+\.tsv(\.\d+)?"
+_MOST_BYTES = 2**28  # of one image's arrays
 _KEYS = {
     "features": ("x", "features", "feat"),
     "boxes": ("bbox", "boxes"),
@@ -22,11 +23,18 @@ _KEYS = {
 }
 
 
+def _check_unpacked_size(archive: np.lib.npyio.NpzFile) -> None:
+    if archive.zip and sum(entry.file_size for entry in archive.zip.infolist()) > _MOST_BYTES:
+        raise ValueError(f"it unpacks past the limit of {_MOST_BYTES >> 20} MiB")
+
+
 def _read_arrays(path: Path) -> dict[str, np.ndarray]:
     """By the names in `_KEYS`. An .npy file holds the features alone."""
     try:
         with path.open("rb") as file:
             loaded = np.load(file, allow_pickle=False)
+            if isinstance(loaded, np.lib.npyio.NpzFile):
+                _check_unpacked_size(loaded)
             stored = {"features": loaded} if isinstance(loaded, np.ndarray) else loaded
             found = {name: stored[key] for name, keys in _KEYS.items() for key in keys if key in stored}
             channels_come_first = "image_w" in stored  # in MCAN's files, unlike OpenVQA's for GQA
@@ -37,6 +45,11 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
     rows, columns = found["features"].shape
     if "boxes" not in found:
         channels_come_first = rows > MAX_NODES
+        if columns <= rows <= MAX_NODES:
+            raise InputError(
+                f"{path} has the shape [{rows}, {columns}], and either axis could be the regions; save it as "
+                "[regions, channels] with fewer regions than channels, or as .npz with its boxes"
+            )
     elif rows != columns:
         channels_come_first = columns == len(found["boxes"])
     if channels_come_first:
@@ -54,6 +67,8 @@ class ArrayFiles(RegionSource):
         self.places = by_image_id(((path.relative_to(folder).as_posix(), path) for path in self.paths), split)
         try:
             self.has_boxes = "boxes" in _read_arrays(self.paths[0])
+        except InputError:
+            raise
         except (ValueError, TypeError, EOFError) as error:
             raise InputError(f"{self.paths[0]} is damaged: {error}") from error
         self.layout = "bottom-up" if self.has_boxes else "bottom-up without boxes"
@@ -78,7 +93,7 @@ def _floats(text: bytes, rows: int) -> np.ndarray:
 
 def _first_field(line: bytes) -> str:
     start = line[:256].removeprefix(codecs.BOM_UTF8)  # the whole line has hundreds of kilobytes
-    return start.partition(b"\t")[0].strip().decode("latin-1")
+    return start.partition(b"\t")[0].strip().decode(errors="surrogateescape")
 
 
 class TsvFiles(RegionSource):

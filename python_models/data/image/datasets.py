@@ -16,7 +16,7 @@ from ..graph import shapes
 from ..io.cache import cached
 from ..io.files import find_files, find_optional_file
 from ..io.question_tables import holds_out
-from ..splits import kept_names, splits_named, splits_of_file
+from ..splits import kept_names, require_groups, splits_named, splits_of_file
 from ..text import treebank_words
 from . import official, parses, pickled, priors, table, vqa
 from .priors import Prior
@@ -56,7 +56,7 @@ class ImageSplit:
         elif isinstance(self.regions, SceneObjects):  # which are all in memory
             found["regions"] = digest([self._checksum(image) for image in images])
         else:
-            found |= feature_digests("regions", images, self._checksum, self.regions(images[0]).features.size)
+            found |= feature_digests("regions", images, self._checksum)
         return found
 
     def _checksum(self, image: str) -> str:
@@ -169,11 +169,12 @@ def load(
     parser: str | None = None,
     recipe: dict[str, Any] | None = None,
     regions: bool = True,
+    for_training: bool = False,
 ) -> ImageSplit:
     """Reads a split. It has trees unless `parser` is None: from a file of parses, or else by that parser.
 
     The features that a table of the user's lacks are extracted, by `recipe` if there is one.
-    Without `regions`, none are read or extracted.
+    Without `regions`, none are read or extracted. Training needs each of the `groups`.
     """
     dataset = recognize(folder)
     if folder is None:
@@ -182,6 +183,8 @@ def load(
         data = ImageSplit(table.read(folder, split), _no_regions())
     else:
         data = _read_benchmark(folder, dataset, split)
+    if for_training:
+        require_groups(groups, (group for question in data.questions for group in question.groups))
     kept = _kept(data.questions, groups, fraction)
     if not kept:
         raise MissingSplit(f"the split {split!r} of {folder or 'the built-in task'} has no such questions")

@@ -8,7 +8,7 @@ import msgspec
 from ...errors import InputError
 from ..graph import ai2d, clevr, cog, gqa, own
 from ..image import official, priors, vqa
-from ..io.files import decode, read_json, read_json_lines, read_json_text
+from ..io.files import decode, read_json, read_json_lines, read_json_text, standard_json
 from ..io.question_tables import read_questions
 from ..preprocessed import Vocabulary
 from ..video import msvd, subtitles, svqa, tvqa
@@ -105,7 +105,7 @@ def _keyed(path: Path, fields: _Fields) -> Report | None:
 def _object(path: Path, text: str) -> Report | None:
     """A file that is one object, or has one on each line."""
     first_line = text.partition("\n")[0].rstrip()
-    fields = decode(first_line if first_line.endswith("}") else text, _Fields, path)
+    fields = decode(standard_json(first_line, path) if first_line.endswith("}") else text, _Fields, path)
     if _LINE_FIELDS & fields.keys():
         return _json_lines(path, fields)
     if "question" in map(str.lower, fields):
@@ -115,7 +115,7 @@ def _object(path: Path, text: str) -> Report | None:
 
 def inspect(path: Path) -> Report:
     """The report on a file of JSON or JSON lines."""
-    text = read_json_text(path).lstrip()
+    text = standard_json(read_json_text(path), path).lstrip()
     found = _list_of_records(path, _first(text, path)) if text.startswith("[") else _object(path, text)
     if found is None:
         raise InputError(f"{path} is JSON, but holds no records of a dataset that vrzoo reads")

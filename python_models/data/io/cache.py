@@ -16,6 +16,7 @@ from tqdm import tqdm
 from ...errors import InputError
 from .files import find_files, replacing
 from .pickles import read_pickle
+from .text import named_encoding
 
 T = TypeVar("T")
 _LEAST_BYTES = 2**22  # smaller folders parse in a moment
@@ -65,7 +66,7 @@ def cached(folder: Path, what: str, build: Callable[[], T], classes: Iterable[An
         return build()
     reader_sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     stamps += map(file_stamp, reader_sources)
-    entry = _entry(folder, what)
+    entry = _entry(folder, f"{what} {named_encoding.get()}")
     if (found := _read(entry, classes)).get("stamps") == stamps:
         return found["value"]
     value = build()

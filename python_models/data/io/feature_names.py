@@ -23,7 +23,7 @@ def _names_in(table: Path, stamp: object) -> frozenset[str]:
     return frozenset(row.name for row in read_questions(table) if row.name)
 
 
-def _names_in_tables(folder: Path) -> set[str]:
+def names_in_tables(folder: Path) -> set[str]:
     names: set[str] = set()
     for split in ("train", "val", "test"):
         with suppress(InputError):  # another split's faults are reported when it is read
@@ -38,7 +38,7 @@ def stored_name(folder: Path, given: Path, offered: Container[str]) -> str | Non
     Only a file of the folder's tables may go by less than its whole path. Any other that is called
     `0.png` too is another picture, and the stored features of `0` would answer about the wrong one.
     """
-    in_tables = _names_in_tables(folder)
+    in_tables = names_in_tables(folder)
     from_folder = Path(os.path.relpath(given, folder)).as_posix()
     for name in (from_folder, given.as_posix()):
         if name in in_tables:
@@ -52,7 +52,7 @@ def match_by_name(folder: Path, names: Collection[str], offered: Container[str])
     A shortened name counts only if it fits no other file in any of the folder's tables: the features
     named `0` are not those of both `train/0.png` and `val/0.png`.
     """
-    known = _names_in_tables(folder).union(names)
+    known = names_in_tables(folder).union(names)
     uses = Counter(spelling for name in known for spelling in set(_spellings(name)))
     fitting = {name: [own for own in _spellings(name) if own in offered and uses[own] == 1] for name in known}
     return {name: fitting[name][0] for name in names if fitting[name]}

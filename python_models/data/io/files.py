@@ -1,7 +1,10 @@
 """Finds files, reads JSON, and writes files atomically."""
 
+import json
 import os
 import re
+import shutil
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +19,7 @@ from .text import text_start as text_start
 
 T = TypeVar("T")
 _SEARCH_DEPTH = 2
+_MOST_CHECKED_LETTERS = 2**24  # beyond them, a file is a benchmark's, and reading it twice takes long
 _PICTURE_FOLDER = "images"  # never searched, as a benchmark's holds a hundred thousand files
 
 
@@ -25,6 +29,32 @@ def decode(data: Any, layout: type[T], where: object) -> T:
         return msgspec.json.decode(data, type=layout, strict=False)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InputError(f"{where}: {error}") from error
+
+
+def standard_json(text: str, where: object) -> str:
+    """Refuses a repeated key, of which readers keep the last. NaN, Python's missing value, becomes null."""
+    constants = []
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(found := dict(pairs)) < len(pairs):
+            ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+            raise InputError(f"{where}: the key {key!r} is there twice in one object")
+        return found
+
+    def missing(constant: str) -> None:
+        if constant != "NaN":
+            raise InputError(f"{where}: numbers must be finite, not {constant}")
+        constants.append(constant)
+
+    if len(text) > _MOST_CHECKED_LETTERS:
+        return text
+    try:
+        content = json.loads(text, object_pairs_hook=unique, parse_constant=missing)
+    except InputError:
+        raise
+    except (ValueError, RecursionError):  # `decode` says what is wrong
+        return text
+    return json.dumps(content) if constants else text
 
 
 def read_json_text(path: Path) -> str:
@@ -37,15 +67,17 @@ def read_json_text(path: Path) -> str:
 
 def read_json(path: Path, layout: type[T]) -> T:
     """The file's content, checked against the type `layout`."""
-    return decode(read_json_text(path), layout, path)
+    return decode(standard_json(read_json_text(path), path), layout, path)
 
 
 def read_json_lines(path: Path, layout: type[T]) -> Iterator[tuple[str, T]]:
     """Each record, with its place for messages."""
-    for number, line in enumerate(read_json_text(path).split("\n"), 1):
+    text = read_json_text(path)
+    is_checked = len(text) <= _MOST_CHECKED_LETTERS
+    for number, line in enumerate(text.split("\n"), 1):
         if line.strip():
             where = f"{path}: line {number}"
-            yield where, decode(line, layout, where)
+            yield where, decode(standard_json(line, where) if is_checked else line, layout, where)
 
 
 def decode_each(records: Iterable[Any], layout: type[T], where: str) -> Iterator[T]:
@@ -94,21 +126,37 @@ def only_file(found: list[Path], folder: Path, described: str) -> Path:
 
 
 @contextmanager
-def replacing(path: Path, suffix: str = "partial") -> Iterator[Path]:
-    """Gives a place to write, which takes the name `path` only once it is whole and on the disk."""
-    partial = path.with_name(f"{path.name}.{suffix}")
+def _named_write_errors(path: Path) -> Iterator[None]:
     try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
+        yield
     except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}; what was saved before is intact") from error
-    finally:
-        partial.unlink(missing_ok=True)
+        cause = error.strerror or error
+        raise InputError(f"cannot write {path}: {cause}; what was saved before is intact") from error
+
+
+@contextmanager
+def replacing(path: Path, suffix: str = "partial") -> Iterator[Path]:
+    """Gives a place to write, which becomes `path` once it is whole and on the disk. A link stays a link."""
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f".{target.name}.{suffix}")
+    with _named_write_errors(path):
+        try:
+            yield partial
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, partial)
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """Leaves the old file or the whole new one, whatever interrupts it."""
+    """Leaves the old file or the whole new one, whatever interrupts it. A pipe or a device is written to."""
+    is_stream = os.path.abspath(path).startswith(("/dev/std", "/dev/fd/"))  # which may lead to a file
+    if is_stream or (path.exists() and not path.is_file()):
+        with _named_write_errors(path), path.open("ab") as file:
+            file.write(data)
+        return
     with replacing(path) as partial:
         partial.write_bytes(data)

@@ -9,8 +9,8 @@ import av.container
 import numpy as np
 
 from ...errors import UnreadableMedia, warn
-
-_LEAST_SHARE = 0.95  # of its stated length that a whole file reaches; headers are seldom exact
+from .media import check_pixels
+from .truncation import how_it_is_cut
 
 
 @contextmanager
@@ -21,6 +21,7 @@ def _opened(path: Path) -> Iterator[tuple[av.container.InputContainer, av.VideoS
         stream = container.streams.best("video")  # the first may be a cover picture
         if not isinstance(stream, av.VideoStream):
             raise UnreadableMedia(f"{path}: it has no video stream")
+        check_pixels(stream.width, stream.height)
         yield container, stream
 
 
@@ -39,9 +40,21 @@ def _decoded(path: Path) -> Iterator[av.VideoFrame | None]:
                 yield from stream.decode(None)
 
 
+def _on_white(frame: av.VideoFrame) -> av.VideoFrame:
+    """As with images, the colour that is stored under a transparent pixel is not seen."""
+    if not (frame.format.has_palette or any(part.is_alpha for part in frame.format.components)):
+        return frame
+    pixels = frame.to_ndarray(format="rgba").astype(np.float32)
+    colours, opacity = pixels[..., :3], pixels[..., 3:] / 255
+    if opacity.min() == 1:
+        return frame
+    shown = 255 - (255 - colours) * opacity
+    return av.VideoFrame.from_ndarray(shown.round().astype(np.uint8), "rgb24")
+
+
 def _upright(frame: av.VideoFrame, side: int) -> np.ndarray:
     """Phones store a picture as the sensor saw it, with a matrix that turns or mirrors it."""
-    picture = frame.to_ndarray(format="rgb24", width=side, height=side, interpolation="BICUBIC")
+    picture = _on_white(frame).to_ndarray(format="rgb24", width=side, height=side, interpolation="BICUBIC")
     matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
         return picture
@@ -57,35 +70,17 @@ def _upright(frame: av.VideoFrame, side: int) -> np.ndarray:
     return picture
 
 
-def _stated_seconds(container: av.container.InputContainer, stream: av.VideoStream) -> float:
-    if container.format.name == "avi":  # FFmpeg scales its duration to the file's size, but keeps the count
-        return float(stream.frames * (stream.time_base or 0))
-    return (container.duration or 0) / av.time_base
-
-
-def _warn_if_cut_short(path: Path, frames: int) -> None:
-    """FFmpeg takes the end of an unfinished copy for the end of the video, so only the header can tell."""
-    reached = 0.0
-    with _opened(path) as (container, stream), suppress(av.FFmpegError):
-        stated = _stated_seconds(container, stream)
-        for packet in container.demux():  # of all streams, as the sound may outlast the picture
-            start = packet.dts if packet.pts is None else packet.pts
-            if start is not None:
-                reached = max(reached, float((start + (packet.duration or 0)) * packet.time_base))
-    last_frame = reached / max(1, frames - 1)  # whose duration some formats do not give
-    if 0 < reached + last_frame < _LEAST_SHARE * stated:
-        warn(f"{path}: it breaks off after {reached:.1f} of its {stated:.1f} seconds; only those are read")
-
-
 def _count_frames(path: Path) -> int:
     is_whole = [frame is not None for frame in _decoded(path)]
     total = sum(is_whole)
     lost = len(is_whole) - total
     if not total or lost > total:
         raise UnreadableMedia(f"{path}: " + ("most of it is damaged" if lost else "it has no frames"))
+    with _opened(path) as (container, stream):
+        if cut := how_it_is_cut(path, container, stream, total):
+            raise UnreadableMedia(f"{path}: it breaks off {cut}; copy or download it again")
     if lost:
         warn(f"{path}: skipped {lost:,} damaged packets, and read {total:,} frames")
-    _warn_if_cut_short(path, total)
     return total
 
 

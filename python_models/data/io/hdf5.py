@@ -22,11 +22,17 @@ class Hdf5:
     def __getstate__(self) -> dict[str, Any]:
         return {"path": self.path, "_handles": {}}
 
+    def _open(self) -> h5py.File:
+        try:
+            return h5py.File(self.path, "r", locking=False)  # some network file systems have no locks
+        except OSError:  # HDF5 wants the same locking as where this process has the file open already
+            return h5py.File(self.path, "r")
+
     @contextmanager
     def _reading(self, what: str) -> Iterator[h5py.File]:
         try:
             if os.getpid() not in self._handles:
-                self._handles[os.getpid()] = h5py.File(self.path, "r", locking=False)
+                self._handles[os.getpid()] = self._open()
             yield self._handles[os.getpid()]
         except (OSError, RuntimeError, LookupError, TypeError, ValueError) as error:  # h5py raises them all
             raise InputError(f"{self.path} is damaged, or not HDF5: cannot read {what}: {error}") from error

@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
@@ -12,7 +13,9 @@ from ...errors import InputError, UnreadableMedia
 VIDEO_ENDINGS = {".3gp", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg"}
 VIDEO_ENDINGS |= {".mts", ".ogv", ".webm", ".wmv"}
 IMAGE_ENDINGS = {".avif", ".bmp", ".heic", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff"}
-IMAGE_ENDINGS |= {".webp"}
+IMAGE_ENDINGS |= {".heif", ".webp"}
+MOST_PIXELS = 2**27  # of an image or a video's frame
+_FIGURE_SIDE = 1200  # more than any panel of a figure shows
 _WHITES = 1, 255, 65535  # what white may be in a picture of floats or 32-bit integers
 
 
@@ -58,10 +61,30 @@ def _orientation(image: Image.Image) -> object:
         return None
 
 
+def check_pixels(width: int, height: int) -> None:
+    """Before decoding, as a small file can hold a huge picture."""
+    if width * height > MOST_PIXELS:
+        raise ValueError(f"it has {width:,} by {height:,} pixels; the limit is {MOST_PIXELS:,} in all")
+
+
+def _open(path: Path) -> Image.Image:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # we have a limit of our own
+            return Image.open(path)
+    except Image.DecompressionBombError as error:
+        raise ValueError(f"it has too many pixels; the limit is {MOST_PIXELS:,} in all") from error
+    except Image.UnidentifiedImageError as error:
+        if path.suffix.lower() in (".heic", ".heif"):
+            raise ValueError("HEIC pictures are not supported; export it as JPEG or PNG") from error
+        raise
+
+
 def read_image(path: Path) -> Image.Image:
     """Upright, with 8 bits a colour, and with white behind what is transparent."""
     try:
-        with Image.open(path) as file:
+        with _open(path) as file:
+            check_pixels(*file.size)
             colours = _eight_bit(file).convert("RGBA")
             orientation = _orientation(file)
     except MemoryError:
@@ -74,3 +97,22 @@ def read_image(path: Path) -> Image.Image:
     if isinstance(orientation, int):
         image.getexif()[ExifTags.Base.Orientation] = orientation
     return ImageOps.exif_transpose(image)
+
+
+class Picture(NamedTuple):
+    """An image for a figure."""
+
+    pixels: np.ndarray  # no more of them than the figure can show
+    size: tuple[int, int]  # the width and height of the image itself
+
+    @property
+    def extent(self) -> tuple[float, float, float, float]:
+        """As Matplotlib's `imshow` takes it, so that places are in the image's own pixels."""
+        return 0, self.size[0], self.size[1], 0
+
+
+def read_picture(path: Path) -> Picture:
+    image = read_image(path)
+    size = image.size
+    image.thumbnail((_FIGURE_SIDE, _FIGURE_SIDE))
+    return Picture(np.asarray(image), size)

@@ -46,7 +46,7 @@ class _Restricted(pickle.Unpickler):
 
 def read_pickle(path: Path, also: Iterable[Any] = ()) -> dict[Any, Any]:
     """`also` allows further classes, which must be harmless to construct."""
-    with opened(path) as file:
+    with opened(path, is_held=True) as file:
         try:
             found = _Restricted(file, also).load()
             file.read()  # gzip compares its checksum only at the end

@@ -3,12 +3,14 @@
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ...errors import InputError, MissingSplit, tell, warn
-from ..text import Words, normalize_value, question_words, treebank_words
+from ...errors import InputError, MissingSplit, tell
+from ..text import Words, as_written, normalize_value, question_words, refuse_clash_of_case, treebank_words
+from .cache import file_digests
 from .files import find_files
 from .tables import Cells, read_json_rows, read_rows
 from .text import text_start
@@ -20,6 +22,7 @@ _SPLIT_NAMES = {"val": "val|valid|validation|dev"}
 _OPTION = re.compile(r"option_?(\d{1,4})")
 _MISNAMED_OPTION = re.compile(r"a\d|(choice|answer)_?\d|(option|choice)_[a-z]|options|choices")
 _MOST_PROBLEMS = 5  # that one message lists
+_MOST_REPEATED = 0.5  # the share of a scored table's rows that may be the training table's too
 
 
 class Row(NamedTuple):
@@ -35,6 +38,10 @@ class Row(NamedTuple):
     options: tuple[str, ...]  # as written; rows may have different numbers of them
     choice: int | None  # the right option's place, from 0
     type: str  # for reports; "all" if there is none
+    written_answer: str = ""  # in its own letter case
+
+
+Contents = Callable[[Sequence[Row]], dict[str, str]]  # gives what `file_contents` does
 
 
 def refuse_rows(problems: Sequence[str]) -> None:
@@ -66,13 +73,16 @@ def _numbered_options(cells: Cells) -> dict[int, str]:
 
 
 def _choice_by_text(options: dict[int, str], answer: str) -> int | None:
-    texts = [normalize_value(text) for text in options.values()]
-    return texts.index(answer) if answer in texts else None
+    """An exact match comes first, as both mW and MW may be offered."""
+    for spelled in (as_written, normalize_value):
+        if spelled(answer) in (texts := [spelled(text) for text in options.values()]):
+            return texts.index(spelled(answer))
+    return None
 
 
 def _choice_by_number(options: dict[int, str], answer: str) -> int | None:
     numbers = [str(number) for number in options]
-    number = answer.removeprefix("option").removeprefix("_")
+    number = normalize_value(answer).removeprefix("option").removeprefix("_")
     return numbers.index(number) if number in numbers else None
 
 
@@ -87,9 +97,9 @@ def right_options(answered: Sequence[tuple[str, dict[int, str], str]]) -> list[i
     if None not in by_text and None not in by_number and by_text != by_number:
         readings = zip(answered, by_text, by_number, strict=True)
         where = next(place for (place, _, _), as_text, as_number in readings if as_text != as_number)
-        warn(
-            f"{where}: the answers could be the options' texts or their numbers, and are read as texts; "
-            "to mean a column, write its name, such as option_2"
+        raise InputError(
+            f"{where}: the answers could be the options' texts or their columns' numbers; "
+            "write the right column's name as each answer, such as option_2"
         )
     choices = min(by_text, by_number, key=lambda found: found.count(None))
     meant = "texts" if choices is by_text else "numbers"
@@ -111,20 +121,27 @@ def _with_choices(rows: list[Row], options: list[dict[int, str]]) -> list[Row]:
             if len(row.options) < 2
         ]
     )
-    answered = {number: row.answer for number, row in enumerate(rows) if row.answer is not None}
+    answered = {number: row.written_answer for number, row in enumerate(rows) if row.answer is not None}
     choices = right_options(
         [(rows[number].where, options[number], answer) for number, answer in answered.items()]
     )
     for number, choice in zip(answered, choices, strict=True):
         row = rows[number]
-        rows[number] = row._replace(choice=choice, answer=normalize_value(row.options[choice]))
+        right = row.options[choice]
+        rows[number] = row._replace(choice=choice, answer=normalize_value(right), written_answer=right)
     return rows
+
+
+def _stored_spelling(folder: Path, name: str) -> str:
+    """A Mac stores a file's accents apart from their letters, and a table seldom does."""
+    spellings = name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))
+    return next((spelling for spelling in spellings if os.path.isfile(folder / spelling)), name)
 
 
 def _row(where: str, number: int, cells: Cells, kind: Kind | None, folder: Path) -> Row:
     name = ""
     if kind and kind in cells:  # one spelling for each file, also from a table made on Windows
-        name = Path(os.path.normpath(cells[kind].replace("\\", "/"))).as_posix()
+        name = _stored_spelling(folder, Path(os.path.normpath(cells[kind].replace("\\", "/"))).as_posix())
     return Row(
         where=where,
         id=str(number),
@@ -136,6 +153,7 @@ def _row(where: str, number: int, cells: Cells, kind: Kind | None, folder: Path)
         options=tuple(_numbered_options(cells).values()),
         choice=None,
         type=normalize_value(cells.get("type", "all")),
+        written_answer=cells.get("answer", ""),
     )
 
 
@@ -185,10 +203,40 @@ def find_table(folder: Path, split: str) -> Path | None:
     return found[0] if found else None
 
 
-def _held_out(rows: Sequence[Row]) -> set[str]:
-    """A tenth of the graphs, images or videos, whatever the seed and the rows' order."""
-    names = sorted({row.name for row in rows}, key=lambda name: hashlib.sha256(name.encode()).digest())
-    return set(names[: max(1, round(len(names) / 10))]) if len(names) > 1 else set()
+def file_contents(rows: Sequence[Row]) -> dict[str, str]:
+    """The checksum of each row's file, by its name."""
+    paths = {row.name: row.path for row in rows if row.path}
+    digests = file_digests(next(iter(paths.values())).parent, paths.values())
+    return {name: digests.get(path, name) for name, path in paths.items()}
+
+
+def _held_out(contents: dict[str, str]) -> set[str]:
+    """A tenth of the graphs, images or videos, whatever the seed and the rows' order. Copies go together."""
+    names = sorted(contents, key=lambda name: hashlib.sha256(name.encode()).digest())
+    distinct = list(dict.fromkeys(contents[name] for name in names))
+    chosen = set(distinct[: max(1, round(len(distinct) / 10))] if len(distinct) > 1 else ())
+    return {name for name in names if contents[name] in chosen}
+
+
+def _refuse_repeats(rows: Sequence[Row], path: Path, training: Path, contents_of: Contents) -> None:
+    """A score on the rows that a model was trained on says nothing."""
+    trained_on = read_questions(training)
+    contents = contents_of([*trained_on, *rows])
+
+    def key(row: Row) -> object:
+        return contents.get(row.name), treebank_words(row.question.rstrip(" .?"))
+
+    seen = set(map(key, trained_on))
+    repeats = sum(key(row) in seen for row in rows)
+    problem = (
+        f"{repeats:,} of the {len(rows):,} rows of {path} repeat {training.name}, in question and content"
+    )
+    if repeats > _MOST_REPEATED * len(rows):
+        raise InputError(
+            f"{problem}; take them out of one, or remove {path.name} to hold out a tenth instead"
+        )
+    if repeats:
+        tell(f"{problem}.")
 
 
 def holds_out(folder: Path, split: str) -> bool:
@@ -203,6 +251,10 @@ def _read_whole(folder: Path, split: str, kind: Kind) -> tuple[Path, list[Row]]:
     rows = read_questions(path, needs_answers=split in ("train", "val"))
     if rows[0].kind != kind:
         raise InputError(f"{path} has no column {kind}, or it is empty")
+    if kind != "graph":  # whose labels are matched exactly
+        refuse_clash_of_case(
+            (text for row in rows for text in (row.written_answer, *row.options)), path, "answers"
+        )
     if any(row.answer is not None for row in rows):
         refuse_rows([f"{row.where} has no answer" for row in rows if row.answer is None])
     return path, rows
@@ -216,16 +268,21 @@ def rows_to_extract(folder: Path, split: str, kind: Kind) -> list[Row]:
     return [row for table in tables for row in _read_whole(folder, table, kind)[1]]
 
 
-def read_split(folder: Path, split: str, kind: Kind) -> list[Row]:
+def read_split(folder: Path, split: str, kind: Kind, contents_of: Contents = file_contents) -> list[Row]:
     """Every row has a `path`. Every row has an answer, or, outside `train` and `val`, none may."""
     if not holds_out(folder, split):
-        return _read_whole(folder, split, kind)[1]
+        path, rows = _read_whole(folder, split, kind)
+        is_scored = not split.startswith("train") and rows[0].answer is not None
+        if is_scored and (training := find_table(folder, "train")):
+            _refuse_repeats(rows, path, training, contents_of)
+        return rows
     path, rows = _read_whole(folder, "train", kind)
-    held_out = _held_out(rows)
+    contents = contents_of(rows)
+    held_out = _held_out(contents)
     part = [row for row in rows if (row.name in held_out) == (split == "val")]
     if not part:
         raise MissingSplit(f"{folder} has no val.csv, and {path.name} has only one {kind} to hold out")
     if split == "val":
-        share = f"{len(held_out):,} of the {len({row.name for row in rows}):,} {kind}s in {path.name}"
+        share = f"{len(held_out):,} of the {len(contents):,} {kind}s in {path.name}"
         tell(f"There is no val table, so {share} are held out as val, with {len(part):,} questions.")
     return part

@@ -16,6 +16,7 @@ from .text import read_text
 T = TypeVar("T")
 Cells = dict[str, str]  # a row's filled cells, by their column's name
 _MOST_TITLE_LINES = 20
+_LEAST_CELLS = 3  # of a line that looks like a row
 _MOST_HEADER_LETTERS = 10_000
 _SEPARATORS = "\t,;|"  # a tie goes to the tab, so a lone column's commas stay in its cells
 
@@ -68,28 +69,51 @@ def read_rows(
     return header, _rows_below(header, text, path, allow_short)
 
 
+def _hides_rows(row: list[str], lines: list[str], separator: str, width: int) -> bool:
+    """Whether a quoted cell that spans `lines` looks like the rows between two stray quotes."""
+    if len(lines) == 1 or width == 1:
+        return False
+    if separator == "\t":
+        return any("\t" in cell and "\n" in cell for cell in row)
+    least = min(width, _LEAST_CELLS) - 1
+    return all(line.count(separator) >= least for line in lines if line.strip())
+
+
+def _records(header: Header, text: str, path: Path, width: int) -> Iterator[tuple[int, list[str]]]:
+    """Each row below the header, with the line on which it begins, counted from 1 as an editor does."""
+    lines = io.StringIO(text).readlines()
+    start = header.line + 1
+    while start < len(lines):
+        rest = (lines[number] for number in range(start, len(lines)))
+        reader = csv.reader(rest, delimiter=header.separator, skipinitialspace=True, strict=True)
+        try:
+            row = next(reader)
+            end = start + reader.line_num
+        except csv.Error as error:
+            # Most programs write a TSV without quoting, so that a quote there is a part of the text.
+            if header.separator != "\t" or lines[start].count('"') % 2:
+                raise InputError(f"{path}: line {start + 1}: {error}; check its quotes") from error
+            row, end = lines[start].split("\t"), start + 1
+        if _hides_rows(row, lines[start:end], header.separator, width):
+            raise InputError(
+                f"{path}: the quotes in lines {start + 1} and {end} make one cell of the rows between them; "
+                'write a quote within a cell as "", and put quotes around that cell'
+            )
+        yield start + 1, row
+        start = end
+
+
 def _rows_below(header: Header, text: str, path: Path, allow_short: bool) -> Iterator[tuple[int, Cells]]:
-    body = "".join(text.split("\n", header.line + 1)[header.line + 1 :])
-    rows = csv.reader(io.StringIO(body), delimiter=header.separator, skipinitialspace=True, strict=True)
     width = max(column for column, name in enumerate(header.names, 1) if name)
-    first_line = header.line + 2  # counted from 1, as an editor does
-    line = first_line  # on which the row begins; a quoted cell may span several
-    try:
-        for row in rows:
-            cells = [cell.strip() for cell in row]
-            is_header_again = [_column_name(cell) for cell in cells] == header.names
-            if any(cells) and not is_header_again:
-                if any(cells[width:]) or (len(cells) < width and not allow_short):
-                    hint = (
-                        f"; put quotes around a cell with {header.separator!r}" if len(cells) > width else ""
-                    )
-                    raise InputError(
-                        f"{path}: line {line} has {len(cells)} fields, and the header {width}{hint}"
-                    )
-                yield line, {name: cell for name, cell in zip(header.names, cells, strict=False) if cell}
-            line = first_line + rows.line_num
-    except csv.Error as error:
-        raise InputError(f"{path}: line {line}: {error}; check its quotes") from error
+    for line, row in _records(header, text, path, width):
+        cells = [cell.strip() for cell in row]
+        is_header_again = [_column_name(cell) for cell in cells] == header.names
+        if not any(cells) or is_header_again:
+            continue
+        if any(cells[width:]) or (len(cells) < width and not allow_short):
+            hint = f"; put quotes around a cell with {header.separator!r}" if len(cells) > width else ""
+            raise InputError(f"{path}: line {line} has {len(cells)} fields, and the header {width}{hint}")
+        yield line, {name: cell for name, cell in zip(header.names, cells, strict=False) if cell}
 
 
 def read_table(path: Path, layout: type[T]) -> Iterator[tuple[str, T]]:
@@ -114,6 +138,8 @@ def read_json_rows(path: Path, scalars: Collection[str]) -> Iterator[tuple[str, 
     """JSON lines as rows, each with its place. The `scalars` columns must not hold lists or objects."""
     for where, record in read_json_lines(path, dict[str, Any]):
         named = {_column_name(key): value for key, value in record.items()}
+        if len(named) < len(record):
+            raise InputError(f"{where} has a key twice, in different letter case or spacing")
         for name in scalars:
             if isinstance(named.get(name), list | dict):
                 raise InputError(f"{where}: {name} must be text or a number")

@@ -1,6 +1,5 @@
 """Joins a split of video questions to its features and subtitles."""
 
-import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +12,7 @@ from ...errors import InputError, MissingSplit
 from .. import folders
 from ..io.files import find_files
 from ..io.recipes import recipe_differences
-from ..splits import kept_names
+from ..splits import kept_names, require_groups
 from . import gestures, msvd, next_qa, pickled, subtitles, svqa, table, tgif, tvqa
 from .features import DATASETS, Features, open_features
 from .questions import Questions, VideoQuestion
@@ -38,6 +37,7 @@ class VideoSplit:
     subtitles: dict[str, list[Cue]] | None = None
     word_vectors: dict[str, np.ndarray] = field(default_factory=dict)
     video_digests: dict[str, str] = field(default_factory=dict)  # where the features follow from the files
+    cuts_subtitles: bool = False  # to `subtitles.MOST_WORDS`, which is TVQA's protocol
 
     def fingerprint(self) -> dict[str, str]:
         """Checksums of the content, which are the same for a copy of the data."""
@@ -57,9 +57,7 @@ class VideoSplit:
         if self.video_digests:  # another machine extracts slightly other numbers
             return {kind: digest([self.video_digests[video] for video in videos])}
         features = self.features[kind]
-        return feature_digests(
-            kind, videos, lambda video: digest(features(about[video])), math.prod(features.shape)
-        )
+        return feature_digests(kind, videos, lambda video: digest(features(about[video])))
 
 
 def _choose_task(wanted: str, offered: Sequence[str], where: object) -> str:
@@ -133,10 +131,12 @@ def load(
     groups: Collection[str] = (),
     fraction: float = 1.0,
     recipe: dict[str, Any] | None = None,
+    for_training: bool = False,
 ) -> VideoSplit:
     """`inputs` are those that the model reads: `appearance`, `motion` and `subtitles`.
 
     The features that a table of the user's lacks are extracted, by `recipe` if there is one.
+    Training needs each of the `groups`.
     """
     dataset, task = recognize(folder, task)
     if folder is None:
@@ -145,11 +145,13 @@ def load(
         found = table.read(folder, split)
     else:
         found = _read_benchmark(folder, dataset, task, split)
+    if for_training:
+        require_groups(groups, (question.group for question in found.asked))
     questions = _chosen(found.asked, groups, fraction)
     if not questions:
         raise MissingSplit(f"the split {split!r} of {folder or 'the built-in task'} has no such questions")
 
-    data = VideoSplit(questions, word_vectors=found.word_vectors or {})
+    data = VideoSplit(questions, word_vectors=found.word_vectors or {}, cuts_subtitles=dataset == "tvqa")
     if "subtitles" in inputs and folder is None:
         data.subtitles = {question.video: gestures.narrate(question.video) for question in questions}
     elif "subtitles" in inputs and folder:

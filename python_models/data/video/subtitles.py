@@ -16,7 +16,7 @@ from ..io.text import read_text
 from ..text import Words, treebank_words
 from .questions import VideoQuestion, require_videos
 
-MOST_WORDS = 256  # of a passage, as in the thesis
+MOST_WORDS = 256  # of a passage of TVQA's, as in the thesis; and BERT's most pieces of any
 _STYLE_CODE = re.compile(r"\{(\\[^{}]*|/?[biu])\}")
 
 
@@ -87,4 +87,4 @@ def read(folder: Path, questions: Sequence[VideoQuestion]) -> dict[str, list[Cue
 def passage(cues: Sequence[Cue], span: tuple[float, float] | None) -> Words:
     """The words of all cues, or of those that overlap `span`."""
     heard = [cue for cue in cues if span is None or (cue.start <= span[1] and cue.end >= span[0])]
-    return tuple(word for cue in heard for word in cue.words)[:MOST_WORDS]
+    return tuple(word for cue in heard for word in cue.words)

@@ -10,6 +10,7 @@ from vrkernels.compat.layout import Layout, Part, unused
 from vrkernels.compat.released import ReleasedModule
 from vrkernels.ops.arguments import check_choice, check_int
 
+from ..layers.habits import Device
 from ..tokens import Tokens
 from ..video.hcrn import Hcrn
 from ..video.inputs import VideoBatch
@@ -67,6 +68,9 @@ class HCRNNetwork(ReleasedModule):
         spl_resolution: int,
         vocab: Mapping[str, Sized],
         question_type: str,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         check_choice("question_type", question_type, tuple(DECODERS))
@@ -94,6 +98,7 @@ class HCRNNetwork(ReleasedModule):
                 **same_layout("output_unit", "model.decoder", _OUTPUT_UNITS[decoder], self),
             }
         )
+        self.to(device=device, dtype=dtype)
 
     def _relations_layout(self, frames: int, clips: int, dim: int) -> Layout:
         layout: Layout = {}

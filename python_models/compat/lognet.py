@@ -13,6 +13,7 @@ from vrkernels.ops.arguments import check_int
 
 from ..image.inputs import ImageBatch
 from ..image.model import ImageModel
+from ..layers.habits import Device
 from ..tokens import Tokens
 from . import settings
 from .layouts import same_layout, text_layout
@@ -37,7 +38,15 @@ class LOGNet(ReleasedModule):
     """
 
     def __init__(
-        self, cfg: Any, img_size: int, max_step: int, vocab: Mapping[str, Sized], *, module_dim: int = 512
+        self,
+        cfg: Any,
+        img_size: int,
+        max_step: int,
+        vocab: Mapping[str, Sized],
+        *,
+        module_dim: int = 512,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         words = len(vocab["question_token_to_idx"])
@@ -56,6 +65,7 @@ class LOGNet(ReleasedModule):
                 **{f"log_units.{key}": part for key, part in unit_layout.items()},
             }
         )
+        self.to(device=device, dtype=dtype)
 
     def forward(
         self,

@@ -59,9 +59,7 @@ def list_answers(answers: Iterable[str], most: int, least_uses: int = 1) -> list
     if not (found := sorted(answer for answer in ranked if counts[answer] >= least_uses)):
         raise InputError(f"no answer occurs {least_uses} times or more in the training data")
     if rare := len(counts) - len(found):
-        tell(
-            f"The model cannot give the {rare:,} rarest answers; see most_answers and least_uses."
-        )
+        tell(f"The model cannot give the {rare:,} rarest answers; see most_answers and least_uses.")
     return found
 
 

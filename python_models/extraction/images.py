@@ -20,9 +20,7 @@ from .recipes import ImageRecipe as ImageRecipe
 from .store import Arrays
 
 _ANYTHING = ["an object", "a person", "an animal", "a vehicle", "a building", "a plant", "food", "furniture"]
-_UNSUPPORTED = {
-    "owlv2": f"OWLv2's boxes refer to a padded square; name an OWL-ViT, such as {GROUNDER}"
-}
+_UNSUPPORTED = {"owlv2": f"OWLv2's boxes refer to a padded square; name an OWL-ViT, such as {GROUNDER}"}
 _SAME_REGION = 0.7  # the intersection over union above which two boxes are one
 
 

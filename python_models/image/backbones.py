@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import torch
 from torch import Tensor, nn
 
 from vrkernels.nn import LOGUnit
@@ -60,8 +59,8 @@ class UpDn(nn.Module):
         word_scores = (words @ self.word_probe(text.summary)[..., None])[..., 0]
         on_words = masked_softmax(word_scores, text.mask)[:, None]
         control = (on_words @ words)[:, 0] + text.summary
-        probe = self.query(control) * self.score.weight
-        on_objects = masked_softmax(torch.einsum("bnd,bd->bn", self.key(objects), probe), mask)[:, None]
+        query = self.query(control)[:, None]
+        on_objects = masked_softmax(self.score(self.key(objects) * query)[..., 0], mask)[:, None]
         seen = (on_objects @ objects)[:, 0]
         return Reasoning(self.question(control) * self.image(seen), on_words, on_objects)
 

@@ -12,6 +12,7 @@ from vrkernels.nn.init import linear
 from vrkernels.ops.masking import keep_rows
 
 from ..layers.dense import classifier, offered_only
+from ..layers.habits import Device, WholeModel
 from ..layers.mac import Reasoning
 from ..layers.text import Text, text_encoder
 from .backbones import build_backbone
@@ -68,10 +69,17 @@ class VisualObjects(nn.Module):
         return F.elu(self.join(F.elu(torch.cat(parts, -1))))
 
 
-class ImageModel(nn.Module):
+class ImageModel(WholeModel):
     """LOGNet, MAC or UpDn, with any variant of GAP around it."""
 
-    def __init__(self, config: ImageConfig, schema: ImageSchema) -> None:
+    def __init__(
+        self,
+        config: ImageConfig,
+        schema: ImageSchema,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
         super().__init__()
         self.config = config
         self.schema = schema
@@ -94,6 +102,7 @@ class ImageModel(nn.Module):
         self.option = linear(dim, dim) if chooses else None
         self.tree = TreeLstm(dim) if config.uses_tree else None
         self.to_words = EntitiesToWords(dim) if config.uses_tree else None
+        self.to(device=device, dtype=dtype)
 
     def forward(self, batch: ImageBatch) -> ImageOutput:
         """Scores each answer, or each option, and gives the attention behind the scores."""

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from vrkernels.nn.init import xavier, zeros
 from vrkernels.ops.dense import dense
 
+from ..layers.habits import reset_matrices
 from ..layers.text import Text
 
 if TYPE_CHECKING:
@@ -86,6 +87,11 @@ class TreeLstm(nn.Module):
         self.bias = zeros(3 * dim)
         self.forget = xavier(dim, dim)
         self.forget_bias = nn.Parameter(torch.ones(dim))
+
+    def reset_parameters(self) -> None:
+        reset_matrices(self.from_word, self.from_children, self.forget)
+        nn.init.zeros_(self.bias)
+        nn.init.ones_(self.forget_bias)
 
     def _cell(self, x: Tensor, weight: Tensor, kept: Tensor | float) -> tuple[Tensor, Tensor]:
         """The hidden state and the cell. `kept` is what the forget gates left of the children's cells."""

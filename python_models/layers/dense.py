@@ -6,6 +6,8 @@ from torch import Tensor, nn
 from vrkernels.nn.init import linear, xavier, zeros
 from vrkernels.ops.modulated import modulated
 
+from .habits import reset_matrices
+
 
 class Modulated(nn.Module):
     """`W [x; x * c₁; x * c₂...] + b`: a layer on `x` and its products with the conditions."""
@@ -14,6 +16,10 @@ class Modulated(nn.Module):
         super().__init__()
         self.weight = xavier(dim, (1 + conditions) * dim)
         self.bias = zeros(dim)
+
+    def reset_parameters(self) -> None:
+        reset_matrices(self.weight)
+        nn.init.zeros_(self.bias)
 
     def forward(self, x: Tensor, *conditions: Tensor) -> Tensor:
         """`x [..., rows, dim]` and conditions `[..., dim]`, whose leading axes broadcast."""

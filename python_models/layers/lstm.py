@@ -5,6 +5,8 @@ from torch import Tensor
 from vrkernels.nn.lstm import Lstm
 from vrkernels.ops.dense import dense
 
+from .habits import must_be_called
+
 
 class SummaryLstm(Lstm):
     """HCRN's summary of its clips' motion."""
@@ -14,7 +16,7 @@ class SummaryLstm(Lstm):
 
     def last(self, x: Tensor) -> Tensor:
         """The final state `[B, width]` of `x [B, steps, inputs]`."""
-        if not x.is_cpu:
+        if not x.is_cpu or must_be_called(self, Lstm):
             return self(x)[0][:, -1]
         # oneDNN's LSTM repacks the weights at each call, and computes a gradient that features never need.
         ((from_input, from_state, *biases),) = self.all_weights

@@ -6,10 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vrkernels.nn.init import linear, xavier, zeros
+from vrkernels.nn.init import Linear, linear, xavier, zeros
 from vrkernels.ops.dense import dense
 from vrkernels.ops.masking import keep_rows, masked_softmax
 
+from .habits import must_be_called, reset_matrices
 from .text import Text
 
 
@@ -40,15 +41,22 @@ class Mac(nn.Module):
         self.write = linear(2 * dim, dim)
         self.drop = nn.Dropout(dropout)
 
+    def reset_parameters(self) -> None:
+        reset_matrices(self.step_weight, self.word_score, self.object_score)
+        nn.init.zeros_(self.step_bias)
+        nn.init.normal_(self.initial_memory)
+
     def forward(self, text: Text, objects: Tensor, mask: Tensor | None = None) -> Reasoning:
         """`objects [B, N, dim]` are the knowledge base."""
         words = keep_rows(text.words, text.mask)
         objects = keep_rows(objects, mask)
         queries = dense(text.summary, self.step_weight.flatten(0, 1), self.step_bias.flatten())
         # Eq. 4.13's matrix has a half for the objects times the memory, and one for the objects alone.
-        with_memory, alone = self.join.weight.chunk(2, 1)
-        if self.deep:
-            keys = self.deep["objects"](self.drop(objects))
+        in_halves = not must_be_called(self.join, Linear)
+        keys = self.deep["objects"](self.drop(objects)) if self.deep else objects
+        if in_halves:
+            with_memory, alone = self.join.weight.chunk(2, 1)
+        if in_halves and self.deep:
             unchanging = dense(keys, alone, self.join.bias)
 
         control = text.summary
@@ -63,8 +71,14 @@ class Mac(nn.Module):
             # The read unit attends to the objects.
             if self.deep:
                 recalled = self.deep["memory"](self.drop(memory))[:, None]
-                joined = unchanging + dense(keys * recalled, with_memory)
+                joined = (
+                    unchanging + dense(keys * recalled, with_memory)
+                    if in_halves
+                    else self._joined(keys, recalled)
+                )
                 scores = F.elu(self.deep["hidden"](F.elu(joined)) * control[:, None]) @ self.object_score[0]
+            elif not in_halves:
+                scores = (self._joined(keys, memory[:, None]) * control[:, None]) @ self.object_score[0]
             else:  # Eqs. 4.12 to 4.14 are linear, so their matrices can act on the probe, not on every object
                 probe = control * self.object_score
                 scores = (objects @ (probe @ with_memory * memory + probe @ alone)[..., None])[..., 0]
@@ -72,3 +86,6 @@ class Mac(nn.Module):
             retrieved = (on_objects[-1][:, None] @ objects)[:, 0]
             memory = self.write(torch.cat([memory, retrieved], -1))
         return Reasoning(memory, torch.stack(on_words, 1), torch.stack(on_objects, 1))
+
+    def _joined(self, keys: Tensor, memory: Tensor) -> Tensor:
+        return self.join(torch.cat([keys * memory, keys], -1))

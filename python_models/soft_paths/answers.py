@@ -68,14 +68,17 @@ class Prediction(NamedTuple):
         numbers = F.pad(numbers, (0, places.shape[1]), value=-1)
         return Targets(numbers[rows, index], points[rows, index]), chance
 
+    def chances_of(self, candidates: Tensor) -> Tensor:
+        """`[B, most]`, for answers' numbers that are padded with -1."""
+        chances, numbers = self._listed()
+        return (chances[:, None] * (numbers[:, None] == candidates[..., None])).sum(2) * (candidates >= 0)
+
     def best_among(self, candidates: Tensor) -> tuple[Targets, Tensor]:
         """As `best`, but a row with candidates `[B, most]`, padded with -1, takes one of them."""
         best, chance = self.best()
         if not candidates.shape[1]:
             return best, chance
-        chances, numbers = self._listed()
-        theirs = (chances[:, None] * (numbers[:, None] == candidates[..., None])).sum(2)
-        top, place = theirs.masked_fill(candidates < 0, -1).max(1)
+        top, place = self.chances_of(candidates).masked_fill(candidates < 0, -1).max(1)
         chosen = candidates.gather(1, place[:, None])[:, 0]
         return Targets(chosen.where(chosen >= 0, best.answer), best.point), top.where(chosen >= 0, chance)
 

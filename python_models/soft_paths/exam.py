@@ -49,6 +49,12 @@ class Answer(NamedTuple):
         return str(self.plain())
 
 
+class _Guess(NamedTuple):
+    label: str | Point
+    chance: float
+    share: float  # of the options' chances, where there are options
+
+
 class Exam:
     """A model and the questions that it is set. What can be doubted without running it is found once.
 
@@ -68,8 +74,8 @@ class Exam:
         self.experience = experience
         schema = model.schema
         self.has_grammar = grammar.suits(schema)
-        # A model that guesses the values from an image may be given scenes whose own are placeholders.
-        self.knows_scenes = self.has_grammar and model.config.image_features != "alone"
+        # A model that looks at the image may know more of a scene than its values say.
+        self.knows_scenes = self.has_grammar and model.config.image_features == "none"
         self.forms = set(experience.forms)
         self.relation_words = wording.relation_words(schema) if schema.labels else set()
         self.rewordings = [self._reworded(one.question.text) for one in asked]
@@ -102,17 +108,20 @@ class Exam:
         """One batch. Unless it `explains`, an answer may lack its routes."""
         out = self.model(self.batcher(index).to(next(self.model.parameters()).device))
         out = tree_map_only(Tensor, lambda x: x.float().cpu() if x.is_floating_point() else x.cpu(), out)
-        best, chances = out.prediction.best_among(self.batcher.candidates(index))
+        candidates = self.batcher.candidates(index)
+        best, chances = out.prediction.best_among(candidates)
         chances = require_finite(chances).clamp(0, 1)
-        found = zip(index.tolist(), best.answer.tolist(), best.point.tolist(), chances.tolist(), strict=True)
+        offered = out.prediction.chances_of(candidates).sum(1)
+        shares = chances / offered.where(offered > 0, 1)
+        columns = best.answer.tolist(), best.point.tolist(), chances.tolist(), shares.tolist()
         answers = []
-        for place, (row, number, (x, y), chance) in enumerate(found):
+        for place, (number, (x, y), chance, share) in enumerate(zip(*columns, strict=True)):
+            row = int(index[place])
             account = Account({}, [], [])
             if out.journey is not None and (explains or not self.knows_scenes):
                 account = account_for(self.model, out.journey, place, self.words[row], self.data.nodes[row])
-            answers.append(
-                self._judged(row, self._label(row, number) if number >= 0 else (x, y), chance, account)
-            )
+            label = self._label(row, number) if number >= 0 else (x, y)
+            answers.append(self._judged(row, _Guess(label, chance, share), account))
         return answers
 
     def _usual_words(self, words: Sequence[str]) -> list[str]:
@@ -148,11 +157,11 @@ class Exam:
         words = self.words[row]
         scene = self.scenes[self.data.scene[row]]
         followers = self.experience.followers
-        if self.knows_scenes or not self.has_grammar:
+        if self.model.config.image_features != "alone":
             yield from scene.lacking
         sentences = grammar.read_sentences(self._usual_words(words)) if self.has_grammar else []
-        if self.forms and (form := grammar.form_of(sentences)) not in self.forms:
-            yield doubts.unfamiliar(f"of the form {form!r}")
+        if self.forms and grammar.form_of(sentences) not in self.forms:
+            yield doubts.unfamiliar("of this form, so it might be misread")
         elif followers and (pair := wording.first_new_pair(self.batcher, text, words, followers)):
             yield doubts.unfamiliar(pair)
         elif self.knows_scenes:
@@ -166,31 +175,34 @@ class Exam:
             return self.questions[row].options[number]
         return (self.model.answers if number < len(self.model.answers) else self.batcher.answer_names)[number]
 
-    def _doubts_about_the_path(
-        self, row: int, label: object, chance: float, account: Account
-    ) -> Iterator[str]:
+    def _doubts_about_the_path(self, row: int, guess: _Guess, account: Account) -> Iterator[str]:
         scene = self.scenes[self.data.scene[row]]
         yield from scene.about_moves(account)
-        yield from doubts.about_destinations(account, chance, label in self.model.schema.other_answers)
+        yield from doubts.about_destinations(
+            account, guess.share, guess.label in self.model.schema.other_answers
+        )
         if self.model.schema.labels:
             yield from doubts.about_lists(account, scene.scene, self.questions[row].candidates)
 
-    def _judged(self, row: int, guess: str | Point, chance: float, account: Account) -> Answer:
+    def _judged(self, row: int, guess: _Guess, account: Account) -> Answer:
         asked = self.asked[row]
+        rewording = self.rewordings[row]
         causes = list(self.doubts[row])
         if account.routes and not self.knows_scenes and not causes:
-            causes += self._doubts_about_the_path(row, guess, chance, account)
-        label = self.rewordings[row].answer(guess) if isinstance(guess, str) else guess
+            causes += self._doubts_about_the_path(row, guess, account)
+        label = rewording.answer(guess.label) if isinstance(guess.label, str) else guess.label
         if label is None:
-            causes = causes or [f"none of the values that the question offers is right; it is {guess}"]
-        elif chance < _LEAST_CHANCE or (self.rewordings[row].offered and not _is_allowed(asked, label)):
+            causes = causes or [f"none of the values that the question offers is right; it is {guess.label}"]
+        elif guess.chance < _LEAST_CHANCE or (rewording.offered and not _is_allowed(asked, label)):
             label = None
             causes = causes or ["nothing in the scene fits the question, or none of the options"]
         verdict = (*account, tuple(dict.fromkeys(causes)))
         if label is None or (causes and not asked.allow_unknown):
             return Answer(None, None, None, *verdict)
-        is_spelled = not isinstance(label, str) or "choice" in self.model.config.heads
-        return Answer(label if is_spelled else _spelled(asked, str(label), account), label, chance, *verdict)
+        is_label = isinstance(label, str) and "choice" not in self.model.config.heads
+        return Answer(
+            _spelled(asked, str(label), account) if is_label else label, label, guess.chance, *verdict
+        )
 
 
 def _candidates(asked: Asked) -> list[str]:

@@ -106,7 +106,7 @@ class _Reader:
             start = self.at
             if found := self.description(depth=int(follows_relation)):
                 descriptions.append(found)
-                form.append(self._symbol(found, start))
+                form.append(self._symbol(found, start, is_listed=form[-1:] in (["and"], ["or"])))
                 follows_relation = False
             elif relation := _BARE_RELATION.match(self.text, start):
                 self.at = relation.end()
@@ -121,15 +121,19 @@ class _Reader:
                 follows_relation = False
         return Sentence(" ".join(form), descriptions, relations)
 
-    def _symbol(self, found: Description, start: int) -> str:
-        """A plus marks a relation with more words after it, which a model might take for a part of it."""
+    def _symbol(self, found: Description, start: int, is_listed: bool) -> str:
+        """A plus marks a relation that might be misread.
+
+        That is one with more words after it, which a model might take for a part of it, and one at the
+        end of a list, as in "cubes and balls left of it", which may belong to the whole list.
+        """
         things = _THINGS.match(self.text, start)
         assert things
         article, other, _, plural = things.groups("")
         name = "one" if found.means_one and article != "what " else f"{article}noun{plural}"
         if not found.links:
             return f"[{other}{name}]"
-        mark = "&" if len(found.links) > 1 else "+" * (self.at < len(self.text))
+        mark = "&" if len(found.links) > 1 else "+" * (is_listed or self.at < len(self.text))
         return f"a [{name}{mark}]" if other == "another " else f"[{name}{mark}]"
 
 

@@ -52,7 +52,7 @@ class Guidance(NamedTuple):
 class QuestionEncoder(nn.Module):
     def __init__(self, config: SoftPathConfig, words: int) -> None:
         super().__init__()
-        self.embedding = known_word_embedding(words, config.word_dim, 1.0)
+        self.embedding = KnownWordEmbedding(words, config.word_dim, 1.0)
         self.encoder = new_encoder(config)
 
     def forward(self, words: Tensor) -> tuple[Tensor, Tensor]:
@@ -60,12 +60,17 @@ class QuestionEncoder(nn.Module):
         return self.encoder(self.embedding(words), words > 0)
 
 
-def known_word_embedding(words: int, width: int, deviation: float) -> nn.Embedding:
+class KnownWordEmbedding(nn.Embedding):
     """Padding and the unknown word start at zero, and training never meets the second."""
-    embedding = nn.Embedding(words, width, padding_idx=0)
-    nn.init.normal_(embedding.weight, std=deviation)
-    nn.init.zeros_(embedding.weight[:2])
-    return embedding
+
+    def __init__(self, words: int, width: int, deviation: float) -> None:
+        self.deviation = deviation
+        super().__init__(words, width, padding_idx=0)
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()  # it draws numbers, and a seed should keep giving the same weights
+        nn.init.normal_(self.weight, std=self.deviation)
+        nn.init.zeros_(self.weight[:2])
 
 
 class Guide(nn.Module):
@@ -79,7 +84,7 @@ class Guide(nn.Module):
             self.project = nn.Linear(width, config.paths * config.length * config.direction_dim)
             return
         # What a word means does not depend on its context; only the step that it serves does.
-        self.meanings = known_word_embedding(words, config.direction_dim, 0.5)
+        self.meanings = KnownWordEmbedding(words, config.direction_dim, 0.5)
         self.from_word = nn.Linear(width, _SLOT_HIDDEN)
         self.from_question = nn.Linear(width, _SLOT_HIDDEN, bias=False)
         self.sharing = config.slots

@@ -55,6 +55,7 @@ class Mentions:
     """
 
     def __init__(self, data: GraphQuestions, schema: Schema) -> None:
+        assert data.examples, "names are matched with the texts as written, so the examples must be kept"
         self._data = data
         self._label_numbers = Numbering()
         self._attribute_numbers = {name: number for number, name in enumerate(schema.labels)}

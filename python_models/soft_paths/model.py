@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from ..data.graph.schema import Schema
 from ..errors import InputError
+from ..layers.habits import Device, WholeModel
 from .answers import Prediction
 from .baselines import Baseline
 from .config import SoftPathConfig
@@ -40,17 +42,28 @@ def _check(config: SoftPathConfig, schema: Schema) -> None:
         raise InputError("image_features needs nodes with boxes, as in CLEVR, GQA and AI2D")
 
 
-class SoftPathModel(nn.Module):
+class SoftPathModel(WholeModel):
     """A guide that finds paths from the question, and answer heads, for any dataset of graphs."""
 
-    def __init__(self, config: SoftPathConfig, schema: Schema) -> None:
+    def __init__(
+        self,
+        config: SoftPathConfig,
+        schema: Schema,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
         super().__init__()
         self.config = config
         self.schema = schema
-        if not config.follows_paths:
+        if config.follows_paths:
+            self._add_paths(config, schema)
+        else:
             self.baseline = Baseline(config, schema)
             self.answers = schema.answers
-            return
+        self.to(device=device, dtype=dtype)
+
+    def _add_paths(self, config: SoftPathConfig, schema: Schema) -> None:
         _check(config, schema)
         self.perception = Perception(config, schema) if config.image_features != "none" else None
         image_dim = self.perception.added_dim if self.perception else 0

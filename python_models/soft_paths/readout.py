@@ -9,6 +9,7 @@ from .inputs import GraphBatch
 from .sets import mean_values
 
 _HIDDEN = 256
+_OVERLAP = 4.0  # the logit that shared words are worth at first
 
 
 class Readout(nn.Module):
@@ -33,7 +34,10 @@ class Choice(nn.Module):
     def __init__(self, config: SoftPathConfig, values: int) -> None:
         super().__init__()
         self.readout = Readout(config, values, 2 * config.guide_dim)
-        self.overlap = nn.Parameter(torch.tensor(4.0))
+        self.overlap = nn.Parameter(torch.tensor(_OVERLAP))
+
+    def reset_parameters(self) -> None:
+        nn.init.constant_(self.overlap, _OVERLAP)
 
     def forward(self, batch: GraphBatch, question: Tensor, ends: Tensor) -> Tensor:
         options = batch.options / batch.options.sum(-1, keepdim=True).clamp(min=1)

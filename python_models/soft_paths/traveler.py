@@ -95,6 +95,10 @@ class PaperTraveler(nn.Module):
         self.activation = torch.relu if config.activation == "relu" else torch.tanh
         self.walk = _new_walk(config, edge_dim, tied=False)
 
+    def reset_parameters(self) -> None:
+        nn.init.normal_(self.source, std=0.3)
+        nn.init.normal_(self.target, std=0.3)
+
     def forward(self, graph: Graph, directions: Tensor) -> tuple[Tensor, Tensor]:
         """The path, as `Traveler` gives it, and its destinations `[B, paths, N]` under a softmax.
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ..data.graph.graphs import NAME
 from ..data.graph.schema import Schema
 from ..data.text import UNKNOWN, tokenize
-from .guide import known_word_embedding
+from .guide import KnownWordEmbedding
 from .inputs import GraphBatch
 
 GAIN = 3.0  # of the tables, which start at zero and must become decisive within a short training
@@ -18,7 +18,7 @@ _MISMATCH = 10.0  # what a node loses of that, if the word spells a label that i
 
 
 def zero_table(words: int, width: int) -> nn.Embedding:
-    return known_word_embedding(words, width, 0.0)
+    return KnownWordEmbedding(words, width, 0.0)
 
 
 class WordReader(nn.Module):
@@ -26,7 +26,7 @@ class WordReader(nn.Module):
 
     def __init__(self, schema: Schema, width: int) -> None:
         super().__init__()
-        self.embedding = known_word_embedding(len(schema.words), width, 1.0)
+        self.embedding = KnownWordEmbedding(len(schema.words), width, 1.0)
         self.kinds = nn.Embedding(len(schema.labels) + 1, width, padding_idx=0) if schema.labels else None
         self.name_kind = schema.labels.index(NAME) + 1 if NAME in schema.labels else -1
         self.unknown = schema.words.index(UNKNOWN)

@@ -10,6 +10,7 @@ from vrkernels import subset_gather
 from vrkernels.nn import SubsetSampler
 from vrkernels.nn.init import linear, xavier
 
+from ..layers.habits import Device, WholeModel, reset_matrices
 from ..layers.mac import Mac
 from ..layers.text import Text, text_encoder
 from .config import ClipRnConfig, VideoSchema
@@ -58,6 +59,9 @@ class KnowledgeBase(nn.Module):
         if self.kind in ("cliprn", "trn"):
             self.relations = ClipRelations(dim, schema.appearance[0], config.t)
 
+    def reset_parameters(self) -> None:
+        reset_matrices(*self.parameters(recurse=False))
+
     def forward(self, appearance: Tensor, question: Tensor) -> Tensor:
         """`[B, cells, dim]`."""
         frames = appearance.reshape(*appearance.shape[:4], -1)  # [B, clips, frames, channels, cells]
@@ -94,10 +98,17 @@ class KnowledgeBase(nn.Module):
         return frames[torch.arange(batch_size, device=frames.device), chosen]
 
 
-class ClipRnMac(nn.Module):
+class ClipRnMac(WholeModel):
     """A Clip-based Relation Network, read by Memory, Attention and Composition (MAC) cells."""
 
-    def __init__(self, config: ClipRnConfig, schema: VideoSchema) -> None:
+    def __init__(
+        self,
+        config: ClipRnConfig,
+        schema: VideoSchema,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
         super().__init__()
         self.config = config
         self.schema = schema
@@ -108,6 +119,7 @@ class ClipRnMac(nn.Module):
         self.mac = Mac(config.dim, config.mac_steps, config.read, config.dropout) if reasons else None
         reasons_for_each_option = reasons and schema.decoder == "choice"
         self.decoder = AnswerDecoder(config, schema, findings=sees + reasons_for_each_option)
+        self.to(device=device, dtype=dtype)
 
     def clip_sampler(self) -> SubsetSampler | None:
         """That of the relations among clips, if there are any."""

@@ -240,3 +240,21 @@ def test_from_images_to_priors_and_an_answer(tmp_path, vrzoo):
     np.testing.assert_allclose(shown[0][0], data.regions("5").features, atol=1e-4)
     shared = overlaps(data.regions("5").boxes, data.regions("5").boxes)
     assert np.triu(shared, 1).max() <= 0.7
+
+
+@pytest.mark.parametrize(
+    ("options", "config", "message"),
+    [
+        (["--grid", 2, "--backbone"], {"model_type": "vit_mae"}, "ViT-MAE hides and shuffles"),
+        (["--grid", 2, "--backbone"], {"architecture": "resnet18", "pretrained_cfg": {}}, "a timm model"),
+        (["--grid", 2, "--backbone"], {"model_type": "timm_wrapper"}, "a timm model"),
+        (["--detector"], {"model_type": "owlv2"}, "padded square"),
+    ],
+)
+def test_a_model_whose_features_would_be_wrong_is_refused_by_name(tmp_path, vrzoo, options, config, message):
+    media.picture(tmp_path / "media" / "a.png")
+    zoo.write(tmp_path / "model" / "config.json", config)
+    assert message in vrzoo.refusal(
+        "extract", tmp_path / "media", "--out", tmp_path, *options, tmp_path / "model"
+    )
+    assert not list(tmp_path.glob("*.h5"))

@@ -142,9 +142,10 @@ def test_the_batched_tree_lstm_is_the_plain_recursion(texts):
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory, clevr):
-    small = {"data": clevr, "steps": 1, "dim": 8, "word_dim": 4, "hops": 2, "batch_size": 8}
+    small = {"data": clevr, "steps": 1, "dim": 8, "word_dim": 4, "batch_size": 8}
+    depths = {"lognet": {"hops": 2}, "mac": {"hops": 2}, "updn": {}}
     return {
-        name: python_models.train(name, out=tmp_path_factory.mktemp(name), gap=gap, **small)
+        name: python_models.train(name, out=tmp_path_factory.mktemp(name), gap=gap, **small, **depths[name])
         for name, gap in zip(BACKBONES, ("full", "none", "words"), strict=True)
     }
 

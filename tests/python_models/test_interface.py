@@ -122,8 +122,23 @@ def test_a_table_of_questions_is_answered_in_order(tmp_path, vrzoo):
     command = "predict", "soft-paths-clevr", "--questions", table, "--scene", small
     zoo.write(table, f"question\n{COUNT}\n{COLOR}\n")
     assert [line.split("\t")[1].split()[0] for line in vrzoo(*command).splitlines()] == ["2", "red"]
-    zoo.write(table, f"question\n{COUNT}\nWhat flavour is it?\n")
-    assert "a.csv: row 3" in vrzoo.refusal(*command)
+
+
+def test_a_refused_row_is_marked_and_stops_no_other(tmp_path, vrzoo):
+    zoo.write(tmp_path / "small.json", SMALL)
+    zoo.write(tmp_path / "cut.json", "{")
+    asked = [(COUNT, "small"), ("What flavour is it?", "small"), ("Is the cylinder red?", "small")]
+    asked += [(COUNT, "cut"), (COLOR, "small")]
+    table = zoo.write(tmp_path / "a.csv", "question,graph\n" + "".join(f"{q},{g}.json\n" for q, g in asked))
+    cells = [
+        line.split("\t")[1]
+        for line in vrzoo("predict", "soft-paths-clevr", "--questions", table).splitlines()
+    ]
+    assert [cell.split()[0] for cell in cells] == ["2", "no", "no", "no", "red"]
+    for cell, cause in zip(cells[1:], ("'flavour'", "nothing in the scene fits", "cut.json"), strict=False):
+        assert cell.startswith("no answer: ") and cause in cell
+    zoo.write(table, f"question\n{COUNT}\n{COLOR}\n")
+    assert "needs a --scene" in vrzoo.refusal("predict", "soft-paths-clevr", "--questions", table)
 
 
 def test_one_process_trains_at_several_precisions(clevr, tmp_path, vrzoo):

@@ -16,7 +16,7 @@ from python_models.data.image import vqa
 from python_models.data.image.region_files import open_region_files
 from python_models.data.image.regions import by_image_id
 from python_models.data.inspection import inspect
-from python_models.data.io.text import read_text, text_start
+from python_models.data.io.text import read_text, reading_as, text_start
 from python_models.data.video import datasets as videos
 from python_models.data.video import subtitles
 from python_models.errors import InputError, InputWarning, MissingSplit
@@ -221,14 +221,15 @@ def test_subtitle_markup_is_not_words(tmp_path, marked):
 def test_one_decoding_serves_whole_files_their_starts_and_streams(tmp_path, encoding):
     text = "café 1 2\n" + f"a{'é' * 995} 3 4\n" * 99
     path = zoo.write(tmp_path / "glove.txt", text.replace("\n", "\r\n").encode(encoding))
-    assert read_text(path) == text
-    assert text.startswith(text_start(path))
-    assert dict(glove.entries(path, {"café"}))["café"].tolist() == [1, 2]
+    with reading_as("windows-1252"):  # which leaves Unicode files as they are
+        assert read_text(path) == text
+        assert dict(glove.entries(path, {"café"}))["café"].tolist() == [1, 2]
+    assert encoding == "cp1252" or text.startswith(text_start(path))
 
 
 def test_a_late_line_in_another_encoding_is_named(tmp_path):
     path = zoo.write(tmp_path / "glove.txt", (f"{'a' * 995} 3 4\n" * 99 + "café 1 2").encode("cp1252"))
-    with pytest.raises(InputError, match="line 100 is not utf-8"):
+    with pytest.raises(InputError, match="line 100 is not UTF-8"):
         list(glove.entries(path))
 
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from python_models.data.io.frames import read_frames
-from python_models.data.io.media import IMAGE_ENDINGS, find_media, read_image
+from python_models.data.io.media import IMAGE_ENDINGS, find_media, read_image, read_picture
 from python_models.errors import InputWarning, UnreadableMedia
 from tests.support import zoo
 from tests.support.media import RAMP, SCENE, film, overwrite, picture
@@ -125,7 +125,7 @@ def test_files_of_one_name_are_told_apart(tmp_path):
     ("ending", "codec", "sound"),
     [("mkv", "mpeg4", "mp2"), ("mkv", "mpeg4", None), ("avi", "mpeg4", "mp2"), ("flv", "flv", None)],
 )
-def test_a_video_that_breaks_off_is_doubted_and_a_whole_one_is_not(tmp_path, ending, codec, sound):
+def test_a_video_that_breaks_off_is_refused_and_a_whole_one_is_not(tmp_path, ending, codec, sound):
     path = tmp_path / f"a.{ending}"
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, 5, width=32, height=32)
@@ -143,5 +143,63 @@ def test_a_video_that_breaks_off_is_doubted_and_a_whole_one_is_not(tmp_path, end
     with av.open(str(path)) as container:
         places = [packet.pos for packet in container.demux(video=0)]
     path.write_bytes(path.read_bytes()[: places[6]])
-    with pytest.warns(InputWarning, match=r"breaks off after 1\.\d of its [23]\.\d seconds"):
-        assert len(frames_of(path)) == 6
+    with pytest.raises(UnreadableMedia, match=r"breaks off after 1\.\d of its [23]\.\d seconds"):
+        frames_of(path)
+
+
+def noisy_video(path, codec):
+    frames = np.random.default_rng(0).integers(256, size=(40, 32, 32, 3), dtype=np.uint8)
+    if codec == "gif":
+        first, *others = map(Image.fromarray, frames)
+        first.save(path, save_all=True, append_images=others, duration=100)
+        return path
+    with av.open(
+        str(path), "w", options={"movflags": "faststart"} if path.suffix == ".mp4" else {}
+    ) as container:
+        stream = container.add_stream(codec, 10, width=32, height=32)
+        for pixels in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+        container.mux(stream.encode())
+    return path
+
+
+@pytest.mark.parametrize("kept", [0.5, 0.98])
+@pytest.mark.parametrize(("ending", "codec"), [("gif", "gif"), ("mp4", "mpeg4"), ("wmv", "wmv2")])
+def test_even_a_nearly_whole_video_is_refused(tmp_path, ending, codec, kept):
+    path = noisy_video(tmp_path / f"a.{ending}", codec)
+    assert len(frames_of(path)) == 40
+    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    with pytest.raises(UnreadableMedia, match=rf"a\.{ending}: it breaks off"):
+        frames_of(path)
+
+
+def test_a_gif_may_have_bytes_after_its_last_block(tmp_path):
+    path = noisy_video(tmp_path / "a.gif", "gif")
+    path.write_bytes(path.read_bytes() + b"\0\0 made with a GIF editor")
+    assert len(frames_of(path)) == 40
+
+
+def test_white_is_behind_a_videos_transparent_pixels(tmp_path):
+    with av.open(str(tmp_path / "a.mov"), "w") as container:
+        stream = container.add_stream("png", 10, height=16, width=16, pix_fmt="rgba")
+        pixels = np.full((16, 16, 4), (0, 0, 255, 51), np.uint8)
+        container.mux([*stream.encode(av.VideoFrame.from_ndarray(pixels, "rgba")), *stream.encode()])
+    assert frames_of(tmp_path / "a.mov")[0, 0, 0].tolist() == [204, 204, 255]
+
+
+@pytest.mark.parametrize("side", [12_000, 20_000])
+def test_a_small_file_of_too_many_pixels_is_refused_from_its_header(tmp_path, side):
+    path = zoo.write(tmp_path / "a.pgm", f"P5 {side} {side} 255 ".encode())
+    with pytest.raises(UnreadableMedia, match=r"a\.pgm: .*the limit is 134,217,728"):
+        read_image(path)
+
+
+def test_a_heic_picture_is_refused_by_name(tmp_path):
+    with pytest.raises(UnreadableMedia, match="HEIC pictures are not supported"):
+        read_image(zoo.write(tmp_path / "a.HEIC", b"\0\0\0\x18ftypheic\0\0\0\0mif1heic"))
+
+
+def test_a_large_photo_is_shrunk_for_a_figure_and_keeps_its_coordinates(tmp_path):
+    Image.new("L", (4000, 1000)).save(tmp_path / "a.png")
+    shown = read_picture(tmp_path / "a.png")
+    assert (shown.pixels.shape, shown.extent) == ((300, 1200, 3), (0, 4000, 1000, 0))

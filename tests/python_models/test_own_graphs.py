@@ -52,7 +52,7 @@ def plant(tmp_path_factory):
     """A model that is trained on questions whose anchor stands on either side of the relation."""
     folder = write_style(tmp_path_factory.mktemp("plant"), "plant", 1000)
     python_models.train(
-        "soft-paths", data=folder, out=folder / "run", steps=300, batch_size=32, learning_rate=0.03
+        "soft-paths", data=folder, out=folder / "run", steps=500, batch_size=32, learning_rate=0.03
     )
     return folder
 
@@ -78,9 +78,11 @@ def test_it_learns_hops_either_way_with_new_names_and_values(plant):
 def test_options_restrict_the_answer(plant):
     graph = PLANT | {"edges": [*PLANT["edges"], ["North", "feeds", "T-1"]]}
     model, question = python_models.load(plant / "run"), "Which is the node that feeds T-1?"
-    with pytest.warns(InputWarning, match="several things"):
-        for right in ("NORTH", "Old pump"):
-            assert model.predict(question, scene=graph, options=["T-1", right, "Atlantis"]).answer == right
+    for right in ("NORTH", "Old pump"):
+        assert model.predict(question, scene=graph, options=["T-1", right, "Atlantis"]).answer == right
+    for options in (None, ["North", "Old Pump"]):
+        with pytest.warns(InputWarning, match="several things"):
+            assert model.predict(question, scene=graph, options=options).answer is None
 
 
 @pytest.mark.xdist_group("plant")
@@ -101,6 +103,140 @@ def test_what_the_model_never_met_is_refused_or_doubted(plant):
         with pytest.warns(InputWarning) as caught:
             model.predict(text, scene=graph, allow_unknown=True)
         assert any(doubt in str(warning.message) for warning in caught), doubt
+
+
+def pair_of_pumps(first, second):
+    nodes = {name: {"role": "pump", "state": "idle"} for name in (first, second)}
+    nodes |= {name: {"role": "tank", "state": "full"} for name in ("east", "west")}
+    return {"nodes": nodes, "edges": [[first, "feeds", "east"], [second, "feeds", "west"]]}
+
+
+@pytest.mark.xdist_group("plant")
+@pytest.mark.parametrize(
+    "names",
+    [
+        *[("C", "C++"), ("A+", "A-"), ("-1", "1"), ("mW", "MW"), ("Drama", "drama"), ("1.5", "1/5")],
+        *[("ปู", "ปี"), ("पिता", "पति"), ("Yahoo", "Yahoo!"), ("a-b", "a b"), ("Ada", "Adas"), ("€", "$")],
+    ],
+    ids=ascii,
+)
+def test_names_are_taken_exactly(plant, names):
+    asked = [f"Which is the node that {name} feeds?" for name in names]
+    asked += [f"Which is the node that feeds {name}?" for name in ("east", "west")]
+    answers = python_models.load(plant / "run").predict(asked, scene=pair_of_pumps(*names))
+    assert [found.answer for found in answers] == ["east", "west", *names]
+
+
+@pytest.mark.xdist_group("plant")
+def test_a_loose_spelling_serves_only_where_it_fits_one_name(plant):
+    model = python_models.load(plant / "run")
+    assert (
+        model.predict("Which is the node that WEISSBACH feeds?", scene=pair_of_pumps("Weißbach", "B")).answer
+        == "east"
+    )
+    with pytest.warns(InputWarning, match="any of 'MW', 'mW'"):
+        assert (
+            model.predict("Which is the node that mw feeds?", scene=pair_of_pumps("mW", "MW")).answer is None
+        )
+    with pytest.raises(InputError, match=r"'\+'"):
+        model.predict("Which is the node that C++ feeds?", scene=pair_of_pumps("C", "B"))
+
+
+@pytest.mark.xdist_group("plant")
+@pytest.mark.parametrize(
+    ("question", "cause"),
+    [
+        ("How many nodes count as the node that the idle pump feeds?", "several nodes fit 'the idle pump'"),
+        ("How many nodes count as the node that the full pump feeds?", "no node fits 'the full pump'"),
+        (
+            "Which is the node that feeds the node that feeds the node that feeds east?",
+            "too long|too many hops",
+        ),
+        ("Feeds which the east?", "wording is unfamiliar"),
+    ],
+)
+def test_a_question_that_cannot_be_answered_as_asked_is_refused(plant, question, cause):
+    model, graph = python_models.load(plant / "run"), pair_of_pumps("A1", "A2")
+    with pytest.warns(InputWarning, match=cause):
+        assert model.predict(question, scene=graph).answer is None
+
+
+@pytest.mark.xdist_group("plant")
+def test_a_list_keeps_all_its_values(plant):
+    graph = pair_of_pumps("A1", "A2")
+    graph["nodes"]["east"]["role"] = ["tank", "filter"]
+    model, question = python_models.load(plant / "run"), "What is the role of the node that A1 feeds?"
+    for role in ("tank", "filter"):
+        assert model.predict(question, scene=graph, options=["pump", role]).answer == role
+    with pytest.warns(InputWarning, match="several values: 'tank', 'filter'"):
+        assert model.predict(question, scene=graph).answer is None
+
+
+@pytest.mark.xdist_group("plant")
+@pytest.mark.filterwarnings("ignore::python_models.InputWarning")
+def test_the_score_is_that_of_the_answers_with_a_refusal_as_wrong(plant, tmp_path):
+    zoo.write(tmp_path / "g.json", pair_of_pumps("mW", "MW"))
+    rows = [("Which is the node that feeds east?", "mW"), ("Which is the node that feeds west?", "mW")]
+    rows += [
+        ("Which is the node that feeds east, please?", "mW"),
+        ("Which is the node that mw feeds?", "east"),
+    ]
+    table = zoo.write(
+        tmp_path / "val.csv", "graph;question;answer\n" + "".join(f"g.json;{q};{a}\n" for q, a in rows)
+    )
+    model = python_models.load(plant / "run")
+    assert [found.answer for _, found in model.predict_table(table)] == ["mW", "MW", None, None]
+    scores = python_models.evaluate(model, data=tmp_path)
+    assert (scores["accuracy"], scores["refused"], scores["count"]) == (0.25, 2, 4)
+    assert python_models.evaluate(model, data=tmp_path, allow_unknown=True)["refused"] == 0
+
+
+def test_no_relation_is_merged_with_another(tmp_path):
+    zoo.write(tmp_path / "train.csv", "graph,question,answer\ng.json,Which?,a")
+
+    def schema_with(relations):
+        zoo.write(
+            tmp_path / "g.json",
+            {"nodes": {"a": {}}, "edges": [["a", f"r{n}", "a"] for n in range(relations)]},
+        )
+        return own_schema(datasets.load(tmp_path, "train"))
+
+    assert sorted(schema_with(300).relations) == sorted(f"r{n}" for n in range(300))
+    with pytest.raises(InputError, match="1,025 different relations; the limit is 1,024"):
+        schema_with(1025)
+
+
+def test_a_run_that_dropped_vowel_signs_still_reads_its_own_words(tmp_path):
+    """Such a run has no `exact_words` in its schema."""
+    zoo.write(tmp_path / "g.json", pair_of_pumps("A1", "A2"))
+    zoo.write(tmp_path / "train.csv", "graph,question,answer\ng.json,A1 किसको भरता है?,east")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(datasets, "GraphQuestions", lambda examples, **_: GraphQuestions(examples, keep=True))
+        old = python_models.train("soft-paths", data=tmp_path, out=tmp_path / "run", steps=1)
+    assert "किसको" not in old.module.schema.words
+    resumed = python_models.train("soft-paths", data=tmp_path, out=tmp_path / "run", steps=150, resume=True)
+    assert resumed.predict("A1 किसको भरता है?", scene=tmp_path / "g.json").answer == "east"
+
+
+def test_copies_of_a_graph_are_one_graph_however_they_are_saved(tmp_path):
+    rows = []
+    for number in range(10):
+        graph = pair_of_pumps(f"A{number}", "B")
+        zoo.write(tmp_path / f"a{number}.json", graph)
+        zoo.write(tmp_path / f"b{number}.json", json.dumps(graph | {"edges": graph["edges"][::-1]}, indent=1))
+        rows += [f"{copy}{number}.json,Which?,east,{number}" for copy in "ab"]
+    zoo.write(tmp_path / "train.csv", "\n".join(["graph,question,answer,type", *rows[::2], *rows[1::2]]))
+    train, val = (datasets.load(tmp_path, split) for split in ("train", "val"))
+    assert (len(train), len(val)) == (18, 2) and not train.groups.keys() & val.groups.keys()
+    for split, own in (("train", rows[::2]), ("val", rows[1::2])):
+        zoo.write(tmp_path / f"{split}.csv", "\n".join(["graph,question,answer,type", *own]))
+    with pytest.raises(InputError, match=r"10 of the 10 rows of .*val\.csv repeat rows of train\.csv"):
+        datasets.load(tmp_path, "val")
+
+
+def test_a_missing_value_may_be_written_as_nan(tmp_path):
+    path = zoo.write(tmp_path / "g.json", {"nodes": {"a": {"level": float("nan")}}, "edges": []})
+    assert scene_of(path).nodes[0].values == ["<name>=a"]
 
 
 @pytest.mark.xdist_group("plant")
@@ -146,13 +282,11 @@ def test_fine_tuning_the_shipped_model_on_graph_files(tmp_path):
         "g.json,How many things are right of the cube?,0",
     ]
     rows += ["g.json,Is there a red sphere?,no", "g.json,What shape is the red gadget?,cube"]
-    for split in ("train", "val"):
-        zoo.write(tmp_path / f"{split}.csv", "\n".join(["graph,question,answer", *rows]))
-    with pytest.warns(InputWarning, match="form=steps suits"):
-        python_models.train(
-            "soft-paths", data=tmp_path, out=tmp_path / "run", init="soft-paths-clevr", steps=1, form="steps"
-        )
-    assert python_models.evaluate(tmp_path / "run", data=tmp_path, split="val")["accuracy"] == 1
+    zoo.write(tmp_path / "train.csv", "\n".join(["graph,question,answer", *rows]))
+    python_models.train(
+        "soft-paths", data=tmp_path, out=tmp_path / "run", init="soft-paths-clevr", steps=1, form="steps"
+    )
+    assert python_models.evaluate(tmp_path / "run", data=tmp_path, split="train")["accuracy"] == 1
     hops = python_models.train(
         "soft-paths", data=tmp_path, out=tmp_path / "hops", init="soft-paths-clevr", steps=1
     ).module
@@ -163,10 +297,12 @@ def test_fine_tuning_the_shipped_model_on_graph_files(tmp_path):
 def test_the_longest_label_is_matched_in_any_case_and_number():
     graph = {"nodes": {"A": {"city": "New York"}, "York": {"kind": ["heat_pump", "battery"]}}, "edges": []}
     data = GraphQuestions(
-        [(scene_of(graph), [Question("Is new york, as YORK, with heat pumps or batteries?", "yes")])]
+        [(scene_of(graph), [Question("Is new york, as YORK, with heat pumps or batteries?", "yes")])],
+        keep=True,
+        exact_words=True,
     )
     mentions = Mentions(data, own_schema(data))
-    labels = [*mentions.label_numbers, ""]
+    labels = [*mentions.label_names, ""]
     found = [labels[number] for number in mentions.label.row(0)]
     assert found == [
         "",
@@ -213,7 +349,11 @@ def test_values_may_be_numbers_truths_lists_or_missing():
     [
         ({"nodes": {"a": {}}, "edges": [["a", "feeds", "b"]]}, "names 'b', which is not among the nodes"),
         ({"nodes": {"a": {}}, "edges": [["a", "a"]]}, "edge 0 must be"),
-        ({"nodes": {"a": {}, "A": {}}, "edges": []}, "two nodes are named"),
+        ({"nodes": {"a": {}, "a ": {}}, "edges": []}, "two nodes are named"),
+        ({"nodes": {"mW": {}, "MW": {}}, "edges": [["mw", "is", "MW"]]}, "could be several nodes"),
+        ({"nodes": {"a": {"mW": 1, "MW": 2}}, "edges": []}, "differ only in letter case"),
+        ('{"nodes": {"a": {"x": 1, "x": 2}}, "edges": []}', "the key 'x' is there twice"),
+        ('{"nodes": {"a": {"size": Infinity}}, "edges": []}', "must be finite"),
         ({"nodes": {"a": {}}, "links": []}, "missing required field `edges`"),
         ({"nodes": {"a": {"x": 1e39, "y": 0}}, "edges": []}, "must be finite"),
         ({"nodes": {str(n): {} for n in range(1025)}, "edges": []}, "the limit is 1,024"),

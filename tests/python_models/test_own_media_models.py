@@ -31,6 +31,8 @@ def write_tables(folder, kind, choice):
         rows += [[QUESTION, colour, f"{colour}.{ENDINGS[kind]}", *offer * choice] for offer in offers]
     header = ["question", "answer", kind, *["option_0", "option_1", "option_2"] * choice]
     for split in ("train", "val"):
+        if split == "val":  # it may not repeat the training rows
+            rows = [["It is what colour?", *row[1:]] for row in rows]
         with (folder / f"{split}.csv").open("w", newline="") as file:
             csv.writer(file).writerows([header, *(row + [""] * (len(header) - len(row)) for row in rows)])
     return folder
@@ -173,8 +175,8 @@ def test_features_that_the_user_brought_answer_about_the_right_file(tmp_path, mo
     kind = KINDS[model]
     files = [zoo.write(tmp_path / f"{name}.bin", name) for name in ("a/shot_1", "b/shot_1", "b/shot_2")]
     rows = [f"{file.relative_to(tmp_path)},What?,{number}" for number, file in enumerate(files)]
-    for split in ("train", "val"):
-        zoo.write(tmp_path / f"{split}.csv", "\n".join([f"{kind},question,answer", *rows]))
+    zoo.write(tmp_path / "train.csv", "\n".join([f"{kind},question,answer", *rows]))
+    zoo.write(tmp_path / "val.csv", "\n".join([f"{kind},question,answer", *(f"{row}0" for row in rows)]))
     stored = {"features": zoo.noise(3, 2, 5), "boxes": np.ones((3, 2, 4))}
     if kind == "video":
         stored = {"resnet_features": zoo.noise(3, 2, 2, 5)}
@@ -194,7 +196,51 @@ def test_features_that_the_user_brought_answer_about_the_right_file(tmp_path, mo
 
 @pytest.mark.parametrize("model", ["updn", "hcrn"])
 def test_a_misspelt_group_is_named_and_predictions_get_their_folder(train, tmp_path, model):
-    with pytest.warns(InputWarning, match="groups names 'colur',"):
-        predictor = train(model, steps=1, question_only=True, groups="all,colur")
+    predictor = train(model, steps=1, question_only=True)
+    with pytest.raises(InputError, match="group 'al'; the nearest is 'all'"):
+        python_models.train(
+            model, out=tmp_path / "b", data=tmp_path / "data", question_only=True, groups="all,al"
+        )
     python_models.evaluate(predictor, data=tmp_path / "data", predictions=tmp_path / "new" / "answers.json")
     assert list(json.loads((tmp_path / "new" / "answers.json").read_text())) == [*map(str, range(12))]
+
+
+@pytest.mark.filterwarnings("ignore::python_models.InputWarning")
+@pytest.mark.parametrize("model", ["updn", "hcrn"])
+def test_the_score_is_that_of_the_answers_with_a_refusal_as_wrong(train, tmp_path, model):
+    predictor = train(model, steps=1, question_only=True)
+    usual = predictor.predict(QUESTION).answer
+    rows = [f"{question},{usual},red.{ENDINGS[KINDS[model]]}" for question in ("Is it?", "What hue is it?")]
+    table = zoo.write(tmp_path / "data" / "test.csv", "\n".join([f"question,answer,{KINDS[model]}", *rows]))
+    answers = [found.answer for _, found in predictor.predict_table(table)]
+    scores = python_models.evaluate(
+        predictor, data=table.parent, split="test", predictions=tmp_path / "a.json"
+    )
+    assert answers[0] and answers[1] is None
+    assert (scores["refused"], scores["accuracy"]) == (1, answers.count(usual) / 2)
+    assert list(json.loads((tmp_path / "a.json").read_text()).values()) == answers
+    assert (
+        python_models.evaluate(predictor, data=table.parent, split="test", allow_unknown=True)["refused"] == 0
+    )
+
+
+def test_predictions_replace_earlier_ones_and_nothing_else(train, tmp_path, vrzoo):
+    train("updn", steps=1)
+    data, run = tmp_path / "data", tmp_path / "run"
+    (tmp_path / "link.json").symlink_to(data / "train.csv")
+    names = "train.csv", "red.png", "images_region_feat.h5"
+    command = "evaluate", run, "--data", data, "--predictions"
+    for path in (
+        *(data / name for name in names),
+        run / "config.json",
+        run / "checkpoint.pt",
+        tmp_path / "link.json",
+    ):
+        before = path.read_bytes()
+        assert "choose another" in vrzoo.refusal(*command, path)
+        assert path.read_bytes() == before
+    assert "choose another" in vrzoo.refusal(*command, data / "test.csv")
+    for _ in range(2):
+        vrzoo(*command, data / "answers.json")
+    drawing = "explain", run, "--image", data / "red.png", "--question", QUESTION, "--out"
+    assert "would overwrite" in vrzoo.refusal(*drawing, data / "blue.png")

@@ -15,6 +15,7 @@ from python_models.data.image import vqa
 from python_models.data.image.region_files import open_region_files
 from python_models.data.inspection import inspect
 from python_models.data.io.pickles import read_pickle
+from python_models.data.io.text import reading_as
 from python_models.data.video import datasets as videos
 from python_models.data.video import subtitles, tgif
 from python_models.data.video.features import open_features
@@ -80,7 +81,8 @@ def test_a_table_as_users_save_it(tmp_path, variant):
 def test_letters_and_numbers_survive_their_spelling(tmp_path, word, encoding, expected):
     path = tmp_path / "Test_count_question.csv"
     path.write_text(f"gif_name,question,answer,key\ngif,how often {word},4E+00,1\n", encoding)
-    assert [(q.words[-1], q.answer) for q in tgif.read_file(path, "count")] == [(expected, 4)]
+    with reading_as(encoding):
+        assert [(q.words[-1], q.answer) for q in tgif.read_file(path, "count")] == [(expected, 4)]
 
 
 @pytest.mark.parametrize("variant", SAVED_AS)
@@ -187,7 +189,7 @@ def test_subtitles_in_either_format(tmp_path):
     cues = subtitles.read_srt(
         zoo.write(
             tmp_path / "a.srt",
-            "1\r\n00:00:01,000 --> 00:00:02,500\r\n(Zoé:) Hi\r\nthere\r\n".encode("latin-1"),
+            "1\r\n00:00:01,000 --> 00:00:02,500\r\n(Zoé:) Hi\r\nthere\r\n".encode("utf-16"),
         )
     )
     line = {"vid_name": "a", "sub": [{"start": 1, "end": 2.5, "text": "(Zoé:) Hi there"}]}

@@ -1,9 +1,11 @@
 """A run refuses damage and other data, rather than giving a wrong number."""
 
+import errno
 import gzip
 import json
 import shutil
 import signal
+from pathlib import Path
 
 import h5py
 import pytest
@@ -110,14 +112,13 @@ def test_a_video_run_on_part_of_the_data_is_scored_without_complaint(tmp_path):
 
 
 @given(st.integers(0, 299))
-def test_a_change_to_any_features_is_noticed_if_they_are_quick_to_read(changed):
+def test_a_change_to_any_features_is_noticed(changed):
     names = [f"{number:03}" for number in range(300)]
 
-    def digests(edited, numbers_each):
-        return feature_digests("regions", names, lambda name: name + "!" * (name == edited), numbers_each)
+    def digests(edited):
+        return feature_digests("regions", names, lambda name: name + "!" * (name == edited))
 
-    assert digests(names[changed], 10) != digests(None, 10)
-    assert digests(None, 2**30) == {"regions": digests(None, 10)["regions"]}
+    assert digests(names[changed]) != digests(None)
 
 
 @pytest.mark.parametrize(("split", "validated_on"), [("trainA", "valA"), ("trainB", None), ("val", None)])
@@ -192,8 +193,27 @@ def test_an_interrupted_extension_leaves_no_stale_weights(run, clevr, monkeypatc
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         at_step(patch, 3, lambda _: signal.raise_signal(signal.SIGINT))
         resume(run, clevr)
-    with pytest.raises(InputError, match="--resume"):
-        python_models.load(run)
+    with pytest.warns(python_models.InputWarning, match="checkpoint of step 4 is used"):
+        latest = python_models.load(run).module.state_dict()
+    torch.testing.assert_close(dict(latest), dict(torch.load(run / "checkpoint.pt")["model"]), rtol=0, atol=0)
+    assert resume(run, clevr, steps=4).metrics["step"] == 4
+
+
+@pytest.mark.filterwarnings("ignore::python_models.InputWarning")
+@pytest.mark.parametrize("name", ["config.json", "checkpoint.pt", "metrics.jsonl", "model.safetensors"])
+def test_a_run_still_answers_after_a_resume_that_met_a_full_disk(run, clevr, monkeypatch, name):
+    write = Path.write_bytes
+
+    def write_half(path, data):
+        if name not in path.name:
+            return write(path, data)
+        write(path, data[: len(data) // 2])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="No space left"):
+        patch.setattr(Path, "write_bytes", write_half)
+        resume(run, clevr, steps=4)
+    assert python_models.evaluate(run, data=clevr)["count"] == 96
     assert resume(run, clevr, steps=4).metrics["step"] == 4
 
 

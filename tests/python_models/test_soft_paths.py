@@ -15,7 +15,6 @@ from python_models.data.graph import datasets, everyday
 from python_models.data.graph.graphs import GraphQuestions, Question
 from python_models.data.graph.scene_files import read_scene
 from python_models.data.graph.schema import Schema
-from python_models.errors import InputWarning
 from python_models.soft_paths import SoftPathConfig, SoftPathModel
 from python_models.soft_paths.batches import Batcher
 from python_models.soft_paths.scoring import majority_answers, mark_majority, summarize
@@ -127,14 +126,25 @@ def test_the_papers_form_has_untied_steps_and_sees_an_edges_source(clevr):
     assert model.heads.learned.mlp[-1].weight.grad.any()
 
 
-def test_older_commands_for_clevr_still_mean_the_slots(clevr):
-    forms = [
-        Training.plan("soft-paths", clevr, given)[1].form
-        for given in ({}, {"shortcuts_from": 0.55}, {"length": 2})
-    ]
-    assert forms == ["steps", "slots", "slots"]
-    with pytest.warns(InputWarning, match="hidden has no effect"):
-        Training.plan("soft-paths", clevr, {"form": "steps", "hidden": 7})
+@pytest.mark.parametrize(
+    ("model", "settings", "message"),
+    [
+        ("soft-paths", {"hidden": 64}, "form=steps has no setting 'hidden'; the nearest is"),
+        ("soft-paths", {"length": 4}, "form=steps has no setting 'length'"),
+        ("soft-paths", {"form": "slots", "move_cost": 0}, "form=slots has no setting 'move_cost'"),
+        ("soft-paths", {"word_dims": 8}, "no setting 'word_dims'; the nearest is 'word_dim'"),
+        ("soft-paths", {"groups": "count,exsit"}, "group 'exsit'; the nearest is 'exist'"),
+        ("updn", {"layers": 2}, "updn with text=lstm has no setting 'layers'"),
+        ("mac", {"bert": "roberta-base"}, "text=lstm has no setting 'bert'"),
+    ],
+)
+def test_a_setting_that_would_do_nothing_is_refused(tmp_path, clevr, model, settings, message):
+    with pytest.raises(InputError, match=message):
+        python_models.train(model, data=clevr, out=tmp_path, steps=1, **settings)
+
+
+def test_no_setting_but_form_chooses_the_form(clevr):
+    assert Training.plan("soft-paths", clevr, {"shortcuts_from": 0.55})[1].form == "steps"
     with pytest.raises(InputError, match="choice is for AI2D"):
         Training.plan("soft-paths", clevr, {"heads": "choice"})
 

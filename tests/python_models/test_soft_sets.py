@@ -39,7 +39,7 @@ def answers(request):
         Question("what", answer)
         for answer in ["yes", "no", "0", "1", "2", "3", "red", "blue", "cube", "ball"]
     ]
-    data = GraphQuestions([(Scene("", [Node(node, (0, 0)) for node in values]), asked)])
+    data = GraphQuestions([(Scene("", [Node(node, (0, 0)) for node in values]), asked)], keep=True)
     schema = own_schema(data) if named else Schema.of(data)
     heads, batcher = Heads(SoftPathConfig(), schema), Batcher(data, schema)
 

@@ -150,10 +150,16 @@ def test_under_bfloat16_autocast_an_lstm_computes_in_float32():
     assert torch.equal(states, lstm(x.float())[0].bfloat16())
 
 
-def test_a_question_too_long_for_bert_is_doubted(tmp_path, vrzoo, clevr, encoders):
+def test_a_question_too_long_for_bert_is_refused(tmp_path, vrzoo, clevr, encoders):
     settings = "text=bert", f"bert={encoders['Bert']}", "question_only=true"
-    predictor = python_models.load(vrzoo.train("updn", clevr, tmp_path, *settings, steps=1))
-    with pytest.warns(python_models.InputWarning, match="first 120 word pieces"):
-        fitting, too_long = predictor.predict(["a " * 119, "a " * 120])  # each also gets a separator
-    assert too_long.warnings
-    assert not fitting.warnings
+    predictor = python_models.load(vrzoo.train("updn", clevr, tmp_path / "run", *settings, steps=1))
+    assert not predictor.predict("a " * 119).warnings  # it also gets a separator
+    with pytest.raises(python_models.InputError, match="120 word pieces"):
+        predictor.predict("a " * 120)
+    with pytest.warns(python_models.InputWarning, match="120 word pieces"):
+        assert predictor.predict("a " * 120, allow_unknown=True).answer
+
+    zoo.write(tmp_path / "a.png", "")
+    zoo.write(tmp_path / "train.csv", f"image,question,answer\na.png,{'a ' * 120},yes")
+    message = vrzoo.refusal("train", "updn", "--data", tmp_path, "--out", tmp_path / "b", "--set", *settings)
+    assert "question 0" in message and "120 word pieces" in message

@@ -10,8 +10,11 @@ from pathlib import Path
 import pytest
 import torch
 
+import python_models
 import vrkernels
+from python_models.training.loop import Trainer
 from python_models.training.order import BatchOrder
+from python_models.training.schedule import Schedule
 from python_models.training.settings import Settings
 from tests.support import zoo
 from tests.support.training import at_step, history, weights
@@ -218,3 +221,24 @@ def test_an_epoch_holds_each_example_once():
     epochs = [[i for step in range(first, first + 12) for i in order[step]] for first in (0, 12)]
     assert epochs[0] != epochs[1]
     assert sorted(epochs[0]) == sorted(epochs[1]) == list(range(96))
+
+
+def test_a_short_run_spends_at_most_half_of_it_in_its_curriculum(tmp_path, clevr):
+    python_models.train("soft-paths", data=clevr, out=tmp_path, steps=6)
+    assert json.loads((tmp_path / "config.json").read_text())["settings"]["curriculum_steps"] == 3
+
+
+def test_the_curriculum_ends_when_half_of_a_time_limit_is_used(tmp_path, clevr, monkeypatch):
+    """The clock is made to say that each step takes an eighth of the run."""
+    longest = []
+    monkeypatch.setattr(Schedule, "progress", lambda self, step, seconds: step / 8)
+    update = Trainer._update
+
+    def note_lengths(self, parts, progress):
+        longest.append(parts[0][0][0].words.shape[1])
+        update(self, parts, progress)
+
+    monkeypatch.setattr(Trainer, "_update", note_lengths)
+    python_models.train("soft-paths", data=clevr, out=tmp_path, steps=2000)
+    assert len(longest) == 8 and max(longest[:5]) < min(longest[5:])
+    assert json.loads((tmp_path / "config.json").read_text())["settings"]["curriculum_steps"] == 5

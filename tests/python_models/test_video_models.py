@@ -2,13 +2,18 @@ import itertools
 
 import h5py
 import msgspec
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
 from python_models.data.io.recipes import write_recipe
+from python_models.data.video.datasets import VideoSplit
+from python_models.data.video.questions import VideoQuestion
+from python_models.data.video.subtitles import Cue
 from python_models.data.vocabulary import padded
 from python_models.video import ClipRnConfig, ClipRnMac, Hcrn, HcrnConfig, VideoSchema
+from python_models.video.batches import VideoBatcher
 from python_models.video.hcrn.textual import segment_places
 from python_models.video.hcrn.units import SupersetSampler
 from python_models.video.inputs import VideoBatch
@@ -229,3 +234,12 @@ def test_the_genuine_action_questions_with_stand_in_features(tmp_path, vrzoo):
         }
     run = vrzoo.train("hcrn", zoo.video_features(tmp_path, sorted(keys)), tmp_path / "run", "batch_size=256")
     assert vrzoo.json("evaluate", run, "--data", tmp_path, "--split", "test")["count"] == 2274
+
+
+@pytest.mark.parametrize(("is_tvqa", "expected"), [(False, 300), (True, 256)])
+def test_long_subtitles_are_read_whole_except_in_tvqas_protocol(is_tvqa, expected):
+    data = VideoSplit([VideoQuestion("0", "a", "a", ("what",), "x")], cuts_subtitles=is_tvqa)
+    data.subtitles = {"a": [Cue(0, 1, ("what",) * 300)]}
+    schema = VideoSchema(["<pad>", "<unknown>", "what"], ["x"], "open")
+    batch, _ = VideoBatcher(data, HcrnConfig(streams=("subtitles",)), schema)(np.arange(1))
+    assert batch.subtitles.lengths.tolist() == [expected]

@@ -204,9 +204,10 @@ def find_table(folder: Path, split: str) -> Path | None:
 
 
 def file_contents(rows: Sequence[Row]) -> dict[str, str]:
-    """The checksum of each row's file, by its name."""
+    """The checksum of each row's file, by its name. An empty one only stands in for features of its own."""
     paths = {row.name: row.path for row in rows if row.path}
-    digests = file_digests(next(iter(paths.values())).parent, paths.values())
+    filled = [path for path in paths.values() if path.stat().st_size]
+    digests = file_digests(filled[0].parent, filled) if filled else {}
     return {name: digests.get(path, name) for name, path in paths.items()}
 
 
@@ -224,13 +225,11 @@ def _refuse_repeats(rows: Sequence[Row], path: Path, training: Path, contents_of
     contents = contents_of([*trained_on, *rows])
 
     def key(row: Row) -> object:
-        return contents.get(row.name), treebank_words(row.question.rstrip(" .?"))
+        return contents.get(row.name), treebank_words(row.question.rstrip(" .?")), row.answer
 
     seen = set(map(key, trained_on))
     repeats = sum(key(row) in seen for row in rows)
-    problem = (
-        f"{repeats:,} of the {len(rows):,} rows of {path} repeat {training.name}, in question and content"
-    )
+    problem = f"{repeats:,} of the {len(rows):,} rows of {path} repeat rows of {training.name}"
     if repeats > _MOST_REPEATED * len(rows):
         raise InputError(
             f"{problem}; take them out of one, or remove {path.name} to hold out a tenth instead"

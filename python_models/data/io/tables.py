@@ -71,10 +71,10 @@ def read_rows(
 
 def _hides_rows(row: list[str], lines: list[str], separator: str, width: int) -> bool:
     """Whether a quoted cell that spans `lines` looks like the rows between two stray quotes."""
-    if len(lines) == 1 or width == 1:
+    if width == 1 or not any(separator in cell and "\n" in cell for cell in row):
         return False
-    if separator == "\t":
-        return any("\t" in cell and "\n" in cell for cell in row)
+    if separator == "\t":  # which nobody types into a cell
+        return True
     least = min(width, _LEAST_CELLS) - 1
     return all(line.count(separator) >= least for line in lines if line.strip())
 
@@ -91,7 +91,7 @@ def _records(header: Header, text: str, path: Path, width: int) -> Iterator[tupl
             end = start + reader.line_num
         except csv.Error as error:
             # Most programs write a TSV without quoting, so that a quote there is a part of the text.
-            if header.separator != "\t" or lines[start].count('"') % 2:
+            if header.separator != "\t" or reader.line_num > 1:
                 raise InputError(f"{path}: line {start + 1}: {error}; check its quotes") from error
             row, end = lines[start].split("\t"), start + 1
         if _hides_rows(row, lines[start:end], header.separator, width):

@@ -1,5 +1,6 @@
 """Turns a file's bytes into text. Every reader of text comes through here."""
 
+import codecs
 import io
 import json
 import re
@@ -64,7 +65,9 @@ def _start(path: Path) -> bytes:
 def text_start(path: Path) -> str:
     """Enough of a file, however large, to tell its format by. Its reader will refuse any stray bytes."""
     start = _start(path)
-    return _LINE_END.sub("\n", start.decode(json.detect_encoding(start), "replace"))
+    return _LINE_END.sub(
+        "\n", codecs.getincrementaldecoder(json.detect_encoding(start))("replace").decode(start)
+    )
 
 
 def stream_lines(path: Path) -> Iterator[tuple[int, str]]:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from vrkernels.nn import SubsetSampler
 
+from ...layers.habits import Device, WholeModel
 from ...layers.text import Text, text_encoder
 from ...tokens import Tokens
 from ..decoder import AnswerDecoder
@@ -30,10 +31,17 @@ class _Reading(NamedTuple):
     segments: Segments | None = None
 
 
-class Hcrn(nn.Module):
+class Hcrn(WholeModel):
     """The short and the long form, in the thesis's version or the released one."""
 
-    def __init__(self, config: HcrnConfig, schema: VideoSchema) -> None:
+    def __init__(
+        self,
+        config: HcrnConfig,
+        schema: VideoSchema,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
         super().__init__()
         self.config = config
         self.schema = schema
@@ -56,6 +64,7 @@ class Hcrn(nn.Module):
         elif self.reads:
             self.pooled_subtitles = PooledSubtitles(config.dim, 1 + chooses, config.preselect)
         self.decoder = AnswerDecoder(config, schema, findings, deep=not released, normalize=released)
+        self.to(device=device, dtype=dtype)
 
     def forward(self, batch: VideoBatch) -> Tensor:
         """`[B, answers]`, `[B, options]`, or counts `[B, 1]`."""

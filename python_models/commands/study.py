@@ -45,7 +45,7 @@ def path_length(options: argparse.Namespace, plot: Path) -> dict[str, dict[str, 
     lengths = sorted(set(options.lengths))
     table = {}
     for length in lengths:
-        scores = _trained(options, f"length-{length}", length=length).evaluate(data)
+        scores = _trained(options, f"length-{length}", length=length).evaluate(data, allow_unknown=True)
         table[f"T = {length}"] = {**scores["groups"], "overall": scores["accuracy"]}
     with saved_figure(plot, 6.4, 3.6) as figure:
         axes = figure.subplots()
@@ -84,7 +84,10 @@ def transfer(options: argparse.Namespace, plot: Path) -> dict[str, dict[str, flo
         trained = _trained(options, f"from-{head}", groups=(source,), heads=(head,))
         row = {}
         for group, parts in tests.items():
-            scores = [trained.with_head(_TRANSFER_HEADS[group], part).evaluate(part) for part in parts]
+            scores = [
+                trained.with_head(_TRANSFER_HEADS[group], part).evaluate(part, allow_unknown=True)
+                for part in parts
+            ]
             counts = [len(part) for part in parts]
             row[group] = float(np.average([s["accuracy"] for s in scores], weights=counts))
             majority[group] = float(np.average([s["majority"]["accuracy"] for s in scores], weights=counts))

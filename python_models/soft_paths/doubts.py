@@ -19,6 +19,7 @@ from .wording import Habits
 _NOTHING = 0.05  # the size of a soft set
 _SEVERAL = 1.5  # its size, in units of its surest member
 _AGREEING = 0.95  # the chance of an answer that holds whichever member is meant
+_SHORT_NAME = 3  # letters
 _USUAL_SHARE = 0.99
 
 
@@ -129,6 +130,13 @@ def about_names(batcher: Batcher, text: int, scene: Scene) -> Iterator[str]:
         yield f"the graph has no node named {_quoted(missing)}"
     if rivals := batcher.mentions.ambiguous.get(text):
         yield f"a name is ambiguous: it could be any of {_quoted(rivals)}; spell it exactly"
+
+
+def about_hops(words: Sequence[str], schema: Schema, hops: int) -> Iterator[str]:
+    """Training may have had longer paths than the model can take. Short names such as "is" prove nothing."""
+    names = {name for name in schema.relations if len(name) > _SHORT_NAME and name not in schema.labels}
+    if (named := sum(word in names for word in words)) > hops:
+        yield f"the question needs {named} hops, and the model takes {hops}; train with length={named + 1}"
 
 
 def _single_things(account: Account) -> list[np.ndarray]:

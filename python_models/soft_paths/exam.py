@@ -1,7 +1,7 @@
 """Answers questions about scenes, or refuses them. `predict` and `evaluate` both come through here."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
+from itertools import compress, groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -169,6 +169,9 @@ class Exam:
         elif self.batcher.mentions:
             yield from doubts.about_names(self.batcher, text, scene.scene)
             yield from self.experience.habits.doubts(self.batcher, text, words, self.relation_words)
+            if (config := self.model.config).form == "hops" and config.follows_paths:
+                plain = compress(words, np.array(self.batcher.mentions.label.row(text)) < 0)
+                yield from doubts.about_hops(list(plain), self.model.schema, config.length - 1)
 
     def _label(self, row: int, number: int) -> str:
         if "choice" in self.model.config.heads:

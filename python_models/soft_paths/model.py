@@ -89,7 +89,8 @@ class SoftPathModel(WholeModel):
         travel = self._travel(batch, self.builder(batch, shortcuts))
         prediction, gates, gate_penalty = self.heads(batch, travel, shortcuts)
         penalty = self.config.slot_penalty * travel.penalty + self.config.gate_penalty * gate_penalty
-        return Output(prediction, penalty, travel.journey._replace(gates=gates), travel.effort)
+        paths, slots, _, *details = travel.journey  # PyTorch 2.11 cannot compile `_replace`
+        return Output(prediction, penalty, Journey(paths, slots, gates, *details), travel.effort)
 
     def _travel(self, batch: GraphBatch, graph: Graph) -> Travel:
         if not isinstance(self.guide, Guide):

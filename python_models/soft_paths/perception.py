@@ -109,4 +109,6 @@ class Perception(nn.Module):
             ]
             nodes = torch.cat(chances, -1)
             edges = self.to_relations(edges.tanh()).float().sigmoid()
-        return batch._replace(nodes=nodes * batch.mask[..., None], relations=edges)
+        # PyTorch 2.11 cannot compile `_replace`.
+        seen = nodes * batch.mask[..., None], batch.age, batch.positions, edges, batch.mask
+        return GraphBatch(batch.words, *seen, batch.options, batch.option_mask, batch.labels, batch.pictures)

@@ -191,6 +191,15 @@ def test_the_score_is_that_of_the_answers_with_a_refusal_as_wrong(plant, tmp_pat
     assert python_models.evaluate(model, data=tmp_path, allow_unknown=True)["refused"] == 0
 
 
+def test_a_path_that_is_too_long_for_the_model_is_refused_even_if_training_had_it(tmp_path):
+    question = "Which feeds what feeds what feeds east?"
+    graph = zoo.write(tmp_path / "g.json", pair_of_pumps("A1", "A2"))
+    zoo.write(tmp_path / "train.csv", f"graph,question,answer\ng.json,{question},A1")
+    model = python_models.train("soft-paths", data=tmp_path, out=tmp_path / "run", steps=1)
+    with pytest.warns(InputWarning, match="needs 3 hops, and the model takes 2; train with length=4"):
+        assert model.predict(question, scene=graph).answer is None
+
+
 def test_no_relation_is_merged_with_another(tmp_path):
     zoo.write(tmp_path / "train.csv", "graph,question,answer\ng.json,Which?,a")
 

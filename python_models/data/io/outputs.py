@@ -13,6 +13,7 @@ from .media import IMAGE_ENDINGS, VIDEO_ENDINGS
 
 _TABLE = re.compile(r"(train|val|valid|validation|dev|test)\.(csv|tsv|jsonl)(\.gz)?", re.IGNORECASE)
 _ANSWER_FIELDS = {"question_id", "answer"}, {"questionId", "prediction"}  # of VQA's and GQA's servers
+_MOST_BYTES = 2**29  # of a file of predictions; GQA's four million take half of that
 _TABLE_DEPTH = 3  # how far above a picture a table that names it is looked for
 
 
@@ -37,6 +38,8 @@ def refuse_to_replace(out: Path, inputs: Iterable[Path | str | None]) -> None:
 
 def _holds_predictions(path: Path, answers: Iterable[str]) -> bool:
     """In any of the forms that `evaluate` writes."""
+    if path.stat().st_size > _MOST_BYTES:
+        return False
     try:
         text = path.read_text("utf-8")
         if set(text.splitlines()) <= {*answers, ""}:
@@ -47,7 +50,7 @@ def _holds_predictions(path: Path, answers: Iterable[str]) -> bool:
     if isinstance(found, list):
         return all(isinstance(row, dict) and set(row) in _ANSWER_FIELDS for row in found)
     return isinstance(found, dict) and all(
-        key.isdecimal() and not isinstance(value, list | dict) for key, value in found.items()
+        re.search(r"\d", key) and not isinstance(value, list | dict) for key, value in found.items()
     )
 
 

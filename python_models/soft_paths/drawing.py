@@ -95,12 +95,21 @@ def _legend(scene: Scene, has_image: bool, shows_held: bool) -> list[Line2D]:
     return handles if has_image else handles + scene_legend(scene)
 
 
+def _with_a_sure_end(route: Route) -> Route:
+    """A query takes the mean over its destinations, so it does not matter how faint they all are."""
+    mass = route.mass.copy()
+    mass[-1] /= mass[-1].max(initial=1e-12)
+    return route._replace(mass=mass)
+
+
 def draw(asked: Asked, answer: Answer) -> Figure:
     """A panel for each step. Rings show where the mass is."""
     image = read_picture(asked.image) if asked.image else None
     scene = laid_out(asked.scene)
     held = next((route for route in answer.routes if route.name == "held set"), None)
     routes = [route for route in answer.routes if route is not held]
+    if answer.value is not None and answer.choices["head"] == "query" and len(answer.routes) == 1:
+        routes = [_with_a_sure_end(routes[0])]
     panels = [(route, step) for route in routes for step in range(len(route.mass))][:_MOST_PANELS]
     columns = len(routes[0].mass) if len(routes) > 1 else min(len(panels), _MOST_COLUMNS)
     rows = math.ceil(len(panels) / columns)
@@ -108,7 +117,7 @@ def draw(asked: Asked, answer: Answer) -> Figure:
     width = max(panel_width * columns, 7)
     placed = _wrapped(answer.word_steps, _LETTERS_AN_INCH * width)
     strip_height = 0.6 * (placed[-1][0] + 1)
-    with new_figure(width, panel_height * rows + strip_height + 1) as figure:
+    with new_figure(width, panel_height * rows + strip_height + 1.3) as figure:
         strip, body = figure.subfigures(
             2, 1, squeeze=False, height_ratios=[strip_height, panel_height * rows]
         ).flat
@@ -122,7 +131,10 @@ def draw(asked: Asked, answer: Answer) -> Figure:
             if len(routes) > 1 and not step:
                 axes.set_ylabel(route.name)
         how = ", ".join(f"{gate}: {choice}" for gate, choice in answer.choices.items())
-        figure.suptitle(textwrap.fill(f"{answer}   [{how}]", int(9 * width)), fontsize=12)
+        # The strip of words shows the question as the model got it, which may be reworded.
+        lines = asked.question.text, f"{answer}   [{how}]"
+        title = "\n".join(textwrap.fill(line, int(9 * width), max_lines=2) for line in lines)
+        figure.suptitle(title, fontsize=12)
         handles = _legend(scene, image is not None, held is not None)
         figure.legend(
             handles=handles, loc="outside lower center", ncols=int(width / 1.7), fontsize=8, frameon=False

@@ -79,7 +79,7 @@ def test_a_kill_in_the_middle_of_a_checkpoint(tmp_path, vrzoo, clevr):
         subprocess.run([sys.executable, "-c", script, *command], env=environment).returncode
         == -signal.SIGKILL
     )
-    assert (tmp_path / "broken" / "checkpoint.pt.partial").exists()
+    assert (tmp_path / "broken" / ".checkpoint.pt.partial").exists()
     whole = vrzoo.train("mac", clevr, tmp_path / "whole", *NOISY, steps=8)
     torch.testing.assert_close(
         weights(resume(vrzoo, "mac", clevr, tmp_path / "broken")), weights(whole), rtol=0, atol=0

@@ -122,7 +122,7 @@ def move(model):
 
 @contextmanager
 def fake_cuda(backend="reference"):
-    """Under `triton`, fused operators give only shapes. Their launches are checked on the stub driver."""
+    """Under `triton`, fused operators give only shapes. Their launches are checked on the emulator."""
     if not torch.backends.cuda.is_built():
         pytest.skip("a fake CUDA device needs a CUDA build of PyTorch, though no GPU")
     if backend == "triton":

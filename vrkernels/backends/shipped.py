@@ -48,7 +48,6 @@ ON_GPU: dict[str, tuple[Rule, ...]] = {
     ),
     "propagate": (
         Rule(when("N <= 32"), CUDA_OR_TRITON, "a graph of up to 32 nodes fits one warp"),
-        Rule(when("N > 256"), REFERENCE, "a large graph needs more than the one program that it would get"),
         GPU_DEFAULT,
     ),
     "propagate_sparse": (GPU_DEFAULT,),

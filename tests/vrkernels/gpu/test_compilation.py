@@ -121,7 +121,10 @@ def test_no_grid_of_the_crn_or_gcn_is_narrow():
 @pytest.mark.slow
 @on_hopper
 @pytest.mark.parametrize("name", BOUND_BY_PRODUCTS)
-def test_cublas_does_the_needed_products_and_no_more(name):
+def test_cublas_does_the_needed_products_and_no_more(name, request):
+    if name == "crn-video":
+        reason = "188%: a GPU does not fold the condition, as conditional_relation/triton.py explains"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     case = seeded(REAL_CALLS[name])
     # Leaving out padded nodes would take a wait for the device.
     mask = case.arguments.get("mask")

@@ -10,6 +10,10 @@ A *row* is one (sample, k), and a *draw* one (size, subset). A *head* is the wei
 
 Backward takes the gradient through the activations, sums it over the rows of each condition, has
 cuBLAS take both through the weights, and spreads the gradient of `pooled` over the objects.
+
+The CPU halves the multiplicative form's products by folding each condition into its own copy of the weights.
+Here those copies would pass through memory five times, to serve a few dozen rows each. A GPU multiplies
+faster than that.
 """
 
 from collections.abc import Container

@@ -6,6 +6,7 @@ from .ops.additive_attention import additive_attention
 from .ops.conditional_relation import conditional_relation
 from .ops.lowrank_gcn import lowrank_gcn
 from .ops.propagate import propagate
+from .ops.propagate_relations import RelationGraph, propagate_relations
 from .ops.propagate_sparse import propagate_sparse
 from .ops.sampler import sample_subsets
 from .ops.soft_path import soft_path
@@ -14,6 +15,7 @@ from .ops.word_walk import word_walk
 
 __version__ = "0.1.0"
 __all__ = [
+    "RelationGraph",
     "additive_attention",
     "compat",
     "conditional_relation",
@@ -21,6 +23,7 @@ __all__ = [
     "lowrank_gcn",
     "nn",
     "propagate",
+    "propagate_relations",
     "propagate_sparse",
     "sample_subsets",
     "soft_path",

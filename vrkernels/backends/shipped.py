@@ -20,6 +20,7 @@ SIZES = {
     "soft_path": ("pairs", "h", "N", "E"),
     "propagate": ("graph_steps", "N"),
     "propagate_sparse": ("edges", "steps"),
+    "propagate_relations": ("edges", "features"),  # B d
     "word_walk": ("words", "N", "S", "R"),
     "dense": ("multiplications", "width", "rows"),
     "modulated": ("multiplications", "width", "rows"),
@@ -52,6 +53,7 @@ ON_GPU: dict[str, tuple[Rule, ...]] = {
         GPU_DEFAULT,
     ),
     "propagate_sparse": (GPU_DEFAULT,),
+    "propagate_relations": (GPU_DEFAULT,),
     "word_walk": (
         Rule(when("N > 128"), REFERENCE, "a large graph needs more than the one program that it would get"),
         GPU_DEFAULT,

@@ -6,7 +6,6 @@ A multiply-add of a product counts 6 operations: 2 in forward, and 2 for each op
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -15,53 +14,8 @@ from torch import Tensor
 from ..backends import use_backend
 from ..ops.propagate.reference import allowed_edges
 from ..ops.sampler import sample_subsets
-
-
-@dataclass(frozen=True)
-class Case:
-    """A call of a public operator. Its counts of work leave out padding and masked edges."""
-
-    operator: str
-    arguments: dict[str, Any]
-    flops: float = 0  # of the matrix products in forward plus backward
-    hidden_units: float = 0  # pairwise activations in one pass
-
-    @property
-    def tensors(self) -> dict[str, Tensor]:
-        return {name: value for name, value in self.arguments.items() if isinstance(value, Tensor)}
-
-    @property
-    def leaves(self) -> dict[str, Tensor]:
-        return {name: tensor for name, tensor in self.tensors.items() if tensor.requires_grad}
-
-    @property
-    def device(self) -> torch.device:
-        return torch.device(self.arguments.get("device") or next(iter(self.tensors.values())).device)
-
-    @property
-    def dtype(self) -> torch.dtype:
-        """The sampler alone has no floating-point input."""
-        return next((tensor.dtype for tensor in self.leaves.values()), torch.int32)
-
-    def with_arguments(self, **arguments: Any) -> "Case":
-        return replace(self, arguments=self.arguments | arguments)
-
-    def map_tensors(self, change: Callable[[Tensor], Tensor]) -> "Case":
-        changed = {
-            name: change(tensor.detach()).requires_grad_(tensor.requires_grad)
-            for name, tensor in self.tensors.items()
-        }
-        return self.with_arguments(**changed)
-
-    def to(self, device: torch.device | str | None = None, dtype: torch.dtype | None = None) -> "Case":
-        moved = self.map_tensors(
-            lambda tensor: tensor.to(device, dtype if tensor.is_floating_point() else None)
-        )
-        return moved.with_arguments(device=device) if device and "device" in self.arguments else moved
-
-
-def leaf(*shape: int, scale: float = 1.0) -> Tensor:
-    return (torch.randn(shape) * scale).requires_grad_()
+from .case import Case, leaf
+from .graph_cases import relations_case
 
 
 def ragged(batch: int, length: int) -> Tensor:
@@ -197,6 +151,9 @@ CASES: dict[str, Callable[[], Case]] = {
     "binding-gqa": lambda: attention_case(32, 100, 20, 512),
     "path-clevr": lambda: path_case(256, 10, 4, 128, E=9, masked=True, activation="relu"),
     "path-gqa": lambda: path_case(32, 100, 4, 128),
+    "kg-metaqa": lambda: relations_case(64, 43_234, 134_741, 9),
+    "kg-wn18rr": lambda: relations_case(4, 40_943, 86_835, 11, d=64),
+    "kg-fb15k237": lambda: relations_case(4, 14_541, 272_115, 237, d=64),
 }
 
 

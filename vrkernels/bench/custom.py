@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from ..ops.arguments import check_choice, check_int
-from . import cases, primitive_cases
+from . import cases, graph_cases, primitive_cases
 from .cases import Case
 
 _LARGEST_SIZE = 2**31 - 1
@@ -25,6 +25,9 @@ OPERATORS: dict[str, partial[Case]] = {
     "soft_path": partial(cases.path_case, B=32, N=36, T=4, h=128, norm="softmax", activation="tanh"),
     "propagate": partial(primitive_cases.propagate_case, B=32, N=36, T=4, norm="softmax"),
     "propagate_sparse": partial(primitive_cases.sparse_case, nodes=10**4, edges=10**5, T=4, norm="softmax"),
+    "propagate_relations": partial(
+        graph_cases.relations_case, B=4, N=10**4, facts=10**5, kinds=20, message="multiply", reduce="sum"
+    ),
     "word_walk": partial(primitive_cases.word_walk_case, B=128, S=24, N=10, R=8),
     "sample_subsets": partial(primitive_cases.sampler_case, n=16, t=2, batch=1),
     "subset_pool": partial(primitive_cases.pool_case, B=32, n=16, d=512, t=2, reduce="mean"),

@@ -1,0 +1,97 @@
+"""A graph of typed edges, sorted once for all the calls that walk it."""
+
+import copy
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..arguments import Arguments, check_int
+from ..indices import checked_indices
+
+MAX_SIZE = 2**31 - 2**16  # nodes, relations and edges; kernels round an edge's number up in 32 bits
+SOURCE, TARGET, TYPE = range(3)  # the rows of `RelationGraph.edges`
+
+
+class Ordering(NamedTuple):
+    """The edges, grouped by one of their three fields. A group is called a *row*.
+
+    Within a row they are sorted by their second other field, and then as the caller gave them.
+    """
+
+    offsets: Tensor  # int32 [rows + 1], where each row's edges begin
+    edges: (
+        Tensor  # int32 [3, E]: the two other fields, in the order source, target, type; and the edge's number
+    )
+
+
+def _ordering(edges: Tensor, field: int, rows: int) -> Ordering:
+    first, second = (edges[other] for other in (SOURCE, TARGET, TYPE) if other != field)
+    keys, numbers = (edges[field].long() << 32 | second).sort(stable=True)
+    bounds = torch.arange(0, (rows + 1) << 32, 1 << 32, device=edges.device)
+    offsets = torch.searchsorted(keys, bounds, out_int32=True)
+    return Ordering(offsets, torch.stack([first[numbers], keys.int(), numbers.int()]))
+
+
+class RelationGraph:
+    """A directed graph with typed edges, prepared for `propagate_relations`.
+
+    Edges may come in any order, and a repeated edge counts each time. The graph keeps its own copy of them.
+
+    Args:
+        edge_index: int32 or int64 `[2, E]`: sources, then targets.
+        edge_type: int32 or int64 `[E]`.
+        num_nodes, num_relations: every index and type must lie below these.
+    """
+
+    def __init__(self, edge_index: Tensor, edge_type: Tensor, num_nodes: int, num_relations: int) -> None:
+        self.num_nodes = check_int("num_nodes", num_nodes, 0, MAX_SIZE)
+        self.num_relations = check_int("num_relations", num_relations, 0, MAX_SIZE)
+        check = Arguments("edge_index", edge_index)
+        check.integers("edge_index", edge_index, 2, "E")
+        check.integers("edge_type", edge_type, "E")
+        check_int("the number of edges", edge_type.shape[0], 0, MAX_SIZE)
+        ends = checked_indices("edge_index", edge_index, self.num_nodes, padded=False)
+        types = checked_indices("edge_type", edge_type, self.num_relations, padded=False)
+        self.edges = torch.cat([ends, types[None]])
+        self.by_target = _ordering(self.edges, TARGET, self.num_nodes)
+        self.by_source = _ordering(self.edges, SOURCE, self.num_nodes)
+        self.by_type = _ordering(self.edges, TYPE, self.num_relations)
+
+    @property
+    def edge_index(self) -> Tensor:
+        return self.edges[:TYPE]
+
+    @property
+    def edge_type(self) -> Tensor:
+        return self.edges[TYPE]
+
+    @property
+    def num_edges(self) -> int:
+        return self.edges.shape[1]
+
+    @property
+    def device(self) -> torch.device:
+        return self.edges.device
+
+    def to(self, device: torch.device | str | int) -> "RelationGraph":
+        """The same graph on that device."""
+        device = torch.device(device)
+        moved = copy.copy(self)
+        moved.edges = self.edges.to(device)
+        for name in ("by_target", "by_source", "by_type"):
+            setattr(moved, name, Ordering(*(tensor.to(device) for tensor in getattr(self, name))))
+        return moved
+
+    def __copy__(self) -> "RelationGraph":
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds only the constructor's arguments, so it opens in every later release."""
+        return type(self), (self.edge_index, self.edge_type, self.num_nodes, self.num_relations)
+
+    def __repr__(self) -> str:
+        sizes = f"num_nodes={self.num_nodes}, num_relations={self.num_relations}, num_edges={self.num_edges}"
+        return f"RelationGraph({sizes}, device={self.device})"

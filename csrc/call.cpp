@@ -3,9 +3,7 @@
 #include <stdexcept>
 #include <string>
 
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
+#include "huge_pages.h"
 
 namespace vrk {
 
@@ -58,18 +56,13 @@ void* Call::data(std::string_view name, Kind expected, Shape shape, bool optiona
   return given ? argument.data : &nothing;
 }
 
-void Call::prefer_huge_pages([[maybe_unused]] std::initializer_list<std::string_view> names) const {
-#ifdef MADV_HUGEPAGE
-  constexpr std::uintptr_t kHuge = 2 << 20;
+void Call::prefer_huge_pages(std::initializer_list<std::string_view> names) const {
   for (std::string_view name : names) {
     if (kind(name) != Kind::float32 && kind(name) != Kind::bfloat16) continue;
     std::uintptr_t bytes = kind(name) == Kind::float32 ? 4 : 2;
     for (Index size : find(name)->shape) bytes *= size;
-    const auto start = reinterpret_cast<std::uintptr_t>(find(name)->data);
-    const auto first = (start + kHuge - 1) / kHuge * kHuge, end = (start + bytes) / kHuge * kHuge;
-    if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+    advise_huge_pages(find(name)->data, bytes);
   }
-#endif
 }
 
 }  // namespace vrk

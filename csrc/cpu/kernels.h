@@ -27,7 +27,11 @@
   X(isa, word_walk_forward)       \
   X(isa, word_walk_backward)      \
   X(isa, sparse_forward)          \
-  X(isa, sparse_backward)
+  X(isa, sparse_backward)         \
+  X(isa, order_edges)             \
+  X(isa, typed_edges_forward)     \
+  X(isa, typed_edges_ties)        \
+  X(isa, typed_edges_backward)
 
 #define VRK_DECLARE(isa, name) \
   namespace vrk::isa {         \

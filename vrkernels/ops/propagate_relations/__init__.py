@@ -13,6 +13,7 @@ from .graph import RelationGraph
 
 MESSAGES = ("multiply", "add")
 REDUCTIONS = ("sum", "mean", "max", "min")
+EXTREMES = ("max", "min")
 
 
 class Inputs(NamedTuple):
@@ -32,7 +33,7 @@ class Inputs(NamedTuple):
 
     def on_reference(self) -> tuple[Tensor]:
         tensors = self.x, self.relation, self.edges, self.edge_weight
-        return (reference.propagate_edges(*tensors, self.message, self.reduce),)
+        return (reference.propagate_edges(*tensors, self.message, self.reduce, self.ties_share),)
 
 
 _fused = register(__name__, Inputs, saved=1)
@@ -64,6 +65,20 @@ def propagate_relations(
     Returns:
         The shape of `x`. A node with no incoming edge gets zeros.
     """
+    return propagate(x, relation, graph, edge_weight, message, reduce, ties_share=True)
+
+
+def propagate(
+    x: Tensor,
+    relation: Tensor,
+    graph: RelationGraph,
+    edge_weight: Tensor | None,
+    message: str,
+    reduce: str,
+    *,
+    ties_share: bool,
+) -> Tensor:
+    """`propagate_relations`, with the choice that `compat.generalized_rspmm` needs."""
     check_choice("message", message, MESSAGES)
     check_choice("reduce", reduce, REDUCTIONS)
     if not isinstance(graph, RelationGraph):
@@ -85,6 +100,8 @@ def propagate_relations(
     )
     if backend == "reference":
         with check.without_autocast():
-            return reference.propagate_edges(x, relation, graph.edges, edge_weight, message, reduce)
+            return reference.propagate_edges(
+                x, relation, graph.edges, edge_weight, message, reduce, ties_share
+            )
     orderings = *graph.by_target, *graph.by_source, *graph.by_type
-    return _fused(x, relation, edge_weight, graph.edges, *orderings, message, reduce, True, backend)[0]
+    return _fused(x, relation, edge_weight, graph.edges, *orderings, message, reduce, ties_share, backend)[0]

@@ -1,36 +1,16 @@
 """A graph of typed edges, sorted once for all the calls that walk it."""
 
 import copy
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..arguments import Arguments, check_int
 from ..indices import checked_indices
+from .ordering import TYPE, Ordering, orderings
 
 MAX_SIZE = 2**31 - 2**16  # nodes, relations and edges; kernels round an edge's number up in 32 bits
-SOURCE, TARGET, TYPE = range(3)  # the rows of `RelationGraph.edges`
-
-
-class Ordering(NamedTuple):
-    """The edges, grouped by one of their three fields. A group is called a *row*.
-
-    Within a row they are sorted by their second other field, and then as the caller gave them.
-    """
-
-    offsets: Tensor  # int32 [rows + 1], where each row's edges begin
-    edges: (
-        Tensor  # int32 [3, E]: the two other fields, in the order source, target, type; and the edge's number
-    )
-
-
-def _ordering(edges: Tensor, field: int, rows: int) -> Ordering:
-    first, second = (edges[other] for other in (SOURCE, TARGET, TYPE) if other != field)
-    keys, numbers = (edges[field].long() << 32 | second).sort(stable=True)
-    bounds = torch.arange(0, (rows + 1) << 32, 1 << 32, device=edges.device)
-    offsets = torch.searchsorted(keys, bounds, out_int32=True)
-    return Ordering(offsets, torch.stack([first[numbers], keys.int(), numbers.int()]))
 
 
 class RelationGraph:
@@ -54,9 +34,9 @@ class RelationGraph:
         ends = checked_indices("edge_index", edge_index, self.num_nodes, padded=False)
         types = checked_indices("edge_type", edge_type, self.num_relations, padded=False)
         self.edges = torch.cat([ends, types[None]])
-        self.by_target = _ordering(self.edges, TARGET, self.num_nodes)
-        self.by_source = _ordering(self.edges, SOURCE, self.num_nodes)
-        self.by_type = _ordering(self.edges, TYPE, self.num_relations)
+        self.by_target, self.by_source, self.by_type = orderings(
+            self.edges, self.num_nodes, self.num_relations
+        )
 
     @property
     def edge_index(self) -> Tensor:

@@ -1,3 +1,5 @@
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -6,8 +8,32 @@ from .graph import RelationGraph
 _SCATTERED = {"max": "amax", "min": "amin"}
 
 
+class _WithGradientOf(torch.autograd.Function):
+    """The first tensor's values and the second's gradient. `a + (b - b.detach())` would spoil an infinity."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(values: Tensor, _: Tensor) -> Tensor:
+        return values.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
+        return None, grad
+
+
 def propagate_edges(
-    x: Tensor, relation: Tensor, edges: Tensor, edge_weight: Tensor | None, message: str, reduce: str
+    x: Tensor,
+    relation: Tensor,
+    edges: Tensor,
+    edge_weight: Tensor | None,
+    message: str,
+    reduce: str,
+    ties_share: bool = True,
 ) -> Tensor:
     """`edges [3, E]` holds sources, targets and types."""
     source, target, kind = edges.long().unbind()
@@ -26,7 +52,11 @@ def propagate_edges(
     # PyTorch's backward counts the start as a tie if it equals the result, which NaN never does.
     start = torch.full_like(states, torch.nan)
     index = target.view(along_edges).expand_as(sent)
-    extreme = start.scatter_reduce(1, index, sent, _SCATTERED[reduce], include_self=False)
+    compared = sent if ties_share else sent.detach()
+    extreme = start.scatter_reduce(1, index, compared, _SCATTERED[reduce], include_self=False)
+    if not ties_share:
+        wins = compared == extreme.index_select(1, target)
+        extreme = _WithGradientOf.apply(extreme, torch.zeros_like(states).index_add(1, target, sent * wins))
     return torch.where(degree > 0, extreme, 0).to(x.dtype)
 
 

@@ -30,7 +30,7 @@ from ..gpu.functions import INFINITY, grid, program, read, span
 from ..gpu.launch import Block, Kernel, Length, Pointer, constexpr
 from ..registry import Gradients
 from . import Inputs
-from .graph import SOURCE, TARGET, TYPE
+from .ordering import SOURCE, TARGET, TYPE
 
 _SOURCE, _TARGET, _TYPE = map(tl.constexpr, (SOURCE, TARGET, TYPE))
 _EXTREMES = ("max", "min")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from tests.support.cases import ATTENTION, EMPTY, LARGE
+from tests.support.cases import ATTENTION, EMPTY, LARGE, typed_edges
 from tests.support.checks import scaled
 from vrkernels.bench import accuracy, cases, primitive_cases
 
@@ -69,6 +69,18 @@ def walk(**options):
 def sparse_walk(length):
     case = primitive_cases.sparse_case(length, length * (1 + length // 2), 4, shuffled=True, norm=NORMS)
     return case.with_arguments(start=torch.randn(length).softmax(0).requires_grad_())
+
+
+def typed(width, message, reduce, **options):
+    """The longest call has hubs of several chunks, and types of more than one."""
+
+    def build(length):
+        edges = length * (1 + length // 3)
+        return typed_edges(
+            _batch(length), length, edges, min(length, 2), width, message, reduce, hubs=0.3, **options
+        )
+
+    return build
 
 
 def word_walk(**options):
@@ -132,6 +144,13 @@ FAMILIES = {
         Family(walk(), EACH_GRAPH_SIZE, thorough_only=True),
     ],
     "propagate_sparse": [Family(sparse_walk)],
+    "propagate_relations": [
+        Family(typed(24, "multiply", "max")),
+        Family(typed(None, "add", "mean", weighted=False, shared=True)),
+        Family(typed(64, "multiply", "sum", weighted=False), thorough_only=True),
+        Family(typed(None, "multiply", "sum"), thorough_only=True),
+        Family(typed(1, "add", "min", shared=True), thorough_only=True),
+    ],
     "word_walk": [
         Family(word_walk(masked=True), (1, 16, 45, 3)),
         Family(word_walk(), (1, 16, 17, 100, 3), thorough_only=True),

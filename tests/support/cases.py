@@ -3,9 +3,12 @@
 import torch
 from hypothesis import strategies as st
 
+from vrkernels import RelationGraph
 from vrkernels.bench.cases import Case, gcn_case, leaf, path_case, relation_case
 
 NORMS = ("softmax", "sigmoid", "noisy_or")
+MESSAGES = ("multiply", "add")
+REDUCTIONS = ("sum", "mean", "max", "min")
 
 
 def holes(*shape):
@@ -113,6 +116,32 @@ def sparse_walk(nodes, edges, norms):
     return Case("propagate_sparse", {**arguments, "norm": list(norms)})
 
 
+def typed_graph(N, E, R, hubs=0.0):
+    """The last node gets no edge. A share `hubs` of the edges ends at node 0, and as many leave node 1."""
+    source, target = torch.randint(max(N, 1), (E,)), torch.randint(max(N - 1, 1), (E,))
+    source[torch.rand(E) < hubs] = min(1, N - 1)
+    target[torch.rand(E) < hubs] = 0
+    return RelationGraph(torch.stack([source, target]), torch.randint(max(R, 1), (E,)), N, R)
+
+
+def typed_edges(B, N, E, R, d=None, message="multiply", reduce="sum", weighted=True, shared=False, hubs=0.0):
+    """Without `d`, the states are a mass."""
+
+    def values(*shape):
+        # Extremes then tie often, and in float32 just where they do in float64.
+        drawn = (torch.randn(shape) * 2).round() / 2 if reduce in ("max", "min") else torch.randn(shape)
+        return drawn.requires_grad_()
+
+    width = () if d is None else (d,)
+    arguments = {
+        "x": values(B, N, *width),
+        "relation": values(1 if shared else B, R, *width),
+        "graph": typed_graph(N, E, R, hubs),
+        "edge_weight": values(E) if weighted else None,
+    }
+    return Case("propagate_relations", {**arguments, "message": message, "reduce": reduce})
+
+
 # One call of each operator with all its options in use. Sample 0 has real data at index 0.
 TYPICAL = {
     "subset_pool": lambda: pool(3, 5, (2, 9), 3, 2, 3, 4, "mean"),
@@ -125,6 +154,7 @@ TYPICAL = {
     "soft_path": lambda: path(3, 6, 20, NORMS, E=3, masked=True, sparse=True),
     "propagate": lambda: walk(3, 7, NORMS, masked=True, sparse=True),
     "propagate_sparse": lambda: sparse_walk(12, 50, NORMS),
+    "propagate_relations": lambda: typed_edges(3, 7, 30, 4, 5, reduce="mean"),
 }
 # For tests that repeat a call many times.
 SMALL = {
@@ -135,6 +165,7 @@ SMALL = {
     "lowrank_gcn": lambda: gcn(2, 3, 4, 1, 1, 0.25, masked=True),
     "additive_attention": lambda: attention(2, 2, 3, 4, 5, masked=True),
     "soft_path": lambda: path(2, 2, 4, NORMS[:1], E=3, masked=True),
+    "propagate_relations": lambda: typed_edges(2, 4, 9, 2, 3, reduce="max"),
 }
 # The options of additive_attention that TYPICAL leaves out: each alone, then all together.
 ATTENTION = {
@@ -161,6 +192,8 @@ LARGE = {
     "walk": lambda: walk(2, 70, NORMS[::-1], masked=True),
     "long-walk": lambda: walk(2, 3, ("softmax",) * 14 + NORMS[::2] * 10),
     "sparse-walk": lambda: sparse_walk(70, 1500, NORMS),
+    "typed-edges": lambda: typed_edges(2, 19, 300, 3, 41, hubs=0.5),
+    "typed-mass": lambda: typed_edges(67, 9, 150, 2, None, "add", "min", shared=True, hubs=0.6),
 }
 EMPTY = {
     "pool-batch": lambda: pool(0, 3, (4,), 1, 2, 2, 2, "mean"),
@@ -191,6 +224,12 @@ EMPTY = {
     "sparse-edges": lambda: sparse_walk(4, 0, NORMS),
     "sparse-nodes": lambda: sparse_walk(0, 0, NORMS),
     "sparse-steps": lambda: sparse_walk(4, 6, ()),
+    "typed-batch": lambda: typed_edges(0, 3, 5, 2, 4, shared=True),
+    "typed-mass-batch": lambda: typed_edges(0, 3, 5, 2, reduce="max"),
+    "typed-width": lambda: typed_edges(2, 3, 5, 2, 0, reduce="min"),
+    "typed-no-edges": lambda: typed_edges(2, 3, 0, 2, 4, reduce="max"),
+    "typed-nodes": lambda: typed_edges(2, 0, 0, 2, 4, reduce="mean"),
+    "typed-relations": lambda: typed_edges(2, 3, 0, 0),
 }
 
 _few, _some, _wide, _flag = st.integers(1, 3), st.integers(1, 9), st.integers(1, 40), st.booleans()
@@ -227,6 +266,7 @@ _attention_options = (
     st.sampled_from([0.2, 0.0, -0.5, 3.0]),
     _dropout,
 )
+_typed_edge_options = (st.sampled_from(MESSAGES), st.sampled_from(REDUCTIONS), _flag, _flag)
 # Each draws (builder, arguments).
 ARBITRARY = {
     "subset_pool": _calls(_with_tables(pool), _few, _some, _features, _flag, _few, _few, _some, _reduce),
@@ -239,4 +279,7 @@ ARBITRARY = {
     "soft_path": _calls(path, _few, _some, _wide, _norms, st.integers(0, 5), _flag, _flag, _activation),
     "propagate": _calls(walk, _few, _wide, _norms, _flag, _flag),
     "propagate_sparse": _calls(sparse_walk, _wide, st.integers(0, 300), _norms),
+    "propagate_relations": _calls(
+        typed_edges, _some, _some, st.integers(0, 60), _few, st.none() | _wide, *_typed_edge_options
+    ),
 }

@@ -141,6 +141,20 @@ def propagate_sparse(start, edge_index, logits, *, norm="softmax"):
     return torch.stack(path)
 
 
+def propagate_relations(x, relation, graph, *, edge_weight=None, message="multiply", reduce="sum"):
+    reduction = {"mean": torch.mean, "sum": torch.sum, "max": torch.amax, "min": torch.amin}[reduce]
+    source, target = graph.edge_index
+    out = torch.zeros_like(x) + x[:0].sum()
+    for node in target.unique():
+        mine = target == node
+        states, relations = x[:, source[mine]], relation[:, graph.edge_type[mine]]
+        sent = states * relations if message == "multiply" else states + relations
+        if edge_weight is not None:
+            sent = (sent.movedim(1, -1) * edge_weight[mine]).movedim(-1, 1)
+        out[:, node] = reduction(sent, 1)
+    return out
+
+
 def _walk(start, logits_of, steps, mask, edge_mask, norm):
     B, N = start.shape
     out = start.new_zeros(B, steps + 1, N) + start[:0].sum()

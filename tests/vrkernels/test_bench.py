@@ -32,6 +32,9 @@ NAN = math.nan
             2, 3, 4, 8, H=2, density=0.5, activation="leaky_relu", negative_slope=0.3
         ),
         lambda: cases.path_case(2, 3, 3, 8, E=2, masked=True, activation="relu"),
+        lambda: cases.relations_case(3, 9, 20, 2),
+        lambda: cases.relations_case(3, 9, 20, 2, d=5),
+        lambda: cases.relations_case(3, 9, 20, 2, d=5, weighted=True, reduce="max"),
     ],
 )
 def test_the_tuned_baseline_computes_the_same(build):
@@ -84,6 +87,7 @@ def test_peak_memory_counts_native_scratch(native):
         ("soft_path", {"B": 2, "N": 24, "h": 32}),
         ("conditional_relation", {"B": 2, "n": 6, "d": 64}),
         ("lowrank_gcn", {"B": 2, "d": 32, "layers": 2, "dropout_p": 0.5}),
+        ("propagate_relations", {"B": 2, "N": 50, "facts": 500, "d": 16}),
     ],
 )
 def test_the_memory_that_a_case_needs_is_known_beforehand(operator, shape):

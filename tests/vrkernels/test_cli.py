@@ -25,6 +25,7 @@ OWN_SHAPES = {
     "soft_path": ("B=2 N=5 T=3 h=4 E=3 norm=softmax,noisy_or", "edge_weight", [2, 4, 3]),
     "propagate": ("B=2 N=5 T=4 density=0.5 masked=yes", "logits", [2, 3, 5, 5]),
     "propagate_sparse": ("nodes=7 edges=20 T=3 norm=sigmoid", "logits", [2, 20]),
+    "propagate_relations": ("B=2 N=9 facts=20 kinds=2 d=3 weighted=true reduce=max", "x", [2, 9, 3]),
     "word_walk": ("B=2 S=3 N=4 R=5", "edges", [2, 4, 4, 5]),
     "sample_subsets": ("n=6 sizes=2,4 t=3 batch=2", None, None),
     "subset_pool": ("B=2 n=6 d=3 S=2 t=3 k=4 reduce=max", "subsets", [1, 2, 3, 4]),
@@ -63,7 +64,7 @@ def test_bench_prints_a_table_and_writes_json(tiny_cases, tmp_path, capsys):
 
 def test_every_public_operator_has_its_own_shapes():
     public = {name for name in vrkernels.__all__ if callable(getattr(vrkernels, name))}
-    public -= {"use_backend", "explain_backend"}
+    public -= {"RelationGraph", "use_backend", "explain_backend"}
     assert public == custom.OPERATORS.keys() == OWN_SHAPES.keys()
 
 

@@ -7,6 +7,7 @@ import torch
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves, tree_map
 
+from tests.support.cases import typed_graph
 from vrkernels import nn
 
 
@@ -40,6 +41,18 @@ def log_inputs(B):
     return tensors | {"word_mask": kept(B, 5), "object_mask": kept(B, 3)}
 
 
+class OnOneGraph(torch.nn.Module):
+    """The graph becomes a constant of the program."""
+
+    def __init__(self):
+        super().__init__()
+        self.graph = typed_graph(5, 12, 3)
+        self.layer = nn.RelationalConv(4, 3, 3, query_dim=2, reduce="pna")
+
+    def forward(self, x, query):
+        return self.layer(x, self.graph, x, query)
+
+
 # A module, and its inputs for a batch size. The CRN holds a sampler, and the LOG unit a GCN.
 MODULES = {
     "relation": (
@@ -57,6 +70,7 @@ MODULES = {
     ),
     "path": (lambda: nn.SoftPath(4, 3, edge_dim=2, norm=["softmax", "sigmoid", "noisy_or"]), path_inputs),
     "log unit": (lambda: nn.LOGUnit(4, 1, layers=1), log_inputs),
+    "typed edges": (OnOneGraph, lambda B: {"x": noise(B, 5, 4), "query": noise(B, 2)}),
 }
 
 

@@ -15,6 +15,7 @@ from torch.nn.utils import parametrize, prune
 from torch.testing import assert_close
 
 import vrkernels
+from tests.support.cases import typed_graph
 from tests.support.records import Record, as_tensor
 from vrkernels import compat
 
@@ -26,6 +27,10 @@ BUILDERS = {
     "DenseGATv2": lambda **where: vrkernels.nn.DenseGATv2(32, 32, heads=2, residual=True, **where),
     "LOGUnit": lambda **where: vrkernels.nn.LOGUnit(64, 2, tied_steps=False, tied_layers=False, **where),
     "LowRankGCN": lambda **where: vrkernels.nn.LowRankGCN(32, 2, **where),
+    "RelationalConv": lambda **where: vrkernels.nn.RelationalConv(64, 64, 5, **where),
+    "with a query": lambda **where: vrkernels.nn.RelationalConv(
+        64, 64, 5, query_dim=9, reduce="pna", **where
+    ),
     "SoftPath": lambda **where: vrkernels.nn.SoftPath(64, 2, edge_dim=3, **where),
     "SubsetSampler": lambda **where: vrkernels.nn.SubsetSampler(4, [2], **where),
     "CRN": lambda **where: compat.CRN(32, 5, 5, gating=True, **where),
@@ -164,6 +169,14 @@ def test_every_layer_of_a_log_unit_can_be_changed(options, way):
         return model(words, words[:, 0], objects, word_mask=mask, object_mask=mask)
 
     assert assert_doubling_works_or_raises(unit, call, way) == []
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_every_layer_of_a_relational_conv_can_be_changed(way):
+    layer = vrkernels.nn.RelationalConv(4, 3, 2, query_dim=5)
+    x = torch.randn(2, 6, 4)
+    inputs = x, typed_graph(6, 20, 2), x, torch.randn(2, 5)
+    assert assert_doubling_works_or_raises(layer, lambda model: model(*inputs), way) == []
 
 
 @pytest.mark.parametrize("way", [double_by_hook, double_by_pruning, double_by_adapter, double_by_patch])

@@ -2,7 +2,7 @@
 
 `eager` is the reference: batched, with constants hoisted and the low rank exploited. `compiled`
 is that under `torch.compile`. `tuned` adds an expert's CPU tricks: oneDNN products, cache-sized
-chunks and in-place sigmoids.
+chunks and in-place sigmoids; and for typed edges, sparse products.
 """
 
 import importlib
@@ -17,6 +17,7 @@ from torch import Tensor
 from ..backends import use_backend
 from ..ops.sampler import sample_subsets
 from ..ops.subset_pool import subset_gather, subset_pool
+from .sparse_products import SparseProducts
 
 Operator = Callable[..., Any]
 Form = Callable[[str], Operator]  # from an operator's name
@@ -105,6 +106,8 @@ def compiled(operator: str) -> Operator:
 
 def tuned(operator: str) -> Operator:
     """The same as `eager` for an operator that none of the tricks apply to."""
+    if operator == "propagate_relations":
+        return SparseProducts()
     return partial(eager(operator), **_TUNING.get(operator, {}))
 
 

@@ -6,6 +6,7 @@ from .gcn import LowRankGCN
 from .log_unit import LOGOutput, LOGUnit
 from .path import SoftPath
 from .relation import ConditionalRelation
+from .relational_conv import RelationalConv
 from .subsets import SubsetSampler
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "LOGOutput",
     "LOGUnit",
     "LowRankGCN",
+    "RelationalConv",
     "SoftPath",
     "SubsetSampler",
 ]

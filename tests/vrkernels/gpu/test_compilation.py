@@ -48,6 +48,7 @@ REAL_CALLS = CASES | {
     "walk": lambda: cases.walk(2, 50, cases.NORMS, masked=True),
     "large-walk": lambda: cases.walk(2, 200, cases.NORMS, masked=True),
     "sparse": lambda: cases.sparse_walk(64, 256, cases.NORMS),
+    "typed-edges": lambda: cases.typed_edges(2, 64, 256, 4, 64, reduce="max"),
     "word-walk": lambda: operator_case("word_walk", {"B": 2, "N": 10, "masked": True}),
     "large-word-walk": lambda: operator_case("word_walk", {"B": 2, "N": 100, "masked": True}),
     "gat": lambda: operator_case("additive_attention", {"B": 2, "N": 100, "S": 100, **GATV2}),

@@ -4,6 +4,7 @@ They also stay within their tensors, and do not race. `tests/emulator/families.p
 """
 
 import importlib
+import inspect
 import pkgutil
 
 import pytest
@@ -52,7 +53,7 @@ def test_float32_loses_accuracy_only_while_tf32_is_on(emulator, dtype):
 
 
 def test_every_public_operator_has_a_family():
-    public = [getattr(vrkernels, name) for name in vrkernels.__all__]
+    public = filter(inspect.isfunction, (getattr(vrkernels, name) for name in vrkernels.__all__))
     operators = {
         each.__name__ for each in public if getattr(each, "__module__", "").startswith("vrkernels.ops")
     }

@@ -67,6 +67,9 @@ def test_any_changed_axis_is_refused_or_right(operator):
         ("soft_path", "norm", ["softmax"]),
         ("propagate", "norm", "max"),
         ("propagate_sparse", "norm", None),
+        ("propagate_relations", "message", "rotate"),
+        ("propagate_relations", "reduce", "add"),
+        ("propagate_relations", "graph", torch.zeros(2, 30, dtype=torch.int64)),
     ],
 )
 def test_wrong_options(operator, name, value):

@@ -32,6 +32,8 @@ BUSY = {
     "path": lambda: cases.path(9, 30, 70, cases.NORMS, E=3, masked=True),
     "walk": lambda: cases.walk(9, 90, cases.NORMS, masked=True),
     "sparse": lambda: cases.sparse_walk(20000, 150000, cases.NORMS),
+    "typed-edges": lambda: cases.typed_edges(3, 500, 20000, 7, 24, reduce="max", hubs=0.4),
+    "typed-mass": lambda: cases.typed_edges(70, 3000, 20000, 7, reduce="mean", hubs=0.4),
 }
 
 

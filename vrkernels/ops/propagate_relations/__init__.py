@@ -9,7 +9,7 @@ from ...backends import choose_backend
 from ..arguments import Arguments, check_choice, check_tensor
 from ..registry import register
 from . import reference
-from .graph import RelationGraph
+from .graph import RelationGraph, check_graph
 
 MESSAGES = ("multiply", "add")
 REDUCTIONS = ("sum", "mean", "max", "min")
@@ -81,8 +81,7 @@ def propagate(
     """`propagate_relations`, with the choice that `compat.generalized_rspmm` needs."""
     check_choice("message", message, MESSAGES)
     check_choice("reduce", reduce, REDUCTIONS)
-    if not isinstance(graph, RelationGraph):
-        raise TypeError(f"graph must be a vrkernels.RelationGraph, not {type(graph).__name__}")
+    check_graph(graph)
     check = Arguments("x", x)
     check.sizes |= {"N": graph.num_nodes, "R": graph.num_relations, "E": graph.num_edges}
     width = ("d",) if x.dim() > 2 else ()

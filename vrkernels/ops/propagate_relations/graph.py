@@ -1,6 +1,7 @@
 """A graph of typed edges, sorted once for all the calls that walk it."""
 
 import copy
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -11,6 +12,12 @@ from ..indices import checked_indices
 from .ordering import TYPE, Ordering, orderings
 
 MAX_SIZE = 2**31 - 2**16  # nodes, relations and edges; kernels round an edge's number up in 32 bits
+
+
+def _fit_for_training() -> AbstractContextManager[Any]:
+    """Backward cannot save tensors that were made in inference mode, and a graph outlives that mode."""
+    in_inference = not torch.compiler.is_compiling() and torch.is_inference_mode_enabled()
+    return torch.inference_mode(False) if in_inference else nullcontext()
 
 
 class RelationGraph:
@@ -33,10 +40,11 @@ class RelationGraph:
         check_int("the number of edges", edge_type.shape[0], 0, MAX_SIZE)
         ends = checked_indices("edge_index", edge_index, self.num_nodes, padded=False)
         types = checked_indices("edge_type", edge_type, self.num_relations, padded=False)
-        self.edges = torch.cat([ends, types[None]])
-        self.by_target, self.by_source, self.by_type = orderings(
-            self.edges, self.num_nodes, self.num_relations
-        )
+        with _fit_for_training():
+            self.edges = torch.cat([ends, types[None]])
+            self.by_target, self.by_source, self.by_type = orderings(
+                self.edges, self.num_nodes, self.num_relations
+            )
 
     @property
     def edge_index(self) -> Tensor:
@@ -51,6 +59,11 @@ class RelationGraph:
         return self.edges.shape[1]
 
     @property
+    def in_degree(self) -> Tensor:
+        """int32 `[N]`: how many edges end at each node."""
+        return self.by_target.offsets.diff()
+
+    @property
     def device(self) -> torch.device:
         return self.edges.device
 
@@ -58,9 +71,10 @@ class RelationGraph:
         """The same graph on that device."""
         device = torch.device(device)
         moved = copy.copy(self)
-        moved.edges = self.edges.to(device)
-        for name in ("by_target", "by_source", "by_type"):
-            setattr(moved, name, Ordering(*(tensor.to(device) for tensor in getattr(self, name))))
+        with _fit_for_training():
+            moved.edges = self.edges.to(device)
+            for name in ("by_target", "by_source", "by_type"):
+                setattr(moved, name, Ordering(*(tensor.to(device) for tensor in getattr(self, name))))
         return moved
 
     def __copy__(self) -> "RelationGraph":
@@ -75,3 +89,8 @@ class RelationGraph:
     def __repr__(self) -> str:
         sizes = f"num_nodes={self.num_nodes}, num_relations={self.num_relations}, num_edges={self.num_edges}"
         return f"RelationGraph({sizes}, device={self.device})"
+
+
+def check_graph(graph: Any) -> None:
+    if not isinstance(graph, RelationGraph):
+        raise TypeError(f"graph must be a vrkernels.RelationGraph, not {type(graph).__name__}")

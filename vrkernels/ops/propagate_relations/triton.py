@@ -29,11 +29,10 @@ from torch import Tensor
 from ..gpu.functions import INFINITY, grid, program, read, span
 from ..gpu.launch import Block, Kernel, Length, Pointer, constexpr
 from ..registry import Gradients
-from . import Inputs
+from . import EXTREMES, Inputs
 from .ordering import SOURCE, TARGET, TYPE
 
 _SOURCE, _TARGET, _TYPE = map(tl.constexpr, (SOURCE, TARGET, TYPE))
-_EXTREMES = ("max", "min")
 _NODE_CHUNK = 64  # edges
 _TYPE_CHUNK = 256  # types are few and their rows long
 
@@ -78,7 +77,9 @@ def _factors(
         wins = live & (message * tl.expand_dims(weight, -1) == read(extreme + at_target, live))
     incoming = message
     if grad is not None:
-        incoming = tl.where(wins, read(grad + at_target, live), 0.0)
+        incoming = read(grad + at_target, live)
+        if extreme is not None:  # a product, so that a NaN reaches the other edges too, as in PyTorch
+            incoming *= wins.to(tl.float32)
     if degrees is not None:
         degree = tl.load(degrees + target + 1, real, other=1) - tl.load(degrees + target, real, other=0)
         incoming *= tl.expand_dims(1 / degree.to(tl.float32), -1)
@@ -220,7 +221,7 @@ def edge_weight_backward(
 def allocate(inputs: Inputs) -> list[Tensor]:
     """The output, and under `max` or `min` its float32 copy."""
     x = inputs.x
-    return [torch.empty_like(x), x.new_empty(x.numel() * (inputs.reduce in _EXTREMES), dtype=torch.float32)]
+    return [torch.empty_like(x), x.new_empty(x.numel() * (inputs.reduce in EXTREMES), dtype=torch.float32)]
 
 
 def _for_gathering(tensor: Tensor) -> Tensor:
@@ -271,14 +272,14 @@ def _reduce(
 
 
 def forward(inputs: Inputs, out: Tensor, extreme: Tensor) -> None:
-    saved = extreme if inputs.reduce in _EXTREMES else None
+    saved = extreme if inputs.reduce in EXTREMES else None
     _reduce(inputs, _shared(inputs), TARGET, inputs.reduce, out, saved)
 
 
 def backward(inputs: Inputs, saved: list[Tensor], grads: list[Tensor], needed: Container[str]) -> Gradients:
     shared = _shared(inputs)
     grad = _for_gathering(grads[0])
-    if inputs.reduce in _EXTREMES:
+    if inputs.reduce in EXTREMES:
         shared["extreme"] = saved[0]
         if inputs.ties_share:
             ties = torch.empty_like(grad, dtype=torch.float32)

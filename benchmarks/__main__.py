@@ -11,7 +11,18 @@ from vrkernels.bench.report import read_report, write_report
 from vrkernels.info import environment
 
 from . import plots, tables
-from .suites import Bench, Rows, gat, models, operators, random_shapes, scatter, sweeps, tree_lstm
+from .suites import (
+    Bench,
+    Rows,
+    gat,
+    knowledge_graphs,
+    models,
+    operators,
+    random_shapes,
+    scatter,
+    sweeps,
+    tree_lstm,
+)
 
 ROOT = Path(__file__).parent.parent
 SUITES: dict[str, Callable[[Bench], Rows]] = {
@@ -20,6 +31,7 @@ SUITES: dict[str, Callable[[Bench], Rows]] = {
         *(operators.operators, operators.word_walk, operators.single_sample),
         *(operators.cpu_settings, operators.bfloat16, operators.first_call),
         *(sweeps.sweeps, sweeps.sampler, scatter.scatter, gat.gat, random_shapes.random_shapes),
+        *(knowledge_graphs.knowledge_graphs, knowledge_graphs.graph_growth, knowledge_graphs.one_hot_walk),
         *(models.models, models.autocast, models.hcrn_levels, tree_lstm.tree_lstm),
     )
 }

@@ -32,6 +32,11 @@ def _operator_cells(row: Row) -> dict[str, str]:
     return cells | {"peak MB, ours / eager": peaks}
 
 
+def _race_cells(row: Row) -> dict[str, str]:
+    cells = {name: _time(timing) for name, timing in row["forms"].items()}
+    return cells | {"speed-up": f"{row['speedup']:.1f}x", "of the floor": f"{row['traffic_share']:.0%}"}
+
+
 def _cells(row: Row) -> dict[str, str]:
     """Each time, and its ratio to the first."""
     timings = {name: value for name, value in row.items() if isinstance(value, dict)}
@@ -45,8 +50,15 @@ def _cells(row: Row) -> dict[str, str]:
 
 
 def markdown(suite: str, rows: dict[str, Row]) -> str:
-    describe: Callable[[Row], dict[str, str]] = _operator_cells if suite == "operators" else _cells
+    own: dict[str, Callable[[Row], dict[str, str]]] = {
+        "operators": _operator_cells,
+        "knowledge-graphs": _race_cells,
+    }
+    describe = own.get(suite, _cells)
     cells = [{f"{suite}, ms": name, **describe(row)} for name, row in rows.items()]
     header = list({column: None for row in cells for column in row})
-    lines = [header, ["---"] * len(header), *([row.get(column, "") for column in header] for row in cells)]
+    lines = [header, *([row.get(column, "") for column in header] for row in cells)]
+    if suite == "knowledge-graphs":  # it has many forms and few cases
+        lines = [list(column) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["---"] * len(lines[0]))
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)

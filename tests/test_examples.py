@@ -10,10 +10,12 @@ import pytest
 EXAMPLES = Path(__file__).parents[1] / "examples"
 # Steps, and an accuracy in percent that they reach. Guessing gives 0, 0.3 and 59.
 RUNS = {"bahdanau_attention.py": (50, 10), "knowledge_graph.py": (10, 90), "video_classifier.py": (70, 72)}
+# link_prediction.py takes a folder, and has a file of tests to itself.
+SCRIPTS = sorted(set(EXAMPLES.glob("*.py")) - {EXAMPLES / "link_prediction.py"})
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("script", sorted(EXAMPLES.glob("*.py")), ids=lambda script: script.name)
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.name)
 def test_a_script_learns_on_both_backends(script, monkeypatch, capsys):
     steps, least_accuracy = RUNS[script.name]
     monkeypatch.setattr(sys, "argv", [script.name, "--steps", str(steps)])

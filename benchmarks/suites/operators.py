@@ -18,6 +18,8 @@ from vrkernels.bench.roofline import Roofline
 from ..literal import LITERAL
 from . import Bench, Rows
 
+# The cases on knowledge graphs have a suite of their own.
+PAPER_CASES = [name for name in CASES if not name.startswith("kg-")]
 _BATCHED = (
     "x",
     "cond",
@@ -45,7 +47,7 @@ def first_samples(case: Case, count: int) -> Case:
 
 def operators(bench: Bench) -> Rows:
     """Every form, from the literal one to ours."""
-    for name in CASES:
+    for name in PAPER_CASES:
         case = build_case(name).to(bench.device, bench.dtype)
         literal: dict[str, forms.Form] = {"literal": LITERAL.__getitem__} if case.operator in LITERAL else {}
         roofline = Roofline.measure(bench.device, bench.dtype)  # anew, as a shared machine's rate drifts
@@ -62,7 +64,7 @@ def word_walk(bench: Bench) -> Rows:
 
 def single_sample(bench: Bench) -> Rows:
     """Batch 1, without gradients or dropout."""
-    for name in CASES:
+    for name in PAPER_CASES:
         case = first_samples(build_case(name), 1).to(bench.device, bench.dtype)
         case = case.with_arguments(dropout_p=0.0) if "dropout_p" in case.arguments else case
         steps = {k: runner.inference_step(forms.FORMS[k](case.operator), case) for k in ("ours", "eager")}
@@ -78,7 +80,7 @@ def _with_threads(count: int, step: measure.Step) -> None:
 
 def cpu_settings(bench: Bench) -> Rows:
     """Our training step as it comes, then with one thing changed."""
-    for name in CASES if bench.device.type == "cpu" else ():
+    for name in PAPER_CASES if bench.device.type == "cpu" else ():
         case = build_case(name)
         step = training_step(case)
         steps: dict[str, measure.Step] = {"default": step, "one thread": partial(_with_threads, 1, step)}
@@ -89,7 +91,7 @@ def cpu_settings(bench: Bench) -> Rows:
 
 def bfloat16(bench: Bench) -> Rows:
     """The cases that products dominate. On a chip with AMX, this sets ours against oneDNN's."""
-    for name in CASES:
+    for name in PAPER_CASES:
         case = build_case(name).to(bench.device, torch.bfloat16)
         if case.operator in ("conditional_relation", "lowrank_gcn"):
             operators = {form: forms.FORMS[form](case.operator) for form in ("ours", "eager", "compiled")}

@@ -20,7 +20,7 @@ SIZES = {
     "soft_path": ("pairs", "h", "N", "E"),
     "propagate": ("graph_steps", "N"),
     "propagate_sparse": ("edges", "steps"),
-    "propagate_relations": ("edges", "features"),  # B d
+    "propagate_relations": ("edges", "features", "row_work"),  # features are B d
     "word_walk": ("words", "N", "S", "R"),
     "dense": ("multiplications", "outputs", "rows"),
     "modulated": ("multiplications", "outputs", "rows"),
@@ -85,6 +85,8 @@ _SLOW_ON_CPU = (
         "the kernel would project each edge onto vectors that are mostly padding"),
     ("soft_path", "multiplies", "N <= 2 and E > 32 and pairs > 1_024",
         "the kernel would copy the edges' weights for each tiny graph"),
+    ("propagate_relations", "any", "row_work <= 2",
+        "the kernel would spend its time on nodes that have hardly a message"),
     ("word_walk", "any", "S <= 11 and N > 48 and R > 16",
         "the kernel would pack each graph's edges for only a few steps"),
     ("word_walk", "any", "R > 48 and N > 96",

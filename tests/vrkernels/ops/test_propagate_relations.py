@@ -142,7 +142,10 @@ def test_the_backend_is_explained(native):
     arguments = cases.TYPICAL["propagate_relations"]().arguments
     with vrkernels.use_backend("auto"):
         choice = vrkernels.explain_backend("propagate_relations", **arguments)
-    assert (choice.backend, choice.sizes) == ("cpu", {"edges": 30, "features": 15})
+    assert (choice.backend, choice.sizes) == ("cpu", {"edges": 30, "features": 15, "row_work": 37})
+    with vrkernels.use_backend("auto"):
+        choice = vrkernels.explain_backend("propagate_relations", **typed_edges(1, 90, 30, 2).arguments)
+    assert choice.backend == "reference"
 
 
 @pytest.mark.compiles

@@ -39,6 +39,14 @@ class Inputs(NamedTuple):
 _fused = register(__name__, Inputs, saved=1)
 
 
+def _sizes(x: Tensor, graph: RelationGraph, reduce: str) -> dict[str, int]:
+    """The reference's time follows the messages, and a kernel's also the rows, which are nodes and types."""
+    features = x.shape[0] * math.prod(x.shape[2:])
+    work = graph.num_edges * features * (4 if reduce in EXTREMES else 1)
+    rows = graph.num_nodes + graph.num_relations + 1
+    return {"edges": graph.num_edges, "features": features, "row_work": work // rows}
+
+
 def propagate_relations(
     x: Tensor,
     relation: Tensor,
@@ -93,10 +101,7 @@ def propagate(
     if graph.device != check.device:
         raise ValueError(f"graph is on {graph.device}, but x is on {check.device}; see `RelationGraph.to`")
 
-    features = x.shape[0] * math.prod(x.shape[2:])
-    backend = choose_backend(
-        "propagate_relations", check.device, check.dtype, edges=graph.num_edges, features=features
-    )
+    backend = choose_backend("propagate_relations", check.device, check.dtype, **_sizes(x, graph, reduce))
     if backend == "reference":
         with check.without_autocast():
             return reference.propagate_edges(

@@ -36,7 +36,7 @@ def propagate_edges(
     ties_share: bool = True,
 ) -> Tensor:
     """`edges [3, E]` holds sources, targets and types."""
-    source, target, kind = edges.long().unbind()
+    source, target, kind = edges.long().unbind()  # with int32, PyTorch takes up to 16 times as long
     wide = torch.promote_types(x.dtype, torch.float32)
     states = x.to(wide)
     along_edges = (-1, *[1] * (x.dim() - 2))

@@ -48,7 +48,7 @@ def read_triples(path: Path) -> list[list[str]]:
         )
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 (byte {error.start}); save it in that encoding") from None
-    lines = unicodedata.normalize("NFC", text).splitlines()
+    lines = unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").splitlines()
     separator = max(SEPARATORS, key=lambda each: sum(len(cells_of(line, each)) == 3 for line in lines[:100]))
     triples = []
     for number, line in enumerate(lines, 1):

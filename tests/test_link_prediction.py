@@ -28,7 +28,7 @@ def folder_of(path, **splits):
         PLAIN.encode(),
         PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
         PLAIN.encode("utf-16"),
-        PLAIN.replace("é", "e\u0301").encode(),
+        PLAIN.replace("é", "e\u0301").replace(" ", "\xa0").encode(),
         f"# films\n\nHead\tRelation\tTail\n{PLAIN}\t\t\n".encode(),
         PLAIN.replace("\n", "\t\t\n").replace("\t", " ; ").encode(),
         'Amélie,set in,"Paris, France"\n007,is,NA'.encode(),

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import vrkernels
-from vrkernels.bench import cases, custom, memory
+from vrkernels.bench import cases, command, custom, memory
 from vrkernels.cli import main
 
 TINY = {
@@ -60,6 +60,16 @@ def test_bench_prints_a_table_and_writes_json(tiny_cases, tmp_path, capsys):
         times = {form: found["training"]["ms"] for form, found in row["forms"].items()}
         assert row["speedup"] == min(times["eager"], times["tuned"]) / times["ours"]
         assert row["forms"]["eager"]["peak_bytes"] > 0
+
+
+def test_a_cpu_runs_the_largest_case_only_by_name():
+    cpu, gpu = torch.device("cpu"), torch.device("cuda")
+    assert cases.CASES.keys() - command._named_cases(None, cpu).keys() == {"kg-fb15k237"}
+    assert (
+        command._named_cases(None, gpu).keys()
+        == command._named_cases(["*"], cpu).keys()
+        == cases.CASES.keys()
+    )
 
 
 def test_every_public_operator_has_its_own_shapes():

@@ -19,6 +19,8 @@ from .report import Report, write_report
 from .roofline import Roofline
 from .runner import choice_for, run_case
 
+_ONLY_BY_NAME_ON_CPU = ("kg-fb15k237",)  # PyTorch's side takes over a minute, and its check 6.5 GB
+
 
 def as_pairs(settings: Mapping[str, Any]) -> str:
     def text(value: Any) -> str:
@@ -33,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         f"  {operator}\n      {as_pairs(custom.default_settings(operator))}" for operator in custom.OPERATORS
     )
     choose = parser.add_mutually_exclusive_group().add_argument
-    choose("--cases", nargs="+", default=["*"], metavar="NAME", help=f"names or patterns: {', '.join(CASES)}")
+    choose("--cases", nargs="+", metavar="NAME", help=f"names or patterns: {', '.join(CASES)}")
     choose("--operator", metavar="NAME", help="time one of the operators below at your own sizes")
     add = parser.add_argument
     add("--shape", nargs="+", action="extend", metavar="NAME=VALUE", help="that operator's sizes and options")
@@ -46,7 +48,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", type=Path, metavar="FILE", help="also write the results here")
 
 
-def _named_cases(patterns: list[str]) -> dict[str, Callable[[], Case]]:
+def _named_cases(patterns: list[str] | None, device: torch.device) -> dict[str, Callable[[], Case]]:
+    if patterns is None:
+        patterns = [name for name in CASES if device.type != "cpu" or name not in _ONLY_BY_NAME_ON_CPU]
     for pattern in patterns:
         if not fnmatch.filter(CASES, pattern):
             raise ValueError(f"no case matches {pattern!r}; the cases are {', '.join(CASES)}")
@@ -108,7 +112,7 @@ def run(options: argparse.Namespace) -> int:
     dtype = getattr(torch, options.dtype)
     if options.operator is None:
         settings = None
-        builders = _named_cases(options.cases)
+        builders = _named_cases(options.cases, device)
     else:
         settings = own_settings(options.operator, options.shape or [])
         builders = {options.operator: partial(custom.operator_case, options.operator, settings)}

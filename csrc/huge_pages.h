@@ -10,9 +10,11 @@
 
 namespace vrk {
 
+constexpr std::uintptr_t kHugePageBytes = 2 << 20;
+
 inline void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] std::uintptr_t bytes) {
 #ifdef MADV_HUGEPAGE
-  constexpr std::uintptr_t kHuge = 2 << 20;
+  constexpr std::uintptr_t kHuge = kHugePageBytes;
   const auto start = reinterpret_cast<std::uintptr_t>(data);
   const auto first = (start + kHuge - 1) / kHuge * kHuge, end = (start + bytes) / kHuge * kHuge;
   if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);

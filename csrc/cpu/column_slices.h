@@ -3,6 +3,7 @@
 // tensor's dtype and width. For a mass, where d is 1, the move is a transposition.
 #pragma once
 
+#include "fresh_memory.h"
 #include "stored.h"
 
 namespace vrk::VRK_ISA {
@@ -22,10 +23,16 @@ class Columns {
       : stored_(call, name, {serves_all ? 1 : B, rows, d}, optional),
         rows_(rows),
         d_(d),
-        sample_stride_(serves_all ? 0 : rows * d) {}
+        sample_stride_(serves_all ? 0 : rows * d),
+        elements_((serves_all ? 1 : B) * rows * d) {}
 
   explicit operator bool() const { return bool(stored_); }
   Index rows() const { return rows_; }
+
+  // For a new tensor that is about to be written.
+  void map(const Team& team) const {
+    if (stored_) map_in_parallel(team, stored_.address(0), elements_ * (stored_.narrow ? 2 : 4));
+  }
 
   void read(Slice slice, Index first_row, Index rows, float* tile) const {
     if (slice.count < slice.width) clear(tile, rows * slice.width);
@@ -47,7 +54,7 @@ class Columns {
  private:
   static constexpr Index kRowsAhead = 8;
   const Stored stored_;
-  const Index rows_, d_, sample_stride_;
+  const Index rows_, d_, sample_stride_, elements_;
 
   // For short runs that lie far apart, which the chip's own prefetcher does not follow.
   VRK_INLINE void prefetch(Index at, Index n) const {

@@ -1,30 +1,62 @@
-// Prepares a RelationGraph: its three orderings, by four stable counting sorts.
+// Prepares a RelationGraph: checks its edges, and makes its orderings by four stable counting
+// sorts.
 //
 //   as given -> by type -> by source
 //                       -> by target -> by type
 //
 // Each sort keeps the order of the one before, which gives a row its second key.
+#include <string>
 #include <utility>
 
-#include "huge_pages.h"
-#include "parallel.h"
+#include "fresh_memory.h"
 
 namespace vrk::VRK_ISA {
 namespace {
 
 enum Field { kSource, kTarget, kType, kNumber };
+constexpr Index kRun = 4096;  // edges in a task
+constexpr Index kEdgesAhead = 24;
 
 // Moved as a whole, so that placing an edge misses the cache once and not once for each field.
 struct alignas(16) Edge {
   std::int32_t fields[4];
 };
 
+template <class Body>
+void for_runs(const Team& team, Index count, Body body) {
+  team.for_each(ceil_div(count, kRun), 4 * kRun,
+                [&](Index run) { body(run * kRun, std::min(count, (run + 1) * kRun)); });
+}
+
+// Narrows the argument `name` to int32, and refuses an index that is not below `limit`.
+void copy_checked(const Call& call, std::string_view name, Index count, Index limit,
+                  std::int32_t* out) {
+  const auto copy = [&](const auto* in) {
+    for_runs(Team(call), count, [=](Index begin, Index end) {
+      Index outside = 0;  // its sign tells
+      for (Index i = begin; i < end; ++i) {
+        outside |= in[i] | (limit - 1 - static_cast<std::uint64_t>(in[i]));
+        out[i] = static_cast<std::int32_t>(in[i]);
+      }
+      for (Index i = begin; outside < 0 && i < end; ++i)
+        if (in[i] < 0 || in[i] >= limit)
+          reject(name, "holds " + std::to_string(in[i]) + ", outside the range from 0 to " +
+                           std::to_string(limit - 1));
+    });
+  };
+  if (call.kind(name) == Kind::int64)
+    copy(static_cast<const std::int64_t*>(call.data(name, Kind::int64, {count})));
+  else
+    copy(call.indices(name, {count}));
+}
+
+// place(e, where it goes) for each edge, after expect(about where) for some of them.
 // A thread counts, and later places, one stretch of the edges. A stable sort has only one result,
 // so the number of stretches does not show in it.
-template <class Read, class Write>
-void counting_sort(const Team& team, Index E, Field key, Index rows, std::int32_t* offsets,
-                   Read read, Write write) {
-  const Index stretches = std::clamp<Index>(E / std::max<Index>(rows, 4096), 1, team.threads);
+template <class Key, class Place, class Expect>
+void counting_sort(const Team& team, Index E, Index rows, std::int32_t* offsets, Key key_of,
+                   Place place, Expect expect) {
+  const Index stretches = std::clamp<Index>(E / std::max(rows, kRun), 1, team.threads);
   const Index stride = round_up(rows, 32);  // threads share no cache line
   const Scratch<std::int32_t> counts(stretches * stride);
   const auto for_stretches = [&](auto body) {
@@ -33,13 +65,9 @@ void counting_sort(const Team& team, Index E, Field key, Index rows, std::int32_
     });
   };
 
-  for_stretches([&](std::int32_t* count, Index begin, Index end) {
+  for_stretches([=](std::int32_t* count, Index begin, Index end) {
     std::fill_n(count, rows, 0);
-    for (Index e = begin; e < end; ++e) {
-      const Index row = read(e).fields[key];
-      if (row < 0 || row >= rows) reject("edges", "holds an index out of range");
-      ++count[row];
-    }
+    for (Index e = begin; e < end; ++e) ++count[key_of(e)];
   });
   std::int32_t placed = 0;
   for (Index row = 0; row < rows; ++row) {
@@ -48,23 +76,26 @@ void counting_sort(const Team& team, Index E, Field key, Index rows, std::int32_
       placed += std::exchange(counts[stretch * stride + row], placed);
   }
   offsets[rows] = placed;
-  for_stretches([&](std::int32_t* next_place, Index begin, Index end) {
+  for_stretches([=](std::int32_t* next_place, Index begin, Index end) {
     for (Index e = begin; e < end; ++e) {
-      const Edge edge = read(e);
-      write(next_place[edge.fields[key]]++, edge);
+      if (e + kEdgesAhead < end) expect(next_place[key_of(e + kEdgesAhead)]);
+      place(e, next_place[key_of(e)]++);
     }
   });
 }
 
-// Writes an edge into an ordering's [3, E].
-template <Field First, Field Second>
-auto listing_in(std::int32_t* listed, Index E) {
-  return [=](Index place, const Edge& edge) {
-    listed[place] = edge.fields[First];
-    listed[E + place] = edge.fields[Second];
-    listed[2 * E + place] = edge.fields[kNumber];
-  };
-}
+// An ordering's [3, E]: two fields, and the edge's number.
+struct Listing {
+  std::int32_t* data;
+  Index E;
+
+  std::int32_t* row(Index index) const { return data + index * E; }
+  void set(Index place, std::int32_t first, std::int32_t second, std::int32_t number) const {
+    row(0)[place] = first;
+    row(1)[place] = second;
+    row(2)[place] = number;
+  }
+};
 
 }  // namespace
 
@@ -73,35 +104,59 @@ void order_edges(const Call& call) {
   const Index E = call.dim("edges", 1);
   const Index N = call.dim("target_offsets", 0) - 1, R = call.dim("type_offsets", 0) - 1;
   if (N < 0 || R < 0) reject("offsets", "are empty");
-  const std::int32_t* given = call.indices("edges", {3, E});
+  const auto fresh = [&](std::string_view name) {
+    const Listing listing{call.indices(name, {3, E}), E};
+    map_in_parallel(team, listing.data, 3 * E * sizeof(std::int32_t));
+    return listing;
+  };
+  const Listing given = fresh("edges"), by_type = fresh("by_type");
+  const Listing by_source = fresh("by_source"), by_target = fresh("by_target");
   std::int32_t* type_offsets = call.indices("type_offsets", {R + 1});
-  const auto new_listing = [&](std::string_view name) {
-    std::int32_t* listed = call.indices(name, {3, E});
-    advise_huge_pages(listed, 3 * E * sizeof *listed);
-    return listed;
-  };
+  const Scratch<Edge> room(E);
+  Edge* by_node = room;
+  map_in_parallel(team, by_node, E * sizeof(Edge));
+  copy_checked(call, "edge_index", 2 * E, N, given.row(kSource));
+  copy_checked(call, "edge_type", E, R, given.row(kType));
 
-  const Scratch<Edge> room(2 * E);
-  advise_huge_pages(room, 2 * E * sizeof(Edge));
-  Edge *by_type = room, *by_node = room + E;
-  const auto as_given = [=](Index e) {
-    return Edge{{given[e], given[E + e], given[2 * E + e], static_cast<std::int32_t>(e)}};
-  };
-  const auto from = [](const Edge* edges) { return [=](Index e) { return edges[e]; }; };
-  const auto into = [](Edge* edges) { return [=](Index e, const Edge& edge) { edges[e] = edge; }; };
-  const auto sort_by_node = [&](Field key, std::string_view offsets, auto list) {
-    counting_sort(team, E, key, N, call.indices(offsets, {N + 1}), from(by_type), into(by_node));
-    constexpr Index kRun = 4096;
-    team.for_each(ceil_div(E, kRun), 4 * kRun, [&](Index run) {
-      for (Index e = run * kRun; e < std::min(E, (run + 1) * kRun); ++e) list(e, by_node[e]);
+  // Until they are filled, `by_type` and a row of `by_target` hold the first sort's result.
+  std::int32_t* sorted_types = by_target.data;
+  const auto expect_nothing = [](Index) {};  // types are few, so their places stay in the cache
+  counting_sort(
+      team, E, R, type_offsets, [=](Index e) { return given.row(kType)[e]; },
+      [=](Index e, Index place) {
+        by_type.set(place, given.row(kSource)[e], given.row(kTarget)[e],
+                    static_cast<std::int32_t>(e));
+      },
+      expect_nothing);
+  team.for_each(R, 1.0 * E / std::max<Index>(R, 1), [=](Index type) {
+    std::fill(sorted_types + type_offsets[type], sorted_types + type_offsets[type + 1], type);
+  });
+
+  const auto sort_by_node = [&](Field own, Field other, std::string_view offsets, Listing out) {
+    counting_sort(
+        team, E, N, call.indices(offsets, {N + 1}), [=](Index e) { return by_type.row(own)[e]; },
+        [=](Index e, Index place) {
+          by_node[place] = {
+              {by_type.row(0)[e], by_type.row(1)[e], sorted_types[e], by_type.row(2)[e]}};
+        },
+        [=](Index place) { __builtin_prefetch(by_node + place, 1); });
+    for_runs(team, E, [=](Index begin, Index end) {
+      for (Index e = begin; e < end; ++e) {
+        const std::int32_t* fields = by_node[e].fields;
+        out.set(e, fields[other], fields[kType], fields[kNumber]);
+      }
     });
   };
+  sort_by_node(kSource, kTarget, "source_offsets", by_source);
+  sort_by_node(kTarget, kSource, "target_offsets", by_target);
 
-  counting_sort(team, E, kType, R, type_offsets, as_given, into(by_type));
-  sort_by_node(kSource, "source_offsets", listing_in<kTarget, kType>(new_listing("by_source"), E));
-  sort_by_node(kTarget, "target_offsets", listing_in<kSource, kType>(new_listing("by_target"), E));
-  counting_sort(team, E, kType, R, type_offsets, from(by_node),
-                listing_in<kSource, kTarget>(new_listing("by_type"), E));
+  counting_sort(
+      team, E, R, type_offsets, [=](Index e) { return by_target.row(1)[e]; },
+      [=](Index e, Index place) {
+        const std::int32_t* fields = by_node[e].fields;
+        by_type.set(place, fields[kSource], fields[kTarget], fields[kNumber]);
+      },
+      expect_nothing);
 }
 
 }  // namespace vrk::VRK_ISA

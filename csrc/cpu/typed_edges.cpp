@@ -6,7 +6,6 @@
 //
 // An edge that would only add zeros is skipped, unless an infinity or a NaN could multiply them.
 #include "column_slices.h"
-#include "huge_pages.h"
 #include "typed_edge_loops.h"
 
 namespace vrk::VRK_ISA {
@@ -99,7 +98,8 @@ class Packed {
         tables_(problem.wave_slices * rows_ * problem.width),
         nonzero_(problem.wave_slices * rows_),
         findings_(problem.wave_slices * blocks_) {
-    advise_huge_pages(tables_, problem.wave_slices * rows_ * problem.width * sizeof(float));
+    map_in_parallel(problem.team, tables_,
+                    problem.wave_slices * rows_ * problem.width * sizeof(float));
   }
 
   // `readers` lists the edges that will gather each row. Under `averages`, they share it equally.
@@ -258,7 +258,8 @@ void walk_targets(const Problem& problem, Loop loop, const Columns* own, bool jo
 void typed_edges_forward(const Call& call) {
   const Problem problem{call};
   const Columns out = problem.of_nodes("out"), extremes = problem.of_nodes("extremes", true);
-  call.prefer_huge_pages({"out", "extremes"});
+  out.map(problem.team);
+  extremes.map(problem.team);
   const bool takes_extremes = problem.takes_extremes();
   const Loop loop = loop_for(problem.width, problem.adds, [=](auto loops) -> Loop {
     return takes_extremes ? loops.maxima : loops.sums;
@@ -283,7 +284,7 @@ void typed_edges_ties(const Call& call) {
   const Problem problem{call};
   const Columns extremes = problem.of_nodes("extremes"), grad_out = problem.of_nodes("grad_out");
   const Columns shares = problem.of_nodes("shares");
-  call.prefer_huge_pages({"shares"});
+  shares.map(problem.team);
   const Loop loop =
       loop_for(problem.width, problem.adds, [](auto loops) -> Loop { return loops.ties; });
   walk_targets(problem, loop, &extremes, false,
@@ -306,7 +307,7 @@ void typed_edges_backward(const Call& call) {
   const Columns extremes = problem.of_nodes("extremes", !problem.takes_extremes());
   const Columns grad_relation(call, "grad_relation", problem.B, R, problem.d, true);
   float* grad_edge_weight = call.optional_floats("grad_edge_weight", {E});
-  call.prefer_huge_pages({"grad_x"});
+  grad_x.map(problem.team);
   const Loop loop = loop_for(width, problem.adds, [&](auto loops) -> Loop {
     using Chosen = decltype(loops);
     return problem.takes_extremes() ? &Chosen::template gradients<true>

@@ -43,9 +43,10 @@ def test_each_ordering_is_a_stable_sort(N, E, R, seed):
 @pytest.mark.parametrize("sizes", [(0, 0, 0), (5, 0, 2), (700, 30_000, 9), (40_000, 9_000, 20_000)])
 def test_counting_gives_what_sorting_gives(native, sizes, count):
     N, _, R = sizes
-    edges = typed_graph(*sizes, hubs=0.2).edges
+    graph = typed_graph(*sizes, hubs=0.2)
+    given = graph.edge_index.long(), graph.edge_type, N, R
     with threads(count):
-        assert_same(ordering.by_counting(edges, N, R), ordering.by_sorting(edges, N, R))
+        assert_same(ordering.by_counting(*given), ordering.by_sorting(*given))
 
 
 def test_a_graph_is_prepared_without_the_extension(monkeypatch):
@@ -61,6 +62,9 @@ def test_a_graph_is_prepared_without_the_extension(monkeypatch):
         ("edge_index", torch.tensor([[0, 3], [2, 0]])),
         ("edge_index", torch.tensor([[0, 1], [-1, 0]])),
         ("edge_index", torch.tensor([[0, 1], [2**32, 0]])),
+        ("edge_index", torch.tensor([[0, 1], [-(2**63), 0]])),
+        ("edge_index", torch.tensor([[0, 1], [2**63 - 1, 0]])),
+        ("edge_index", torch.tensor([[0, 1], [-5, 0]], dtype=torch.int32)),
         ("edge_index", torch.zeros(2, 2)),
         ("edge_index", torch.zeros(3, 2, dtype=torch.int64)),
         ("edge_index", [[0, 1], [2, 0]]),
@@ -74,7 +78,9 @@ def test_a_graph_is_prepared_without_the_extension(monkeypatch):
         ("num_relations", -1),
     ],
 )
-def test_bad_input_is_refused_by_name(name, value):
+@pytest.mark.parametrize("extension", [_native.cpu, None], ids=["counting", "sorting"])
+def test_bad_input_is_refused_by_name(name, value, extension, monkeypatch):
+    monkeypatch.setattr(_native, "cpu", extension)
     with pytest.raises((TypeError, ValueError), match=name):
         RelationGraph(**EDGES | SIZES | {name: value})
 

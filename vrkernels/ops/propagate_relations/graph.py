@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from ..arguments import Arguments, check_int
-from ..indices import checked_indices
-from .ordering import TYPE, Ordering, orderings
+from .ordering import TYPE, Ordering, order_edges
 
 MAX_SIZE = 2**31 - 2**16  # nodes, relations and edges; kernels round an edge's number up in 32 bits
 
@@ -38,13 +37,9 @@ class RelationGraph:
         check.integers("edge_index", edge_index, 2, "E")
         check.integers("edge_type", edge_type, "E")
         check_int("the number of edges", edge_type.shape[0], 0, MAX_SIZE)
-        ends = checked_indices("edge_index", edge_index, self.num_nodes, padded=False)
-        types = checked_indices("edge_type", edge_type, self.num_relations, padded=False)
         with _fit_for_training():
-            self.edges = torch.cat([ends, types[None]])
-            self.by_target, self.by_source, self.by_type = orderings(
-                self.edges, self.num_nodes, self.num_relations
-            )
+            ordered = order_edges(edge_index, edge_type, self.num_nodes, self.num_relations)
+        self.edges, self.by_target, self.by_source, self.by_type = ordered
 
     @property
     def edge_index(self) -> Tensor:

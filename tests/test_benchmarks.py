@@ -1,6 +1,7 @@
 """The benchmarks compare like with like. Nothing here asserts a time."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from PIL import Image
 from benchmarks import workloads
 from benchmarks.__main__ import ROOT, SUITES, main
 from benchmarks.literal import LITERAL
-from benchmarks.suites import models
+from benchmarks.suites import knowledge_graphs, models
 from python_models.image import ImageConfig
 from python_models.soft_paths import SoftPathConfig
 from python_models.soft_paths.config import PRESETS
@@ -99,6 +100,19 @@ def test_measuring_writes_results_with_their_conditions(tmp_path, capsys):
     assert report["environment"]["torch"] == torch.__version__
     assert report["rows"]["n = 20"].keys() == {"size", "ours", "enumeration"}
     assert "| n = 1024 |" in capsys.readouterr().out
+
+
+def test_the_knowledge_graph_suites_check_their_rivals(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(cases.CASES, "tiny", lambda: cases.relations_case(2, 9, 20, 2, d=3))
+    monkeypatch.setattr(knowledge_graphs, "GRAPH_CASES", ["tiny"])
+    monkeypatch.setitem(forms.FORMS, "compiled", forms.eager)
+    measure = ["measure", "--rounds", "1", "--results", str(tmp_path), "--suites", "knowledge-graphs"]
+    main([*measure, "graph-growth", "one-hot-walk"])
+    printed = capsys.readouterr().out
+    assert all(part in printed for part in ("| of the floor |", "preparing, 10x edges", "| one-hot |"))
+    monkeypatch.setitem(forms.FORMS, "tuned", lambda name: partial(forms.eager(name), reduce="mean"))
+    with pytest.raises(RuntimeError, match="disagree"):
+        main(measure)
 
 
 def test_the_saved_results_draw(tmp_path, capsys):

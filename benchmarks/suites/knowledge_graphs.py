@@ -150,7 +150,7 @@ def _with_more_edges(case: Case, factor: int) -> Case:
 def graph_growth(bench: Bench) -> Rows:
     """A training step and the graph's preparation, and both with ten times the edges."""
     for name in GRAPH_CASES:
-        steps = {}
+        steps: dict[str, measure.Step] = {}
         for factor, suffix in ((1, ""), (10, ", 10x edges")):
             case = _with_more_edges(build_case(name), factor).to(bench.device, bench.dtype)
             steps |= runner.training_steps({f"call{suffix}": vrkernels.propagate_relations}, case)

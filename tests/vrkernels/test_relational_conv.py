@@ -1,8 +1,12 @@
 """NBFNet's layer against its equations, a node at a time."""
 
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.checkpoint import checkpoint
 
 from tests.support.cases import MESSAGES, REDUCTIONS, typed_graph
 from vrkernels import RelationGraph
@@ -75,6 +79,32 @@ def test_it_compiles_whole_and_obeys_autocast(reduce):
         found = layer(**given)
     assert found.dtype == torch.bfloat16
     assert (found - expected).norm() < 0.03 * expected.norm()
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_gives_the_same_bits(fused_backend, reentrant):
+    layer = RelationalConv(D, D, R, reduce="max", device=fused_backend.device)
+    graph = typed_graph(N, 17, R).to(fused_backend.device)
+    x = torch.randn(B, N, D, device=fused_backend.device, requires_grad=True)
+    grads = []
+    for call in (layer, partial(checkpoint, layer, use_reentrant=reentrant)):
+        x.grad = None
+        call(x, graph, x.detach()).square().sum().backward()
+        grads.append(x.grad)
+    assert torch.equal(*grads)
+
+
+def test_it_trains_under_distributed_data_parallel(tmp_path):
+    layer, given = RelationalConv(D, 7, R, query_dim=5), inputs()
+    expected = torch.autograd.grad(layer(**given).sum(), list(layer.parameters()))
+    store = torch.distributed.FileStore(str(tmp_path / "store"), 1)
+    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+    try:
+        wrapped = DistributedDataParallel(layer)
+        wrapped(**given).sum().backward()
+    finally:
+        torch.distributed.destroy_process_group()
+    torch.testing.assert_close(tuple(weight.grad for weight in layer.parameters()), expected)
 
 
 def test_principal_aggregation_on_a_graph_without_edges():

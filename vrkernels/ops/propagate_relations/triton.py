@@ -221,7 +221,8 @@ def edge_weight_backward(
 def allocate(inputs: Inputs) -> list[Tensor]:
     """The output, and under `max` or `min` its float32 copy."""
     x = inputs.x
-    return [torch.empty_like(x), x.new_empty(x.numel() * (inputs.reduce in EXTREMES), dtype=torch.float32)]
+    saved = x.numel() if inputs.reduce in EXTREMES else 0
+    return [torch.empty_like(x), x.new_empty(saved, dtype=torch.float32)]
 
 
 def _for_gathering(tensor: Tensor) -> Tensor:

@@ -77,7 +77,9 @@ def pair_scores_backward(
                 is_key = first_key + turn < S
                 is_real = kept(target_mask, sample, first_key + turn, S)
                 grad = read(own_grads + turn, only_if(exists, is_key))
-                passing = tl.load(target + own_target + turn * h + column, only_if(is_unit, is_real), other=0.0)
+                passing = tl.load(
+                    target + own_target + turn * h + column, only_if(is_unit, is_real), other=0.0
+                )
                 features = grad
                 if edges is not None:
                     listed = grad != 0 if MASKS_PAIRS else only_if(real, is_real)

@@ -19,7 +19,7 @@ class RelationalConv(nn.Module):
     """One Bellman-Ford step: each node reduces its edges' messages together with its `boundary` state.
 
     A linear layer then takes the old state and that result. The state-dict keys are those of
-    `GeneralizedRelationalConv` in NBFNet-PyG.
+    `GeneralizedRelationalConv` in ULTRA.
 
     Args:
         in_dim, out_dim: the widths of a node.

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch.autograd import forward_ad
+from torch.utils.module_tracker import ModuleTracker
 
 _PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter, type(None)])
 
@@ -81,15 +82,21 @@ def open_checkpoints() -> list[tuple[Any, str]]:
 
 
 def has_hooks(layer: torch.nn.Module) -> bool:
-    """Whether calling it runs any hook, of its own or for all modules."""
+    """Whether calling it runs any hook, of its own or for all modules.
+
+    Those of `FlopCounterMode`'s tracker are passed over, as counting must not change what is counted.
+    """
     everywhere = torch.nn.modules.module
+    around_forward = (
+        *everywhere._global_forward_pre_hooks.values(),
+        *everywhere._global_forward_hooks.values(),
+    )
     return bool(
         layer._forward_pre_hooks
         or layer._forward_hooks
         or layer._backward_pre_hooks
         or layer._backward_hooks
-        or everywhere._global_forward_pre_hooks
-        or everywhere._global_forward_hooks
+        or any(not isinstance(getattr(hook, "__self__", None), ModuleTracker) for hook in around_forward)
         or everywhere._global_backward_pre_hooks
         or everywhere._global_backward_hooks
     )

@@ -4,17 +4,19 @@ VRKERNELS_STRICT_BUILD=1 makes errors of a part that cannot be built, and of the
 VRKERNELS_SANITIZE=1 builds for `tests/sanitize.sh`.
 """
 
+import contextlib
 import os
 import platform
 import re
+import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+import sysconfig
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
+import pybind11
 from pybind11.setup_helpers import Pybind11Extension
 from setuptools import setup
 from setuptools.command.build_ext import build_ext
@@ -49,52 +51,90 @@ NVCC = shutil.which("nvcc") or shutil.which(f"{os.environ.get('CUDA_HOME', '/usr
 NVCC_FLAGS = ["-O3", "-std=c++17", "-Icsrc", "-Xcompiler=-fPIC,-fvisibility=hidden"]
 NVCC_FLAGS += ["-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=[sm_90,compute_90]"]
 
+# pip builds in a temporary folder. Objects are kept here instead, so that only what changed is compiled.
+KEPT = Path("build", f"native-{sysconfig.get_config_var('SOABI')}")
+NINJA_RULE = """
+rule compile
+  command = $compiler -MD -MF $out.d -c $in -o $out
+  description = vrkernels: compiling $in ($kind)
+  depfile = $out.d
+  deps = gcc
+"""
 
-def in_parallel(work: Callable[[Any], str], jobs: Iterable[Any]) -> list[str]:
-    with ThreadPoolExecutor(int(os.environ.get("MAX_JOBS", os.cpu_count() or 1))) as pool:
-        return list(pool.map(work, jobs))
+
+class Job(NamedTuple):
+    source: str
+    kind: str  # a source is compiled once for each
+    compiler: list[str]  # with its flags
+
+    @property
+    def output(self) -> str:
+        return (KEPT / self.kind / f"{Path(self.source).name}.o").as_posix()
 
 
 def sources(pattern: str) -> list[str]:
     return sorted(path.as_posix() for path in Path("csrc").glob(pattern))
 
 
+def binding_includes() -> list[str]:
+    """pip installs pybind11 at a new path for each build, which ninja would take for a change."""
+    headers = KEPT / f"pybind11-{pybind11.__version__}"
+    shutil.copytree(pybind11.get_include(), headers, dirs_exist_ok=True, copy_function=copy_once)
+    return [f"-I{headers.as_posix()}", f"-I{sysconfig.get_path('include')}"]
+
+
+def copy_once(source: str, target: str) -> None:
+    if not os.path.exists(target):
+        shutil.copyfile(source, target)
+
+
+def compile_changed(name: str, jobs: list[Job]) -> list[str]:
+    """Gives the objects, in the order of the jobs."""
+    ninja = shutil.which("ninja")
+    if not ninja:
+        raise CompileError("ninja was not found; `pip install ninja` adds it")
+    lines = [f"builddir = {(KEPT / name).as_posix()}", NINJA_RULE]
+    for job in jobs:
+        lines += [f"build {job.output}: compile {job.source}", f"  kind = {job.kind}"]
+        lines.append(f"  compiler = {shlex.join(job.compiler).replace('$', '$$')}")
+    script = KEPT / f"{name}.ninja"
+    script.write_text("\n".join(lines) + "\n", encoding="utf-8")
+    processes = os.environ.get("MAX_JOBS") or str(os.cpu_count() or 1)
+    with subprocess.Popen([ninja, "-f", script, "-j", processes], stdout=subprocess.PIPE, text=True) as run:
+        for line in run.stdout or ():
+            print(line, end="", flush=True)
+            show_progress(line)
+    if run.returncode:
+        raise CompileError(f"{name} does not compile; the compiler's messages are above")
+    return [job.output for job in jobs]
+
+
+def show_progress(line: str) -> None:
+    """pip hides a build's output, so ninja's counts go straight to the terminal, if there is one."""
+    if line.startswith("[") and not sys.stdout.isatty():
+        with contextlib.suppress(OSError), open("/dev/tty", "w") as terminal:
+            terminal.write(f"\r{line.rstrip()}\033[K")
+
+
 class Build(build_ext):
-    """Compiles in parallel, and each CPU kernel once for each instruction set."""
+    """Compiles with ninja, and each CPU kernel once for each instruction set."""
 
     def build_extension(self, ext: Pybind11Extension) -> None:
-        if ext.name == "vrkernels._cuda":
-            self.build_cuda(ext)
-        else:
-            self.build_cpu(ext)
+        cxx = [*self.compiler.compiler_so_cxx, *ext.extra_compile_args, "-Icsrc"]
+        build = self.build_cuda if ext.name == "vrkernels._cuda" else self.build_cpu
+        build(ext, [str(name) for name in ext.sources], cxx)
 
-    def build_cuda(self, ext: Pybind11Extension) -> None:
-        def nvcc(*arguments: str) -> str:
-            done = subprocess.run([str(NVCC), *arguments], capture_output=True, text=True)
-            if done.returncode:
-                raise CompileError(f"nvcc failed:\n{done.stdout}{done.stderr}")
-            return done.stderr
-
+    def build_cuda(self, ext: Pybind11Extension, names: list[str], cxx: list[str]) -> None:
         # nvcc may be a wrapper script, so it is asked where its headers and libraries are.
-        setup_lines = nvcc("--dryrun", "-c", "probe.cu")
-        includes, libraries = (re.findall(rf'"-{flag}([^"]+)"', setup_lines) for flag in "IL")
-        folder = Path(self.build_temp, "cuda")
-        folder.mkdir(parents=True, exist_ok=True)
-
-        def compile_one(name: str) -> str:
-            if name.endswith(".cu"):
-                output = str(folder / f"{Path(name).stem}.o")
-                nvcc("-c", name, "-o", output, *NVCC_FLAGS)
-                return output
-            return self.compiler.compile(
-                [name],
-                str(folder),
-                include_dirs=[*ext.include_dirs, *includes],
-                extra_postargs=ext.extra_compile_args,
-            )[0]
-
+        probe = subprocess.run([str(NVCC), "--dryrun", "-c", "probe.cu"], capture_output=True, text=True)
+        if probe.returncode:
+            raise CompileError(f"nvcc failed:\n{probe.stdout}{probe.stderr}")
+        includes, libraries = (re.findall(rf'"-{flag}([^"]+)"', probe.stderr) for flag in "IL")
+        for_host = [*cxx, *binding_includes(), *(f"-I{folder}" for folder in includes)]
+        for_device = [str(NVCC), *NVCC_FLAGS]
+        jobs = [Job(name, "cuda", for_device if name.endswith(".cu") else for_host) for name in names]
         self.compiler.link_shared_object(
-            in_parallel(compile_one, ext.sources),
+            compile_changed("cuda", jobs),
             self.get_ext_fullpath(ext.name),
             libraries=["cudart_static", "rt", "dl", "pthread"],
             library_dirs=libraries,
@@ -102,24 +142,16 @@ class Build(build_ext):
             target_lang="c++",
         )
 
-    def build_cpu(self, ext: Pybind11Extension) -> None:
-        flags = [*ext.extra_compile_args, *FLAGS]
-        bindings = [name for name in ext.sources if Path(name).stem in ("module", "call")]
-        jobs = [(name, "bindings", flags) for name in bindings]
+    def build_cpu(self, ext: Pybind11Extension, names: list[str], cxx: list[str]) -> None:
+        bindings = [name for name in names if Path(name).stem in ("module", "call")]
+        kernels = [name for name in names if name not in bindings]
+        for_bindings = [*cxx, *FLAGS, *binding_includes()]
+        jobs = [Job(name, "bindings", for_bindings) for name in bindings]
         for isa, (lanes, isa_flags) in INSTRUCTION_SETS.items():
-            defines = [f"-DVRK_ISA={isa}", f"-DVRK_LANES={lanes}"]
-            kernels = [name for name in ext.sources if name not in bindings]
-            jobs += [(name, isa, [*flags, *isa_flags, *defines]) for name in kernels]
-
-        def compile_one(job: tuple[str, str, list[str]]) -> str:
-            name, folder, job_flags = job
-            output = str(Path(self.build_temp, folder))
-            return self.compiler.compile(
-                [name], output, include_dirs=ext.include_dirs, extra_postargs=job_flags
-            )[0]
-
+            compiler = [*cxx, *FLAGS, *isa_flags, f"-DVRK_ISA={isa}", f"-DVRK_LANES={lanes}"]
+            jobs += [Job(name, isa, compiler) for name in kernels]
         self.compiler.link_shared_object(
-            in_parallel(compile_one, jobs),
+            compile_changed("cpu", jobs),
             self.get_ext_fullpath(ext.name),
             libraries=["dl"],  # to find PyTorch's OpenMP, as csrc/cpu/threads.h explains
             extra_postargs=[*ext.extra_link_args, *SANITIZERS],
@@ -131,7 +163,6 @@ def extension(device: str) -> Pybind11Extension:
     return Pybind11Extension(
         f"vrkernels._{device}",
         ["csrc/call.cpp", *sources(f"{device}/*.cpp"), *sources(f"{device}/*.cu")],
-        include_dirs=["csrc"],
         depends=sources("**/*.h"),
         cxx_std=17,
         optional=not STRICT,

@@ -74,6 +74,7 @@ def _is_installed(package: str) -> bool:
 
 def build_stage() -> Stage:
     missing = [package for package in ("setuptools", "pybind11") if not _is_installed(package)]
+    missing += [] if shutil.which("ninja") else ["ninja"]
     is_built = all(any(ROOT.glob(f"vrkernels/{extension}.*.so")) for extension in ("_cpu", "_cuda"))
     reason = f"{missing[0]} {NOT_INSTALLED}, and the extensions are built" if missing and is_built else None
     # Only a strict build fails when nvcc does. Another compiler's warnings are no reason to fail.
@@ -128,7 +129,7 @@ def plan(folder: Path, rehearse: bool) -> Plan:
     compiled = "--dtype", "bfloat16", "--compiled"
     warm_ups = [
         bench(f"warm-up-{family}", *compiled, "--rounds", "1", "--cases", f"{family}-*")
-        for family in (("path",) if rehearse else ("crn", "gcn", "binding", "path"))
+        for family in (("path",) if rehearse else ("crn", "gcn", "binding", "path", "kg"))
     ]
     # These fill the GPU's memory, so they run after the other tests.
     huge = [] if rehearse else [Stage("huge", pytest_arguments(HUGE_TEST))]

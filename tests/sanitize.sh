@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the native kernels' tests under AddressSanitizer and UBSan, on a copy of the tree.
-# Needs GCC, and an environment with the `test` extra, setuptools and pybind11.
+# Needs GCC, and an environment with the `test` extra, setuptools, pybind11 and ninja.
 set -euo pipefail
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT

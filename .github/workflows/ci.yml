@@ -35,7 +35,7 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
-      - run: python3 -m venv .venv && .venv/bin/pip install -e ".[test]" pybind11
+      - run: python3 -m venv .venv && .venv/bin/pip install -e ".[test]" pybind11 ninja
       - run: .venv/bin/python benchmarks/gpu_check.py --minutes 30
       - if: always()
         run: .venv/bin/vrkernels tune | tee build/gpu-check/tune.txt

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.ticker import LogLocator, ScalarFormatter
 
-from python_models.plotting import saved_figure
+from python_models.core.plotting import saved_figure
 from vrkernels.bench.report import Report
 
 _COLORS = {

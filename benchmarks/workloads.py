@@ -7,17 +7,18 @@ import torch
 from accelerate.utils import send_to_device
 from torch import Tensor, nn
 
-from python_models.data.graph.schema import Schema
-from python_models.data.vocabulary import Tokens
-from python_models.image.batches import ImageBatch, ImageTargets
+from python_models.core.tokens import Tokens
 from python_models.image.config import ImageConfig, ImageSchema
+from python_models.image.inputs import ImageBatch, ImageTargets
 from python_models.image.model import ImageModel
 from python_models.soft_paths import SoftPathConfig, SoftPathModel
-from python_models.soft_paths.batches import GraphBatch, Targets
-from python_models.video.batches import VideoBatch
+from python_models.soft_paths.answers import Targets
+from python_models.soft_paths.inputs import GraphBatch
+from python_models.soft_paths.schema import Schema
 from python_models.video.cliprn import ClipRnMac
 from python_models.video.config import ClipRnConfig, HcrnConfig, VideoSchema
 from python_models.video.hcrn import Hcrn
+from python_models.video.inputs import VideoBatch
 
 
 class Workload(NamedTuple):

@@ -7,20 +7,18 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from . import aliases
-from .errors import InputError, InputWarning
+from .core.errors import InputError, InputWarning
 
 if TYPE_CHECKING:
-    from .interface import evaluate, load, train
-    from .predictor import Predictor
-    from .queries import Answer
+    from .api.interface import evaluate, load, train
+    from .api.predictor import Predictor
+    from .core.answers import Answer
 
 __all__ = ["Answer", "InputError", "InputWarning", "Predictor", "evaluate", "load", "train"]
 # Imported at first use, as they bring PyTorch and the zoo's other dependencies with them.
-_HOMES = dict.fromkeys(("evaluate", "load", "train"), "interface")
-_HOMES |= {"Predictor": "predictor", "Answer": "queries"}
+_HOMES = dict.fromkeys(("evaluate", "load", "train"), "api.interface")
+_HOMES |= {"Predictor": "api.predictor", "Answer": "core.answers"}
 
-aliases.install()
 
 if not TYPE_CHECKING:  # or a type checker would accept any name
 

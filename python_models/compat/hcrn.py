@@ -10,9 +10,9 @@ from vrkernels.compat.layout import Layout, Part, unused
 from vrkernels.compat.released import ReleasedModule
 from vrkernels.ops.arguments import check_choice, check_int
 
+from ..core.tokens import Tokens
 from ..layers.habits import Device
-from ..tokens import Tokens
-from ..video.hcrn import Hcrn
+from ..video.hcrn.model import Hcrn
 from ..video.inputs import VideoBatch
 from . import settings
 from .layouts import same_layout, text_layout

@@ -11,10 +11,10 @@ from vrkernels.compat.log_units import adopt_release, attention_arrays
 from vrkernels.compat.released import ReleasedModule
 from vrkernels.ops.arguments import check_int
 
+from ..core.tokens import Tokens
 from ..image.inputs import ImageBatch
 from ..image.model import ImageModel
 from ..layers.habits import Device
-from ..tokens import Tokens
 from . import settings
 from .layouts import same_layout, text_layout
 

@@ -4,12 +4,12 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import InputError
+from ..core.errors import InputError
+from ..core.text import normalize_value
 from .io.files import find_files
 from .io.question_tables import COLUMNS, KINDS, Kind, read_questions
 from .io.tables import find_header, split_line
 from .io.text import text_start
-from .text import normalize_value
 
 TABLE = "table"  # the user's own questions
 MSVD = "msvd-qa/msrvtt-qa"

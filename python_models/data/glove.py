@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
+from ..core.errors import InputError
 from .io.files import find_files
 from .io.pickles import read_pickle
 from .io.text import stream_lines

@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ..errors import InputError
+from ..core.errors import InputError
+from ..core.text import Words
 from .io.files import find_files, read_json
 from .io.pickles import read_pickle
-from .text import Words
 from .vocabulary import OTHER_ANSWER, by_number
 
 QUESTION_FILES = r".+_questions\.pt"

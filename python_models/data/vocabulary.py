@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import torch
 
-from ..errors import InputError, tell
-from ..tokens import Tokens as Tokens  # also a released name of this module
-from .text import PAD, UNKNOWN, Words
+from ..core.errors import InputError, tell
+from ..core.text import PAD, UNKNOWN, Words
+from ..core.tokens import Tokens
 
 OTHER_ANSWER = "<other>"  # stands for an answer whose text a preprocessed file has lost
 

@@ -4,10 +4,10 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from ..core.settings import THESIS_SCHEDULE, Amount, Count, Positive, Probability, Width
 from ..data.folders import TABLE
 from ..data.image.parses import CLEVR_GRAMMAR
 from ..layers.settings import SharedSettings
-from ..training.settings import THESIS_SCHEDULE, Amount, Count, Positive, Probability, Width
 
 Backbone = Literal["lognet", "mac", "updn"]
 

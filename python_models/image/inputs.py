@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ..tokens import Tokens
+from ..core.tokens import Tokens
 from .tree_lstm import Forest
 
 

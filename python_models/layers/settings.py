@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from ..training.settings import Natural
+from ..core.settings import Natural
 
 
 class SharedSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from vrkernels.nn.lstm import Lstm
 
-from ..errors import InputError
-from ..tokens import Tokens
+from ..core.errors import InputError
+from ..core.tokens import Tokens
 
 if TYPE_CHECKING:
     from ..image.config import ImageConfig
@@ -95,6 +95,6 @@ class LstmText(nn.Module):
 def text_encoder(config: VideoConfig | ImageConfig, words: int, squash: bool = False) -> nn.Module:
     """Maps `Tokens` to `Text`."""
     if config.text == "bert":
-        bert = importlib.import_module("python_models.layers.bert")  # slow to import
+        bert = importlib.import_module("python_models.features.bert")  # slow to import
         return bert.BertText(config.bert, config.dim, config.bert_layers, config.bert_summary)
     return LstmText(words, config.word_dim, config.dim, config.dropout, squash)

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..data.graph.schema import Schema
 from .config import SoftPathConfig
+from .schema import Schema
 
 MORE = "<more>"  # stands for a count above the largest that is an answer
 _TRUTHS = ("true", "false"), ("yes", "no")

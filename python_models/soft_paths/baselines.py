@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from ..data.graph.schema import Schema
 from .answers import Prediction, node_points
 from .config import SoftPathConfig
+from .encoders import QuestionEncoder
 from .graph import GraphBuilder
-from .guide import QuestionEncoder
 from .inputs import GraphBatch
+from .schema import Schema
 
 _HIDDEN = 128
 _GRID = 7  # the question-only model points on COG's official grid

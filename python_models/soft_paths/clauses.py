@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from ..data.graph.schema import Schema
 from .config import SoftPathConfig
+from .schema import Schema
 
 PATHS = 4  # two for each clause
 NAMED_VALUE = "has the named value"

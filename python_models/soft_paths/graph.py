@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..data.graph.graphs import NAME
-from ..data.graph.schema import Schema
 from .config import SoftPathConfig
 from .inputs import GraphBatch
+from .schema import Schema
 
 _COMPASS = ("leftwards", "upwards", "rightwards", "downwards")
 

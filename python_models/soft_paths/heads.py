@@ -9,14 +9,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..data.graph.schema import Schema
-from ..errors import InputError
+from ..core.errors import InputError
 from . import clauses, sets
 from .answers import AnswerWords, Prediction, node_points
 from .config import SoftPathConfig
 from .inputs import GraphBatch, Labels
 from .journey import Endings, Travel
 from .readout import Choice, Readout
+from .schema import Schema
 
 _HIDDEN = 64
 _PATHS_NEEDED = {"compare": 2, "verify": clauses.PATHS}

@@ -5,21 +5,21 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..data.graph.schema import Schema
-from ..errors import InputError
+from ..core.errors import InputError
 from ..layers.habits import Device, WholeModel
 from .answers import Prediction
 from .baselines import Baseline
 from .config import SoftPathConfig
+from .encoders import Guide
 from .graph import Graph, GraphBuilder
-from .guide import Guide
 from .heads import Heads
-from .hops import Hops
+from .hops.guide import Hops
 from .inputs import GraphBatch
 from .journey import Journey, Travel
 from .perception import Perception
-from .traveler import PaperTraveler, Traveler
-from .word_steps import WordSteps
+from .schema import Schema
+from .slots.traveler import PaperTraveler, Traveler
+from .steps.guide import WordSteps
 
 
 class Output(NamedTuple):

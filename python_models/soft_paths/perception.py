@@ -10,14 +10,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..core.errors import InputError
 from ..data.graph.graphs import GraphQuestions
 from ..data.graph.scene_files import find_image_near
-from ..data.graph.schema import Schema
 from ..data.io.media import read_image
-from ..errors import InputError
-from .batches import PictureReader
 from .config import SoftPathConfig
 from .inputs import GraphBatch
+from .schema import Schema
+from .task.batches import PictureReader
 
 FEATURES = 32
 _SIDE = 128  # of an image, as the CNN sees it

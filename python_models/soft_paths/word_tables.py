@@ -6,11 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..core.text import UNKNOWN, tokenize
 from ..data.graph.graphs import NAME
-from ..data.graph.schema import Schema
-from ..data.text import UNKNOWN, tokenize
-from .guide import KnownWordEmbedding
+from .encoders import KnownWordEmbedding
 from .inputs import GraphBatch
+from .schema import Schema
 
 GAIN = 3.0  # of the tables, which start at zero and must become decisive within a short training
 _PASSES = 4.0  # the logit with which a word lets a node pass, before it has learned anything

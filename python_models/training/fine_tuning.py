@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
+from ..core.errors import InputError, tell, warn
+from ..core.text import PAD, UNKNOWN
 from ..data.io.recipes import recipe_differences
-from ..data.text import PAD, UNKNOWN
-from ..errors import InputError, tell, warn
 from .task import Trained
 
 _AUTHORS_SPELLING = {PAD: "<NULL>", UNKNOWN: "<UNK>"}

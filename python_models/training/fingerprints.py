@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from ..errors import InputError
+from ..core.errors import InputError
 from .run import Fingerprint, RunConfig
 from .task import Trained
 

@@ -14,8 +14,8 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
-from ..errors import InputError
-from . import processes
+from ..core import processes
+from ..core.errors import InputError
 from .order import BatchOrder
 
 T = TypeVar("T")

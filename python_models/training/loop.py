@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from ..errors import InputError
-from . import processes
+from ..core import processes
+from ..core.errors import InputError
 from .loading import Parts, training_batches
 from .replay import CudaRecorder, ReplayedSteps
 from .run import Run, RunConfig, copied_to_cpu, first_not_finite

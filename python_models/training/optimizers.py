@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .settings import Settings
+from ..core.settings import Settings
 
 _LEAST_SIDE = 32  # thinner matrices score or classify, and have too few directions to equalise
 _MOMENTUM = 0.95

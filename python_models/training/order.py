@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .settings import Settings
+from ..core.settings import Settings
 
 _BATCHES_A_BUCKET = 64
 _CURRICULUM_QUANTILES = 0.2, 0.95  # of question length, at its start and end

@@ -8,7 +8,7 @@ import torch
 from accelerate.utils import recursively_apply
 from torch import Tensor
 
-from ..errors import warn
+from ..core.errors import warn
 from .loading import Parts
 
 _WARM_UPS = 2  # steps of a shape that run as usual, which compiles kernels and makes the optimiser's state

@@ -14,15 +14,15 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from ..core.digests import digest
+from ..core.errors import InputError, warn
+from ..core.settings import Settings
 from ..data.io.files import read_json, write_atomically
-from ..digests import digest
-from ..errors import InputError, warn
-from .settings import Settings
 
 FORMAT_VERSION = 2
 _READABLE_VERSIONS = 1, 2
 _WEIGHTS_VERSION = "1"
-SHIPPED = Path(__file__).parent.parent / "pretrained"
+SHIPPED = Path(__file__).parent.parent / "api" / "pretrained"
 Fingerprint = dict[str, str]  # a checksum for each part of a split, such as its questions
 
 

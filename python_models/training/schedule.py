@@ -2,7 +2,7 @@
 
 import sys
 
-from .settings import Settings
+from ..core.settings import Settings
 
 # Shares of the time limit, between which the clock's progress goes from 0 to 1.
 _CLOCK_START = 0.2

@@ -8,10 +8,10 @@ from accelerate.utils import convert_to_fp32
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from . import processes
+from ..core import processes
+from ..core.settings import Settings
 from .loading import Parts
 from .optimizers import new_optimizer
-from .settings import Settings
 from .task import Training
 
 

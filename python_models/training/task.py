@@ -9,13 +9,13 @@ import msgspec
 import torch
 from torch import Tensor, nn
 
+from ..core.answers import Answer, Explanation, Query
+from ..core.errors import InputError, MissingSplit, tell
+from ..core.settings import Settings
 from ..data.folders import TABLE
-from ..errors import InputError, MissingSplit, tell
-from ..queries import Answer, Explanation, Query
 from .loading import Batcher
 from .order import BatchOrder
 from .run import RunConfig
-from .settings import Settings
 
 Details = TypeVar("Details", bound=msgspec.Struct)
 Labels = dict[str, dict[int, Sequence[str]]]  # a weight's key, one of its axes, and each index's name

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .cliprn import ClipRnMac
     from .config import ClipRnConfig, HcrnConfig, VideoSchema
-    from .hcrn import Hcrn
+    from .hcrn.model import Hcrn
 
 __all__ = ["ClipRnConfig", "ClipRnMac", "Hcrn", "HcrnConfig", "VideoSchema"]
 _MODULES = {"ClipRnMac": ".cliprn", "Hcrn": ".hcrn"}

@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from ..core.settings import THESIS_SCHEDULE, Amount, Count, Positive, Probability, Width
 from ..data.folders import TABLE
 from ..data.video.questions import Decoder
 from ..layers.settings import SharedSettings
-from ..training.settings import THESIS_SCHEDULE, Amount, Count, Positive, Probability, Width
 
 Level = Literal["clip", "video"]
 Form = Literal["additive", "multiplicative", "sequential", "sequential-additive"]

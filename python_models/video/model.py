@@ -2,7 +2,7 @@
 
 from .cliprn import ClipRnMac
 from .config import ClipRnConfig, HcrnConfig, VideoSchema
-from .hcrn import Hcrn
+from .hcrn.model import Hcrn
 
 
 def build_model(config: HcrnConfig | ClipRnConfig, schema: VideoSchema) -> Hcrn | ClipRnMac:

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from python_models.__main__ import main
+from python_models.cli.main import main
 from tests.support import zoo
 
 

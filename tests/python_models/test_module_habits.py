@@ -7,11 +7,11 @@ import torch
 from torch import nn
 from torch.nn.utils import prune
 
-from python_models.data.graph.schema import Schema
 from python_models.data.vocabulary import padded
 from python_models.image import ImageConfig, ImageModel, ImageSchema
 from python_models.image.inputs import ImageBatch
 from python_models.soft_paths import SoftPathConfig, SoftPathModel
+from python_models.soft_paths.schema import Schema
 from python_models.video import ClipRnConfig, ClipRnMac, Hcrn, HcrnConfig, VideoSchema
 from python_models.video.inputs import VideoBatch
 

@@ -9,9 +9,9 @@ import pytest
 
 import python_models
 from python_models import InputError, InputWarning
-from python_models.__main__ import main
+from python_models.cli.main import main
 from python_models.data.image import datasets
-from python_models.image import grounding
+from python_models.features import grounding
 from tests.support import media, zoo
 
 COLOURS = {"red": (250, 10, 10), "green": (10, 250, 10), "blue": (10, 10, 250)}

@@ -7,10 +7,11 @@ from statistics import fmean
 
 import msgspec
 
-from ...errors import InputError
-from ..io.files import find_files, read_json, read_text
+from ...core.errors import InputError
+from ...core.text import tokenize
+from ..io.files import find_files, read_json
+from ..io.text import read_text
 from ..splits import tenth_of
-from ..text import tokenize
 from .graphs import Box, Example, Node, Point, Question, Scene, check_coordinates
 
 _FILES = r".+\.png\.json"

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import msgspec
 
-from ...errors import InputError
+from ...core.errors import InputError
+from ...core.text import normalize
 from ..io.files import decode_each, find_file, read_json
-from ..text import normalize
 from .graphs import Example, Node, Question, Scene, check_coordinates, check_size
 
 IMAGE_SIZE = 480, 320

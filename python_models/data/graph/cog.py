@@ -7,9 +7,9 @@ from typing import Annotated
 
 import msgspec
 
-from ...errors import InputError, MissingSplit
+from ...core.errors import InputError, MissingSplit
+from ...core.text import normalize
 from ..io.files import find_files, read_json_lines
-from ..text import normalize
 from .graphs import MAX_NODES, Example, Node, Point, Question, Scene, check_coordinates
 
 _FILES = r"cog_\w+\.json"

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ...errors import InputError, MissingSplit
+from ...core.errors import InputError, MissingSplit
+from ...core.text import Numbering
 from .. import folders
 from ..io.cache import cached
 from ..splits import is_kept, require_groups
-from ..text import Numbering
 from . import ai2d, clevr, cog, everyday, gqa, own, shapes
 from .graphs import Example, GraphQuestions, Ragged
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from ...errors import InputError
+from ...core.errors import InputError
+from ...core.text import normalize
 from ..io.files import decode, find_file, find_files, read_json
-from ..text import normalize
 from .graphs import Example, Node, Question, Scene, check_coordinates
 
 

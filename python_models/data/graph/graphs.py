@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...digests import digest
-from ...errors import InputError
-from ..text import MAX_WORDS, Numbering, as_written, normalize_value, tokenize
+from ...core.digests import digest
+from ...core.errors import InputError
+from ...core.text import MAX_WORDS, Numbering, as_written, normalize_value, tokenize
 
 MAX_NODES = 1024
 NAME = "<name>"  # the attribute that holds a node's name, in one's own graphs

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from ...digests import digest
-from ...errors import InputError
+from ...core.digests import digest
+from ...core.errors import InputError
+from ...core.text import as_written, normalize, normalize_value, refuse_clash_of_case
 from ..io.files import read_json
 from ..io.question_tables import Row, read_split
-from ..text import as_written, normalize, normalize_value, refuse_clash_of_case
 from .graphs import NAME, Example, Node, Point, Question, Scene, check_coordinates, check_size
 
 _Value = str | bool | int | float

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ...errors import InputError
+from ...core.errors import InputError
 from ..folders import TABLE
 from ..io.files import decode, decode_each, read_json_text, standard_json
 from . import ai2d, clevr, cog, gqa, own

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from random import Random
 
-from ...errors import InputError
+from ...core.errors import InputError
 from .graphs import Example, Node, Question, Scene
 
 SCENES = {"train": 6000, "val": 300, "test": 300}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...errors import InputError, warn
+from ...core.errors import InputError, warn
 from ..graph.graphs import MAX_NODES
 from .regions import WHOLE_IMAGE, Regions, RegionSource, by_image_id
 

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from ...digests import digest, feature_digests
-from ...errors import InputError, MissingSplit
+from ...core.digests import digest, feature_digests
+from ...core.errors import InputError, MissingSplit
+from ...core.text import treebank_words
 from .. import folders, preprocessed
 from ..graph import shapes
 from ..io.cache import cached
 from ..io.files import find_files, find_optional_file
 from ..io.question_tables import holds_out
 from ..splits import kept_names, require_groups, splits_named, splits_of_file
-from ..text import treebank_words
 from . import official, parses, pickled, priors, table, vqa
 from .priors import Prior
 from .questions import ImageQuestion, Mention

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from ...core.text import benchmark_words, normalize, treebank_words
 from ..graph import clevr, gqa
 from ..io.files import find_file
-from ..text import benchmark_words, normalize, treebank_words
 from .questions import ImageQuestion, Mention
 
 HUMANS = "humans-"  # before a split's name

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...errors import InputError
+from ...core.errors import InputError
+from ...core.text import Words
 from ..io.text import read_text
-from ..text import Words
 from .questions import ImageQuestion
 from .scenes import bracket_noun_phrases
 from .trees import Tree, fit_parse

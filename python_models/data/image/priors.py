@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 import numpy as np
 
-from ...errors import InputError
+from ...core.errors import InputError
 from ..graph import gqa
 from ..io.files import decode, read_json_lines
 from .questions import ImageQuestion

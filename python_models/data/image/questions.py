@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..text import Words
+from ...core.text import Words
 
 
 class Mention(NamedTuple):

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from ...errors import InputError
+from ...core.errors import InputError
 from ..io.files import find_file, find_files, only_file, read_json
 from ..io.hdf5 import Hdf5
 from ..io.recipes import read_recipe

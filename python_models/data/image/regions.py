@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ...errors import InputError
+from ...core.errors import InputError
 from ..graph.graphs import MAX_NODES
 from ..splits import splits_named
 

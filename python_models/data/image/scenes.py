@@ -7,11 +7,11 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from ...errors import InputError
+from ...core.errors import InputError
+from ...core.text import Words
 from ..graph import clevr
 from ..graph.graphs import Node, Scene
 from ..io.files import find_file
-from ..text import Words
 from .regions import WHOLE_IMAGE, Regions, RegionSource
 
 _VALUES = [

@@ -4,11 +4,11 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
-from ...extraction.folders import table_features
+from ...core.text import treebank_words
+from ...features.folders import table_features
 from ..io.feature_names import require_match, stored_name
 from ..io.hdf5 import Hdf5
 from ..io.question_tables import options_as_words, read_split, rows_to_extract
-from ..text import treebank_words
 from .questions import ImageQuestion
 from .region_files import ExtractedFile, open_foreign_files, open_region_files
 from .regions import RegionSource

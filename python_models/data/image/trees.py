@@ -6,8 +6,8 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...errors import InputError
-from ..text import Words
+from ...core.errors import InputError
+from ...core.text import Words
 
 MAX_DEPTH = 512
 Span = tuple[int, int]  # the first word, and one past the last

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import msgspec
 
-from ...errors import InputError
+from ...core.errors import InputError
+from ...core.text import benchmark_words
 from ..io.files import decode_each, find_file, find_optional_file, read_json
-from ..text import benchmark_words
 from .questions import ImageQuestion
 
 _LONG = 7  # words; the thesis's subset has more

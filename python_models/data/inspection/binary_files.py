@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ...errors import InputError
+from ...core.errors import InputError
 from ..image.bottom_up import ArrayFiles
 from ..io.hdf5 import Hdf5
 from ..io.pickles import read_pickle

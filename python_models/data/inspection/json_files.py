@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from ...errors import InputError
+from ...core.errors import InputError
 from ..graph import ai2d, clevr, cog, gqa, own
 from ..image import official, priors, vqa
 from ..io.files import decode, read_json, read_json_lines, read_json_text, standard_json

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from ...errors import InputError
+from ...core.errors import InputError
 from .. import glove
 from ..folders import MSVD, NEXT_QA, numbered_table
 from ..image import parses

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import platformdirs
 from tqdm import tqdm
 
-from ...errors import InputError
+from ...core.errors import InputError
 from .files import find_files, replacing
 from .pickles import read_pickle
 from .text import named_encoding

@@ -7,7 +7,7 @@ from collections.abc import Collection, Container, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from ...errors import InputError
+from ...core.errors import InputError
 from .cache import file_stamp
 from .question_tables import Row, find_table, read_questions, refuse_rows
 

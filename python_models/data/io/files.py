@@ -12,10 +12,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from ...errors import InputError, MissingSplit
-from .gzipped import opened as opened  # these three are released names of this module
-from .text import read_text as read_text
-from .text import text_start as text_start
+from ...core.errors import InputError, MissingSplit
+from .text import read_text
 
 T = TypeVar("T")
 _SEARCH_DEPTH = 2

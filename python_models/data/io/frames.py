@@ -8,7 +8,7 @@ import av
 import av.container
 import numpy as np
 
-from ...errors import UnreadableMedia, warn
+from ...core.errors import UnreadableMedia, warn
 from .media import check_pixels
 from .truncation import how_it_is_cut
 

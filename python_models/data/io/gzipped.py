@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from ...errors import InputError
+from ...core.errors import InputError
 
 MOST_UNPACKED_BYTES = 2**31  # of a packed file that is held in memory
 _ANY_RATIO_BYTES = 2**26  # up to which a file may be packed however tightly

@@ -9,7 +9,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ...errors import InputError
+from ...core.errors import InputError
 
 
 class Hdf5:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from ...errors import InputError, UnreadableMedia
+from ...core.errors import InputError, UnreadableMedia
 
 VIDEO_ENDINGS = {".3gp", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg"}
 VIDEO_ENDINGS |= {".mts", ".ogv", ".webm", ".wmv"}

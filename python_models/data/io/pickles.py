@@ -7,7 +7,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from ...errors import InputError
+from ...core.errors import InputError
 from .gzipped import opened
 
 

@@ -8,8 +8,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ...errors import InputError, MissingSplit, tell
-from ..text import Words, as_written, normalize_value, question_words, refuse_clash_of_case, treebank_words
+from ...core.errors import InputError, MissingSplit, tell
+from ...core.text import (
+    Words,
+    as_written,
+    normalize_value,
+    question_words,
+    refuse_clash_of_case,
+    treebank_words,
+)
 from .cache import file_digests
 from .files import find_files
 from .tables import Cells, read_json_rows, read_rows

@@ -6,7 +6,7 @@ from typing import Any
 
 import h5py
 
-from ...errors import InputError
+from ...core.errors import InputError
 from .files import decode
 from .hdf5 import Hdf5
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from ...errors import InputError
+from ...core.errors import InputError
 from .files import read_json_lines
 from .text import read_text
 

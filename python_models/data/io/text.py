@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-from ...errors import InputError
+from ...core.errors import InputError
 from .gzipped import opened, read_bytes
 
 _START_BYTES = 2**16

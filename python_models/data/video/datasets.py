@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ...digests import digest, feature_digests
-from ...errors import InputError, MissingSplit
+from ...core.digests import digest, feature_digests
+from ...core.errors import InputError, MissingSplit
 from .. import folders
 from ..io.files import find_files
 from ..io.recipes import recipe_differences

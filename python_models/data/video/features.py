@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ...errors import InputError
+from ...core.errors import InputError
 from ..io.files import find_files, only_file
 from ..io.hdf5 import Hdf5
 from ..io.recipes import read_recipe

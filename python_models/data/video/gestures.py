@@ -7,9 +7,9 @@ from random import Random
 
 import numpy as np
 
-from ...errors import InputError
+from ...core.errors import InputError
+from ...core.text import treebank_words
 from ..splits import tenth_of
-from ..text import treebank_words
 from .questions import Questions, VideoQuestion
 from .subtitles import Cue
 

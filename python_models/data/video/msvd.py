@@ -6,11 +6,11 @@ from pathlib import Path
 
 import msgspec
 
-from ...errors import InputError
+from ...core.errors import InputError
+from ...core.text import benchmark_words, normalize
 from ..io.files import decode_each, find_file, find_files, read_json
 from ..io.tables import read_table
 from ..io.text import read_text
-from ..text import benchmark_words, normalize
 from .questions import Questions, VideoQuestion
 
 

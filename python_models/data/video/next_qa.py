@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
-from ...errors import InputError
+from ...core.errors import InputError
+from ...core.text import benchmark_words, normalize_value
 from ..io.files import find_file
 from ..io.question_tables import right_options
 from ..io.tables import read_rows
-from ..text import benchmark_words, normalize_value
 from .questions import Questions, VideoQuestion
 
 _OPTIONS = [f"a{number}" for number in range(5)]

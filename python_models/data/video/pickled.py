@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...errors import InputError, MissingSplit
+from ...core.errors import InputError, MissingSplit
 from ..io.files import find_files
 from ..preprocessed import QuestionPickle, Vocabulary, narrowed
 from .questions import COUNT_RANGE, Questions, VideoQuestion

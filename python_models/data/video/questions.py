@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ...errors import InputError
-from ..text import Words
+from ...core.errors import InputError
+from ...core.text import Words
 
 Decoder = Literal["open", "choice", "count"]
 COUNT_RANGE = 1, 10  # TGIF-QA scores labels and predictions within it

@@ -10,10 +10,10 @@ import msgspec
 import srt
 from bs4 import BeautifulSoup
 
-from ...errors import InputError
+from ...core.errors import InputError
+from ...core.text import Words, treebank_words
 from ..io.files import find_files, only_file, read_json_lines
 from ..io.text import read_text
-from ..text import Words, treebank_words
 from .questions import VideoQuestion, require_videos
 
 MOST_WORDS = 256  # of a passage of TVQA's, as in the thesis; and BERT's most pieces of any

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import msgspec
 
-from ...errors import InputError, MissingSplit
+from ...core.errors import InputError, MissingSplit
+from ...core.text import benchmark_words, normalize
 from ..folders import is_svqa
 from ..io.files import decode_each, find_file, find_files, only_file, read_json
 from ..io.text import read_text, text_start
 from ..splits import splits_of_file
-from ..text import benchmark_words, normalize
 from .questions import Questions, VideoQuestion
 
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ...errors import InputError
-from ...extraction.folders import table_features
+from ...core.errors import InputError
+from ...core.text import treebank_words
+from ...features.folders import table_features
 from ..io.feature_names import require_match, stored_name
 from ..io.hdf5 import Hdf5
 from ..io.question_tables import options_as_words, read_split, rows_to_extract
 from ..io.recipes import read_recipe
-from ..text import treebank_words
 from .features import DATASETS, ClipFile, Features, find_features
 from .questions import Questions, VideoQuestion
 

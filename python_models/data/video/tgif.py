@@ -6,11 +6,11 @@ from pathlib import Path
 
 import msgspec
 
-from ...errors import InputError
+from ...core.errors import InputError
+from ...core.text import benchmark_words, normalize
 from ..io.files import find_file, find_files
 from ..io.tables import read_table
 from ..splits import tenth_of
-from ..text import benchmark_words, normalize
 from .questions import COUNT_RANGE, Questions, VideoQuestion
 
 TASKS = ("action", "transition", "count", "frameqa")

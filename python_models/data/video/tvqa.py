@@ -8,9 +8,9 @@ from typing import Annotated
 
 import msgspec
 
-from ...errors import InputError
+from ...core.errors import InputError
+from ...core.text import MAX_WORDS, benchmark_words, treebank_words
 from ..io.files import find_file, read_json_lines
-from ..text import MAX_WORDS, benchmark_words, treebank_words
 from .questions import Questions, VideoQuestion
 
 _UNKNOWN_SPAN = 10.0, 30.0  # what the dataset's authors put for "NaN-NaN"

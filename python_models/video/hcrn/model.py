@@ -9,9 +9,9 @@ from torch import Tensor
 
 from vrkernels.nn import SubsetSampler
 
+from ...core.tokens import Tokens
 from ...layers.habits import Device, WholeModel
 from ...layers.text import Text, text_encoder
-from ...tokens import Tokens
 from ..decoder import AnswerDecoder
 from ..inputs import VideoBatch
 from .baselines import AveragedFrames, PooledSubtitles

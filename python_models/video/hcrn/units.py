@@ -12,7 +12,7 @@ from torch import Tensor
 
 from vrkernels.nn import ConditionalRelation, SubsetSampler
 
-from ...errors import InputError
+from ...core.errors import InputError
 
 if TYPE_CHECKING:
     from ..config import Form, HcrnConfig

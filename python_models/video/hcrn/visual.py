@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from vrkernels.nn.init import linear
 
-from ...errors import InputError
+from ...core.errors import InputError
 from ...layers.dense import Modulated
 from ...layers.lstm import SummaryLstm
 from ..inputs import VideoBatch

@@ -1,0 +1,1 @@
+"""`load`, `train`, `evaluate` and `Predictor`, over the table of families."""

@@ -1,0 +1,34 @@
+"""Answer a question, and draw the paths, attention or clips that led to the answer."""
+
+import argparse
+from pathlib import Path
+
+from ..api.interface import load
+from ..api.outputs import refuse_to_replace
+from ..core.errors import printable
+from ..core.plotting import save_figure
+from ..core.strict_json import print_json
+from .predict import add_context_arguments, context_of, fields_of
+from .report import notes_aside
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--question", required=True, metavar="TEXT")
+    add_context_arguments(parser)
+    add("--against", metavar="RUN", help="another image model, such as one without GAP, to draw beside it")
+    add("--out", type=Path, default=Path("explanation.png"), metavar="FILE", help="default: %(default)s")
+
+
+def run(options: argparse.Namespace) -> None:
+    with notes_aside():
+        predictor = load(options.run, data=options.data)
+        against = load(options.against, data=options.data) if options.against else None
+        found = predictor.explanation(options.question, against=against, **context_of(options))
+    inputs = options.image, options.video, options.scene, options.subtitles, found.details.get("image")
+    refuse_to_replace(options.out, inputs)
+    save_figure(found.figure, options.out)
+    if options.json:
+        print_json({**fields_of(found.answer), **found.details, "picture": str(options.out)})
+    else:
+        print(printable(str(found.answer)), f"Drew {options.out}.", sep="\n")

@@ -1,0 +1,40 @@
+"""Prints results for a person."""
+
+import sys
+from contextlib import AbstractContextManager, redirect_stdout
+from typing import Any
+
+from ..core.errors import printable
+
+
+def notes_aside() -> AbstractContextManager[Any]:
+    """Keeps standard output for the result: what is printed meanwhile goes to standard error."""
+    return redirect_stdout(sys.stderr)
+
+
+def _print_row(name: str, model: float | None, majority: float | None, form: str = "8.2%") -> None:
+    cells = ("-".rjust(8) if value is None else format(value, form) for value in (model, majority))
+    print(f"  {printable(name):30}{'  '.join(cells)}")
+
+
+def print_refusals(scores: dict[str, Any]) -> None:
+    if refused := scores.get("refused"):
+        print(
+            f"The model refused {refused:,} of the questions; `evaluate --allow-unknown` takes its guesses."
+        )
+
+
+def print_scores(split: str, scores: dict[str, Any]) -> None:
+    majority = scores["majority"]
+    print(f"{split} ({scores['count']:,} questions)".ljust(32) + "   model  majority")
+    if len(scores["groups"]) > 1:
+        for name, accuracy in scores["groups"].items():
+            _print_row(name, accuracy, majority["groups"][name])
+    _print_row("accuracy", scores["accuracy"], majority["accuracy"])
+    for size, consensus in scores.get("consensus", {}).items():
+        _print_row(f"CS({size})", consensus, majority["consensus"][size])
+    if "mse" in scores:
+        _print_row("mean squared error", scores["mse"], majority["mse"], "8.3f")
+    if "attention" in scores:
+        _print_row("attention on the right objects", scores["attention"], majority["attention"])
+    print_refusals(scores)

@@ -1,1 +1,0 @@
-"""From raw videos and images to feature files, with pretrained models."""

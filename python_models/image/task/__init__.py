@@ -1,0 +1,1 @@
+"""The image family's batches, scores, answers and drawing."""

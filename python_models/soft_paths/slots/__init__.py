@@ -1,0 +1,1 @@
+"""`form=slots` and `form=paper`: paths of a fixed length, whose edges a hidden layer scores."""

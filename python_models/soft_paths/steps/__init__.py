@@ -1,0 +1,1 @@
+"""`form=steps`: each word is a step."""

@@ -1,0 +1,1 @@
+"""The soft-path family's batches, loss, scores, answers and drawing."""

@@ -1,0 +1,70 @@
+"""Accuracy of a model on a split, by each dataset's official rule."""
+
+import math
+from collections import defaultdict
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from ...data.graph import cog
+from ...data.graph.graphs import GraphQuestions, Point
+from ...training.loading import evaluate_each
+from .exam import Exam
+
+_ANY_KIND = "all"
+
+
+def _is_right(found: str | Point | None, truth: str | Point | None) -> bool:
+    if isinstance(found, tuple) and isinstance(truth, tuple):
+        return math.dist(found, truth) < cog.POINTING_RADIUS
+    return found is not None and found == truth
+
+
+def mark(exam: Exam) -> tuple[np.ndarray, int]:
+    """Whether the model answers each question rightly, and how many it refuses."""
+
+    def answer(index: np.ndarray) -> list[str | Point | None]:
+        return [found.label for found in exam.answer(index)]
+
+    labels = evaluate_each(exam.model, np.asarray, exam.batches(), answer)
+    right = [_is_right(label, asked.question.answer) for label, asked in zip(labels, exam.asked, strict=True)]
+    return np.array(right), labels.count(None)
+
+
+def majority_answers(data: GraphQuestions) -> dict[str, str]:
+    """The most frequent word of each kind of question, and of all."""
+    names = list(data.answers)
+    is_word = (data.answer >= 0) & (data.options == 0)
+    members = {kind: is_word & (data.kind == number) for kind, number in data.kinds.items()}
+    members[_ANY_KIND] = is_word
+    return {
+        kind: names[np.bincount(data.answer[rows]).argmax()] for kind, rows in members.items() if rows.any()
+    }
+
+
+def mark_majority(data: GraphQuestions, majority: dict[str, str]) -> np.ndarray:
+    """The same for a guess: the kind's usual word, the first option, or the frame's centre.
+
+    A kind that training did not have, as where questions come without programs, takes the usual word of all.
+    """
+    usual_words = [majority.get(kind, majority.get(_ANY_KIND, "")) for kind in data.kinds]
+    guess = np.array([data.answers.get(word, -9) for word in usual_words])[data.kind]
+    guess[data.options > 0] = 0
+    for row in np.flatnonzero(data.candidates.lengths).tolist():
+        if guess[row] not in (candidates := data.candidates.row(row)):
+            guess[row] = candidates[0]
+    central = np.linalg.norm(data.point - 0.5, axis=1) < cog.POINTING_RADIUS
+    return central | (data.answer == guess)
+
+
+def summarize(dataset: str, data: GraphQuestions, right: np.ndarray) -> dict[str, Any]:
+    """COG averages within each task, then over tasks; the others over questions."""
+    by_group = {name: float(right[data.group == n].mean()) for name, n in sorted(data.groups.items())}
+    if dataset != "cog":
+        return {"accuracy": float(right.mean()), "groups": by_group}
+    members = defaultdict(list)
+    for task, accuracy in by_group.items():
+        members[cog.task_group(task)].append(accuracy)
+    groups = {name: fmean(accuracies) for name, accuracies in sorted(members.items())}
+    return {"accuracy": fmean(by_group.values()), "groups": groups, "tasks": by_group}

@@ -1,0 +1,1 @@
+"""The video family's batches, loss, scores, answers and drawing."""

@@ -1,6 +1,7 @@
 """The zoo's models with random batches, by default at the papers' sizes."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -19,6 +20,7 @@ from python_models.video.cliprn import ClipRnMac
 from python_models.video.config import ClipRnConfig, HcrnConfig, VideoSchema
 from python_models.video.hcrn import Hcrn
 from python_models.video.inputs import VideoBatch
+from python_models.video.task.loss import answer_loss
 
 
 class Workload(NamedTuple):
@@ -50,7 +52,7 @@ def video(config: HcrnConfig | ClipRnConfig, B: int = 32, clips: int = 8, channe
     batch = VideoBatch(
         _question(B, 15, 4000), None, torch.rand(B, *schema.appearance), torch.rand(B, *schema.motion)
     )
-    return Workload(model, batch, torch.randint(1500, (B,)), model.decoder.loss)
+    return Workload(model, batch, torch.randint(1500, (B,)), partial(answer_loss, config, schema))
 
 
 def image(config: ImageConfig, B: int = 64, N: int = 14, S: int = 30, channels: int = 2048) -> Workload:

@@ -13,11 +13,12 @@ if TYPE_CHECKING:
     from .api.interface import evaluate, load, train
     from .api.predictor import Predictor
     from .core.answers import Answer
+    from .core.family import Family
 
-__all__ = ["Answer", "InputError", "InputWarning", "Predictor", "evaluate", "load", "train"]
+__all__ = ["Answer", "Family", "InputError", "InputWarning", "Predictor", "evaluate", "load", "train"]
 # Imported at first use, as they bring PyTorch and the zoo's other dependencies with them.
 _HOMES = dict.fromkeys(("evaluate", "load", "train"), "api.interface")
-_HOMES |= {"Predictor": "api.predictor", "Answer": "core.answers"}
+_HOMES |= {"Predictor": "api.predictor", "Answer": "core.answers", "Family": "core.family"}
 
 
 if not TYPE_CHECKING:  # or a type checker would accept any name

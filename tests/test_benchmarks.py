@@ -13,7 +13,7 @@ from benchmarks.literal import LITERAL
 from benchmarks.suites import models
 from python_models.image import ImageConfig
 from python_models.soft_paths import SoftPathConfig
-from python_models.soft_paths.config import PRESETS
+from python_models.soft_paths.task.presets import PRESETS
 from python_models.video import ClipRnConfig, HcrnConfig
 from vrkernels.bench import cases, forms
 from vrkernels.bench.accuracy import results

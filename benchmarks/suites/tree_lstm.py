@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from accelerate.utils import send_to_device
 from torch import Tensor
 
-from python_models.data.image.trees import Tree, fit_parse
+from python_models.core.trees import Tree
+from python_models.data.image.trees import fit_parse
 from python_models.image.tree_lstm import Forest, TreeLstm
 
 from . import Bench, Rows

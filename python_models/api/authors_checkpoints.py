@@ -13,18 +13,18 @@ import torch
 from ..compat.hcrn import HCRNNetwork
 from ..compat.lognet import LOGNet
 from ..core.errors import InputError
+from ..core.family import Family, Trained
 from ..core.settings import Settings
 from ..data.folders import recognize
 from ..data.io.files import find_files
 from ..data.io.question_tables import Kind
 from ..data.preprocessed import Vocabulary, narrowed
 from ..image.config import ImageConfig, ImageSchema
-from ..image.task import family as image_task
-from ..training.run import RunConfig
-from ..training.task import Trained
+from ..image.task import splits as image_splits
+from ..image.task.family import LOGNET
 from ..video.config import HcrnConfig, VideoSchema
-from ..video.task import family as video_task
-from . import families
+from ..video.task import splits as video_splits
+from ..video.task.family import HCRN
 
 _VOCABULARY_FILES = r".*vocab.*\.json"
 _HCRN_ARGUMENTS = (
@@ -92,8 +92,8 @@ def _hcrn(state: dict[str, Any], arguments: dict[str, Any], path: Path, data: Pa
     schema = msgspec.convert(network.model.schema, VideoSchema, from_attributes=True)
     words = vocabulary.joint_words if schema.decoder == "choice" else vocabulary.words
     schema = msgspec.structs.replace(schema, words=words, answers=vocabulary.answers[: len(schema.answers)])
-    saved = video_task.Saved(msgspec.structs.replace(config, task=task), schema, {})
-    return _as_trained("hcrn", _dataset(data, "video"), saved, network.model)
+    saved = video_splits.Saved(msgspec.structs.replace(config, task=task), schema, {})
+    return _as_trained(HCRN, _dataset(data, "video"), saved, network.model)
 
 
 def _lognet(state: dict[str, Any], path: Path, data: Path | None) -> Trained:
@@ -103,15 +103,12 @@ def _lognet(state: dict[str, Any], path: Path, data: Path | None) -> Trained:
     network = LOGNet(_LOGNET_CONFIG, channels, steps, _tables(vocabulary), module_dim=dim)
     network.load_state_dict(state)
     config = msgspec.convert(network.model.config, ImageConfig, from_attributes=True)
-    saved = image_task.Saved(config, ImageSchema(vocabulary.words, vocabulary.answers, channels), {})
-    return _as_trained("lognet", _dataset(data, "image"), saved, network.model)
+    saved = image_splits.Saved(config, ImageSchema(vocabulary.words, vocabulary.answers, channels), {})
+    return _as_trained(LOGNET, _dataset(data, "image"), saved, network.model)
 
 
-def _as_trained(name: str, dataset: str, saved: msgspec.Struct, model: torch.nn.Module) -> Trained:
-    details = msgspec.to_builtins(saved)
-    trained = families.build(
-        RunConfig(model=name, dataset=dataset, command="", settings=Settings(batch_size=32), details=details)
-    )
+def _as_trained(family: Family, dataset: str, saved: msgspec.Struct, model: torch.nn.Module) -> Trained:
+    trained = Trained(family, dataset, saved, family.model(saved), Settings(batch_size=32))
     trained.model.load_state_dict(model.state_dict())
     return trained
 

@@ -12,16 +12,22 @@ from ..core.strict_json import as_json_values
 from ..data.io.text import reading_as
 from ..training.fingerprints import doubts_about
 from ..training.run import Run
-from . import families
+from .families import Model, find_family
+from .launch import Launch
 from .outputs import refuse_to_replace, refuse_to_replace_data
 from .predictor import PathLike, Predictor, optional_path
+from .stored import load_trained
 
 _FLAG_SPELLINGS = {"max_steps": "steps", "max_minutes": "minutes"}
 
 
 @refusing_file_errors()
 def load(
-    run: PathLike, *, device: torch.device | str | None = None, data: PathLike | None = None
+    run: PathLike,
+    *,
+    device: torch.device | str | None = None,
+    data: PathLike | None = None,
+    model: Model | None = None,
 ) -> Predictor:
     """Opens a trained model.
 
@@ -31,12 +37,13 @@ def load(
         device: By default the GPU, if there is one.
         data: A data folder, in whose feature files `predict` may look up an image or a video by its id.
             For an authors' checkpoint, it also holds the `*_vocab.json`, or is that file.
+        model: For a run of a model of your own: its Python file, or its `Family`.
 
     Raises:
         InputError: If the model is missing, damaged or unfinished.
     """
     folder = optional_path(data, "data")
-    trained = families.load(os.fspath(run), folder)
+    trained = load_trained(os.fspath(run), folder, model)
     if device is None:
         device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
     try:
@@ -49,7 +56,7 @@ def load(
 
 @refusing_file_errors()
 def train(
-    model: str,
+    model: Model,
     *,
     out: PathLike,
     data: PathLike | None = None,
@@ -62,7 +69,8 @@ def train(
     """Trains a model, saves it in `out`, and opens it.
 
     Args:
-        model: `soft-paths`, `lognet`, `mac`, `updn`, `hcrn` or `cliprn-mac`.
+        model: `soft-paths`, `lognet`, `mac`, `updn`, `hcrn` or `cliprn-mac`; or a model of your own, as
+            its Python file or its `Family`.
         out: The run's folder.
         data: A dataset's folder, or one with your own `train.csv`. By default, a small generated task.
         init: Starts from the weights of anything that `load` opens. Words and answers are matched by name.
@@ -78,18 +86,17 @@ def train(
     Raises:
         InputError: For a bad setting or bad data, and if `out` holds a run or is in use.
     """
-    from .launch import Launch  # slow to import, and answering never needs it
-
+    family = find_family(model)
     if command is None:
         arguments = {"out": out, "data": data, "init": init, "encoding": encoding} | settings
         listed = ", ".join(f"{name}={value!r}" for name, value in arguments.items() if value is not None)
-        command = f"python_models.train({model!r}, {listed})"
+        command = f"python_models.train({family.name!r}, {listed})"
     overrides = {_FLAG_SPELLINGS.get(name, name): value for name, value in settings.items()}
     folder = optional_path(data, "data")
     with reading_as(encoding):
-        launch = Launch(model, folder, Run(Path(out)), overrides, resume, os.fspath(init or ""))
+        launch = Launch(family, folder, Run(Path(out)), overrides, resume, os.fspath(init or ""))
         metrics = launch.train(command)
-    predictor = load(out, device=processes.join(), data=folder)
+    predictor = load(out, device=processes.join(), data=folder, model=family)
     predictor.metrics = as_json_values(metrics)
     return predictor
 
@@ -103,6 +110,7 @@ def evaluate(
     predictions: PathLike | None = None,
     allow_unknown: bool = False,
     encoding: str | None = None,
+    model: Model | None = None,
 ) -> dict[str, Any]:
     """Scores what `predict` answers on a split, and gives what `vrzoo evaluate --json` prints.
 
@@ -113,6 +121,7 @@ def evaluate(
         predictions: A file to write the answers to, in the form that the dataset's server takes.
         allow_unknown: Scores a guess where `predict` would refuse.
         encoding: That of the text files which are not UTF-8 or UTF-16, such as `windows-1252`.
+        model: As in `load`.
 
     Returns:
         `count` and `refused`, and where the split has answers `accuracy` (0 to 1), `groups`, `mse` for
@@ -124,7 +133,9 @@ def evaluate(
     """
     device = processes.join()
     folder = optional_path(data, "data")
-    trained = (run if isinstance(run, Predictor) else load(run, device=device, data=folder))._trained
+    trained = (
+        run if isinstance(run, Predictor) else load(run, device=device, data=folder, model=model)
+    )._trained
     answers_file = optional_path(predictions, "predictions") if processes.is_first() else None
     with reading_as(encoding):
         with processes.first_goes_first():  # it fills the cache, and extracts missing features

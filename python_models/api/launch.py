@@ -11,31 +11,53 @@ import torch
 
 from ..core import processes
 from ..core.digests import digest
-from ..core.errors import InputError, choices
-from ..core.settings import Settings, checked, with_overrides
+from ..core.errors import InputError
+from ..core.family import Family, Trained
+from ..core.settings import Settings, with_overrides
 from ..training import fine_tuning
 from ..training.fingerprints import require_same_data
 from ..training.loop import Row, Trainer
-from ..training.run import FORMAT_VERSION, Run, RunConfig
-from ..training.task import Trained, Training
-from . import families
+from ..training.run import Run, RunConfig
+from ..training.task import Training
+from .families import build, read_saved
+from .stored import load_trained, read_record
 
 _MAY_CHANGE_ON_RESUME = {"steps", "epochs", "minutes", "curriculum_steps", "checkpoint_every", "log_every"}
 _MAY_CHANGE_ON_RESUME |= {"workers", "accumulate", "precision", "compile", "cuda_graphs", "pad_to"}
+
+
+def plan(
+    family: Family, folder: Path | None, overrides: dict[str, Any], earlier: Any = None
+) -> tuple[str, Any, Settings]:
+    """The dataset's name, and the model's and the training's presets with the user's changes.
+
+    `earlier` is the config of the model that the run starts from.
+    """
+    dataset, model, training = family.preset(folder, overrides, earlier)
+    if earlier:  # a trained model needs no easing in, and would forget long questions meanwhile
+        training = training | {"curriculum_steps": 0}
+    config, settings = with_overrides(overrides, family.config(**model), Settings(**training))
+    family.check(config, dataset, overrides)
+    return dataset, config, settings
 
 
 class Launch:
     """Creating one checks all that can be checked without reading the data."""
 
     def __init__(
-        self, model: str, folder: Path | None, run: Run, overrides: dict[str, Any], resume: bool, init: str
+        self,
+        family: Family,
+        folder: Path | None,
+        run: Run,
+        overrides: dict[str, Any],
+        resume: bool,
+        init: str,
     ) -> None:
         self.began = time.monotonic()
-        self.model = model
+        self.family = family
         self.folder = folder
         self.run = run
-        self.family = families.task_of(model).Training
-        self.resumed = run.read_config() if resume and run.config.exists() else None
+        self.resumed = read_record(run) if resume and run.config.exists() else None
         if self.resumed:
             self._plan_resumed(self.resumed, overrides, init)
         else:
@@ -44,31 +66,25 @@ class Launch:
     def _plan_new(self, overrides: dict[str, Any], init: str) -> None:
         self.init = str(Path(init).resolve()) if init and Path(init).exists() else init
         self.source = self._load_source() if init else None
-        inherited = {}
-        if self.source:
-            # A trained model needs no easing in, and would forget long questions meanwhile.
-            inherited = self.family.inherited(self.source.saved.config) | {"curriculum_steps": 0}
-        plan = self.family.plan(self.model, self.folder, inherited | overrides)
-        self.dataset, self.model_config, self.settings = plan
-        kind, unused = self.family.unused_settings(self.model_config)
-        if lacking := sorted(unused.intersection(overrides)):
-            offered = [name for name in self.model_config.__struct_fields__ if name not in unused]
-            raise InputError(f"{kind} has no setting {lacking[0]!r}; {choices(lacking[0], offered)}")
+        earlier = self.source.saved.config if self.source else None
+        self.dataset, self.model_config, self.settings = plan(self.family, self.folder, overrides, earlier)
 
     def _plan_resumed(self, config: RunConfig, overrides: dict[str, Any], init: str) -> None:
         out = self.run.folder
-        if config.model != self.model:
-            raise InputError(f"{out} was started with {config.model}, not {self.model}")
+        if config.model != self.family.name:
+            raise InputError(f"{out} was started with {config.model}, not {self.family.name}")
         if init and config.init not in (init, str(Path(init).resolve())):
             raise InputError(f"{out} was not started from {init}; choose another --out")
         if self.run.weights.exists() and not self.run.checkpoint.exists():
             raise InputError(f"{out} has no checkpoint to continue from; start a new run with --init {out}")
         started = config.details["config"]
-        self.dataset, planned, _ = self.family.plan(self.model, self.folder, started | overrides)
+        if "form" in started and overrides.get("form", started["form"]) != started["form"]:
+            raise InputError(f"{out} was started with form={started['form']}, which cannot change")
+        self.dataset = self.family.preset(self.folder, started | overrides, None).dataset
         if config.dataset != self.dataset:
             raise InputError(f"{out} was started on {config.dataset}, not {self.dataset}; check --data")
 
-        before = checked(started, type(planned)), config.settings
+        before = read_saved(self.family, config).config, config.settings
         after = with_overrides(overrides, *before)
         for old, new in zip(before, after, strict=True):
             for name in (overrides.keys() & set(old.__struct_fields__)) - _MAY_CHANGE_ON_RESUME:
@@ -81,9 +97,11 @@ class Launch:
     def _load_source(self) -> Trained:
         # An authors' checkpoint belongs with the vocabulary beside it, rather than with the new data's.
         has_vocabulary = any(Path(self.init).parent.glob("*vocab*.json"))
-        source = families.load(self.init, None if has_vocabulary else self.folder)
-        if source.record.model != self.model:
-            raise InputError(f"{self.init} is a {source.record.model} model, and cannot start a {self.model}")
+        source = load_trained(self.init, None if has_vocabulary else self.folder, self.family)
+        if source.family.name != self.family.name:
+            raise InputError(
+                f"{self.init} is a {source.family.name} model, and cannot start a {self.family.name}"
+            )
         return source
 
     def train(self, command: str) -> Row:
@@ -115,18 +133,14 @@ class Launch:
 
     def _prepare(self, command: str) -> tuple[Training, RunConfig]:
         settings = self.settings
-        data = self.family.read(self.folder, self.dataset, self.model_config, settings, self._recipe())
+        data = self.family.read_training(self.folder, self.model_config, settings, self._recipe())
         fingerprints = {settings.split: data.fingerprint()} if self.folder else {}
         if self.resumed:
             require_same_data(self.resumed, settings.split, fingerprints, self.folder)
         config = self.resumed or self._new_config(data, command)
 
         torch.manual_seed(settings.seed)
-        task = self.family(families.build(config), data, settings)
-        if settings.cuda_graphs and not task.capturable:
-            raise InputError(
-                "cuda_graphs needs batches of few shapes, which a model with trees does not have"
-            )
+        task = Training(build(self.family, config), data, settings)
         task.read_validation(self.folder, settings)
         if self.folder and task.validation is not None:
             fingerprints.setdefault(task.validation_split, task.validation.fingerprint())
@@ -136,17 +150,17 @@ class Launch:
             fine_tuning.start_from(task.trained, self.source, self.init)
         fine_tuning.freeze(task.trained.model.train(), settings.freeze)
 
-        config = msgspec.structs.replace(
-            config, format_version=FORMAT_VERSION, settings=settings, data=fingerprints
-        )
+        config = msgspec.structs.replace(config, settings=settings, data=fingerprints)
         return task, config if self.resumed else msgspec.structs.replace(config, identity=digest(config))
 
     def _new_config(self, data: Any, command: str) -> RunConfig:
         saved = self.family.describe(self.model_config, data)
-        if self.source:
+        if self.source and self.family.labels:
             saved = self.family.extended(saved, self.source.saved)
+        elif self.source and saved.schema != self.source.saved.schema:
+            raise InputError(f"{self.family.name} has no labels, so --init needs the same words and answers")
         return RunConfig(
-            model=self.model,
+            model=self.family.name,
             dataset=self.dataset,
             command=_storable(command),
             init=_storable(self.init),

@@ -13,10 +13,10 @@ from typing_extensions import Unpack
 
 from ..core.answers import Answer, Explanation, Query
 from ..core.errors import InputError, NeverMet, refusing_file_errors, warn
+from ..core.family import Trained
 from ..data.io.question_tables import Row, read_questions
 from ..data.io.text import reading_as
 from ..training.loading import evaluating
-from ..training.task import Trained
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -56,7 +56,7 @@ class Predictor:
         self.metrics: dict[str, Any] = {}
 
     def __repr__(self) -> str:
-        return f"<Predictor: {self._trained.record.model} on {self._trained.dataset or 'unknown data'}>"
+        return f"<Predictor: {self._trained.family.name} on {self._trained.dataset or 'unknown data'}>"
 
     @property
     def module(self) -> nn.Module:
@@ -183,7 +183,7 @@ class Predictor:
     def _outcomes(self, queries: list[Query]) -> Iterator[Answer | InputError]:
         """A batch with a fault is halved, until the queries at fault stand alone."""
         try:
-            yield from self._trained.predict(queries)
+            yield from self._trained.family.answers(self._trained, queries)
         except InputError as error:
             if len(queries) == 1:
                 yield error
@@ -194,7 +194,9 @@ class Predictor:
     @refusing_file_errors()
     def _explain(self, query: Query, against: "Predictor | None") -> Explanation:
         with evaluating(self.module):
-            explanation = self._trained.explain(query, against._trained if against else None)
+            explanation = self._trained.family.drawing(
+                self._trained, query, against._trained if against else None
+            )
         _report(explanation.answer, "")
         return explanation
 

@@ -6,12 +6,13 @@ from pathlib import Path
 from ..api.interface import evaluate
 from ..core.errors import is_first_process
 from ..core.strict_json import print_json
+from .arguments import add_run_arguments
 from .report import notes_aside, print_refusals, print_scores
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("run", metavar="RUN", help="a run's folder, a shipped model's name, or an authors' checkpoint")
+    add_run_arguments(parser)
     add("--data", type=Path, metavar="DIR", help="default: the small generated task")
     add("--split", default="val", metavar="NAME", help="default: %(default)s")
     add(
@@ -32,6 +33,7 @@ def run(options: argparse.Namespace) -> None:
             split=options.split,
             predictions=options.predictions,
             allow_unknown=options.allow_unknown,
+            model=options.model,
         )
     if not is_first_process():
         return

@@ -8,8 +8,8 @@ from ..api.outputs import refuse_to_replace
 from ..core.errors import printable
 from ..core.plotting import save_figure
 from ..core.strict_json import print_json
-from .predict import add_context_arguments, context_of, fields_of
-from .report import notes_aside
+from .arguments import add_context_arguments, context_of
+from .report import fields_of, notes_aside
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     with notes_aside():
-        predictor = load(options.run, data=options.data)
+        predictor = load(options.run, data=options.data, model=options.model)
         against = load(options.against, data=options.data) if options.against else None
         found = predictor.explanation(options.question, against=against, **context_of(options))
     inputs = options.image, options.video, options.scene, options.subtitles, found.details.get("image")

@@ -4,6 +4,7 @@ import sys
 from contextlib import AbstractContextManager, redirect_stdout
 from typing import Any
 
+from ..core.answers import Answer
 from ..core.errors import printable
 
 
@@ -38,3 +39,8 @@ def print_scores(split: str, scores: dict[str, Any]) -> None:
     if "attention" in scores:
         _print_row("attention on the right objects", scores["attention"], majority["attention"])
     print_refusals(scores)
+
+
+def fields_of(answer: Answer) -> dict[str, Any]:
+    doubts = {"warnings": answer.warnings} if answer.warnings else {}
+    return {"answer": answer.answer, "probability": answer.probability, **doubts}

@@ -1,23 +1,28 @@
 """Run one of the soft-path paper's studies, and plot it. Run it again to resume."""
 
 import argparse
+import dataclasses
 import json
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from ..api import families
 from ..api.interface import train
+from ..api.stored import load_trained
 from ..core.errors import InputError
+from ..core.family import Trained
 from ..core.plotting import saved_figure
 from ..data.graph import datasets
 from ..data.graph.graphs import GraphQuestions
 from ..data.io.files import write_atomically
 from ..soft_paths.config import Head
-from ..soft_paths.task.family import Trained
-from .train import add_settings_arguments, read_settings
+from ..soft_paths.slots.model import SlotsModel
+from ..soft_paths.task.family import Saved
+from ..soft_paths.task.scoring import majority_answers
+from .arguments import add_settings_arguments, read_settings
 
 FORMAT_VERSION = 1
 _TRANSFER_HEADS: dict[str, Head] = {"query attribute": "query", "exist": "exist", "count": "count"}
@@ -37,7 +42,7 @@ def _trained(options: argparse.Namespace, name: str, **changes: Any) -> Trained:
     if settings["form"] not in ("slots", "paper"):
         raise InputError("the studies are of paths with a fixed length: form=slots or form=paper")
     train("soft-paths", out=options.out / name, data=options.data, resume=True, **settings)
-    return families.load(options.out / name)
+    return load_trained(options.out / name)
 
 
 def path_length(options: argparse.Namespace, plot: Path) -> dict[str, dict[str, float]]:
@@ -74,6 +79,18 @@ def _transfer_tests(folder: Path | None, group: str) -> list[GraphQuestions]:
     return [GraphQuestions(part, keep=True) for part in parts.values()]
 
 
+def _with_head(trained: Trained, head: Head, data: GraphQuestions) -> Trained:
+    """The same guide and traveler before another head, which chooses among `data`'s answers."""
+    config = msgspec.structs.replace(trained.saved.config, heads=(head,))
+    schema = msgspec.structs.replace(trained.saved.schema, answers=sorted(data.answers))
+    model = SlotsModel(config, schema).eval()
+    model.guide = trained.model.guide
+    model.traveler = trained.model.traveler
+    model.heads.adopt_gates(trained.model.heads)
+    saved = Saved(config, schema, majority_answers(data))
+    return dataclasses.replace(trained, saved=saved, model=model.to(trained.device), kept={})
+
+
 def transfer(options: argparse.Namespace, plot: Path) -> dict[str, dict[str, float]]:
     """Trains on one kind of question, then answers the others by switching the head."""
     if datasets.recognize(options.data) not in ("clevr", datasets.BUILT_IN):
@@ -86,7 +103,7 @@ def transfer(options: argparse.Namespace, plot: Path) -> dict[str, dict[str, flo
         row = {}
         for group, parts in tests.items():
             scores = [
-                trained.with_head(_TRANSFER_HEADS[group], part).evaluate(part, allow_unknown=True)
+                _with_head(trained, _TRANSFER_HEADS[group], part).evaluate(part, allow_unknown=True)
                 for part in parts
             ]
             counts = [len(part) for part in parts]

@@ -1,17 +1,13 @@
 """Train a model."""
 
 import argparse
-import inspect
 import shlex
 from pathlib import Path
-from typing import Any
-
-import msgspec
 
 from ..api.families import FAMILIES
 from ..api.interface import train
-from ..core.errors import InputError, is_first_process
-from ..data.io.text import read_text
+from ..core.errors import is_first_process
+from .arguments import add_settings_arguments, read_settings
 from .report import print_scores
 
 _SETTING_FLAGS = "max_steps", "max_minutes", "checkpoint_every", "seed", "freeze", "compile"
@@ -19,7 +15,7 @@ _SETTING_FLAGS = "max_steps", "max_minutes", "checkpoint_every", "seed", "freeze
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", choices=FAMILIES)
+    add("model", metavar="MODEL", help=f"{', '.join(FAMILIES)}, or the .py file of a model of your own")
     add("--out", type=Path, required=True, metavar="RUN", help="the folder for this run")
     add(
         "--data", type=Path, metavar="DIR", help="a dataset, or your own train.csv; default: a generated task"
@@ -37,28 +33,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--freeze", action="extend", nargs="+", metavar="PART", help="parts that do not learn, such as text")
     add("--compile", action="store_true", default=None, help="run the model through torch.compile")
     add_settings_arguments(parser)
-
-
-def add_settings_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--config", type=Path, metavar="FILE", help="settings in TOML, as NAME = VALUE")
-    add("--set", action="extend", nargs="+", default=[], metavar="NAME=VALUE", help="change any setting")
-
-
-def read_settings(options: argparse.Namespace) -> dict[str, Any]:
-    """The file's, and over them those of `--set`."""
-    text = read_text(options.config) if options.config else ""
-    try:
-        found = msgspec.toml.decode(text)
-    except (msgspec.DecodeError, RecursionError, ValueError) as error:
-        raise InputError(f"{options.config} is not a TOML file of settings: {error}") from error
-    for pair in options.set:
-        if "=" not in pair:
-            raise InputError(f"--set takes NAME=VALUE, not {pair!r}")
-    found |= dict(pair.split("=", 1) for pair in options.set)
-    if arguments := found.keys() & inspect.signature(train).parameters.keys():
-        raise InputError(f"there is no setting {min(arguments)!r}; see `vrzoo train --help`")
-    return found
 
 
 def run(options: argparse.Namespace) -> None:

@@ -3,10 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from torch import Tensor
+
+from .errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+Decoder = Literal["open", "choice", "count"]  # the kinds of answer that a model may give
 
 
 @dataclass(frozen=True)
@@ -54,3 +61,10 @@ class Explanation(NamedTuple):
     answer: Answer
     figure: "Figure"
     details: dict[str, Any]  # the numbers behind the figure, as plain values
+
+
+def require_finite(scores: Tensor) -> Tensor:
+    """Refuses NaN, in which `argmax` would still find an answer. This waits for the device."""
+    if not scores.isfinite().all():
+        raise InputError("the model's output is not finite; its input may hold huge numbers, or NaN")
+    return scores

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Collection, Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -103,3 +104,9 @@ def checked(values: dict[str, Any], layout: type[Config]) -> Config:
         if isinstance(value, float) and not math.isfinite(value):
             raise InputError(f"bad setting: {name} must be finite, not {value}")
     return converted
+
+
+def refuse_settings(model: str, lacking: Collection[str], offered: Sequence[str]) -> None:
+    """A setting that a model would ignore must not pass for one that changed it."""
+    if lacking:
+        raise InputError(f"{model} has no setting {min(lacking)!r}; {choices(min(lacking), offered)}")

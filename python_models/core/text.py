@@ -11,6 +11,7 @@ from .errors import InputError
 
 PAD = "<pad>"
 UNKNOWN = "<unknown>"
+NAME = "<name>"  # the attribute that holds a node's name, in one's own graphs
 MAX_WORDS = 512
 _TOKEN = re.compile(r"\w+|[;,]")
 _LETTER = r"[\w\p{M}]"  # with the vowel signs of Thai and Hindi

@@ -145,3 +145,11 @@ def recognize(folder: Path | None, kind: Kind) -> str:
     if not found:
         raise _unrecognized(folder, kind)
     return found[0]
+
+
+def require_dataset(trained_on: str, found: str, folder: Path | None) -> None:
+    """An authors' checkpoint may not name its dataset, and then takes any."""
+    if trained_on and found != trained_on:
+        given = f"{folder} holds {found}" if folder else "no --data was given"
+        own = "a table of your own" if trained_on == TABLE else trained_on
+        raise InputError(f"the model was trained on {own}, but {given}")

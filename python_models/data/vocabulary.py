@@ -4,23 +4,11 @@ import difflib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-import numpy as np
-import torch
-
 from ..core.errors import InputError, tell
 from ..core.text import PAD, UNKNOWN, Words
-from ..core.tokens import Tokens
+from ..core.tokens import Tokens, padded
 
 OTHER_ANSWER = "<other>"  # stands for an answer whose text a preprocessed file has lost
-
-
-def padded(rows: Sequence[Sequence[int]]) -> Tokens:
-    """Pads the rows with zeros. An empty one becomes one padding token, so that no length is 0."""
-    lengths = [max(1, len(row)) for row in rows]
-    ids = np.zeros((len(rows), max(lengths)), np.int64)
-    for target, row in zip(ids, rows, strict=True):
-        target[: len(row)] = row
-    return Tokens(torch.from_numpy(ids), torch.tensor(lengths))
 
 
 class WordNumbers:

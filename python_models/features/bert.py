@@ -12,8 +12,7 @@ from vrkernels.nn.init import linear
 
 from ..core.errors import InputError
 from ..core.text import Words
-from ..core.tokens import Tokens
-from ..data.vocabulary import padded
+from ..core.tokens import Tokens, padded
 from ..layers.text import Text
 from .pretrained import from_pretrained
 

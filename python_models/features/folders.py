@@ -1,7 +1,6 @@
 """Extracts the features of a folder of media, or those that a table of the user's still lacks."""
 
 import functools
-import importlib
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -9,9 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+import torch
 
+from ..core import processes
 from ..core.digests import digest
 from ..core.errors import InputError
+from ..core.family import Trained
 from ..data.io.cache import cache_folder, file_digests
 from ..data.io.feature_names import match_by_name
 from ..data.io.files import find_optional_file
@@ -41,15 +43,30 @@ class TableFeatures(NamedTuple):
     digests: dict[str, str]  # of each medium's bytes, by its name in the table
 
 
+def _new_extractor(recipe: Recipe, device: torch.device) -> Extract:
+    # Both need transformers, which is slow to import.
+    from .images import RegionExtractor
+    from .videos import VideoExtractor
+
+    if isinstance(recipe, VideoRecipe):
+        return VideoExtractor(recipe, device)
+    return RegionExtractor(recipe, device)
+
+
+def kept_extractor(trained: Trained, recipe: Recipe) -> Extract:
+    """The model keeps it between calls, on the model's device."""
+    key = recipe, trained.device
+    if key not in trained.kept:
+        trained.kept[key] = _new_extractor(*key)
+    return trained.kept[key]
+
+
 def _lazy_extractor(recipe: Recipe) -> Extract:
     """Importing transformers and loading a model take seconds, so they wait for the first medium."""
 
     @functools.cache
     def extractor() -> Extract:
-        device = importlib.import_module("..core.processes", __package__).join()
-        if isinstance(recipe, VideoRecipe):
-            return importlib.import_module(".videos", __package__).VideoExtractor(recipe, device)
-        return importlib.import_module(".images", __package__).RegionExtractor(recipe, device)
+        return _new_extractor(recipe, processes.join())
 
     return lambda path: extractor()(path)
 

@@ -9,12 +9,12 @@ from tqdm import tqdm
 
 from ..core import processes
 from ..core.errors import InputError
+from ..core.trees import Span, Tree
 from ..data.folders import TABLE
 from ..data.image import datasets
 from ..data.image.priors import Grounding, PriorRecord
 from ..data.image.questions import ImageQuestion
 from ..data.image.regions import Regions, by_image_id
-from ..data.image.trees import Span, Tree
 from ..data.io.files import read_json_lines
 from ..data.io.media import IMAGE_ENDINGS, find_media, read_image
 from .images import Grounder

@@ -1,6 +1,5 @@
 """Questions and options on their way into a video or image model."""
 
-import importlib
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
@@ -11,20 +10,15 @@ from torch import Tensor
 
 from ..core.answers import Query
 from ..core.errors import InputError, NeverMet
+from ..core.family import Trained
 from ..core.text import Words, normalize_value, question_words, refuse_clash_of_case
-from ..core.tokens import Tokens
+from ..core.tokens import Tokens, rounded_up
 from ..data.folders import TABLE
 from ..data.io.question_tables import refuse_rows
 from ..data.vocabulary import WordNumbers, never_met
-from ..training.task import Trained
 
 MOST_PIECES = 120  # of a question or an option: with 256 of subtitles, they fit BERT's 512
 _CHUNK = 4096  # sentences that are divided into pieces at once
-
-
-def rounded_up(length: int, multiple: int) -> int:
-    """The least multiple that `length` fits in."""
-    return -(-length // multiple) * multiple
 
 
 class SentenceEncoder:
@@ -36,8 +30,9 @@ class SentenceEncoder:
         self.pad_to = pad_to
         self.pieces = None
         if config.text == "bert":
-            bert = importlib.import_module("python_models.features.bert")  # slow to import
-            self.pieces = bert.WordPieces(config.bert, most_pieces)
+            from .bert import WordPieces  # transformers is slow to import
+
+            self.pieces = WordPieces(config.bert, most_pieces)
         self.number = self.pieces or WordNumbers(words)
 
     def __call__(self, sentences: Iterable[Words]) -> Tokens:

@@ -1,12 +1,10 @@
-"""The image models' settings, and each dataset's preset."""
+"""The image models' settings."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
-from ..core.settings import THESIS_SCHEDULE, Amount, Count, Positive, Probability, Width
-from ..data.folders import TABLE
-from ..data.image.parses import CLEVR_GRAMMAR
+from ..core.settings import Amount, Count, Positive, Probability, Width
 from ..layers.settings import SharedSettings
 
 Backbone = Literal["lognet", "mac", "updn"]
@@ -96,32 +94,3 @@ class ImageConfig(SharedSettings, frozen=True):
         """Of the words' loss and the objects'."""
         variant = GAP_VARIANTS[self.gap]
         return variant.word_prior * self.word_prior_weight, variant.object_prior * self.object_prior_weight
-
-
-_OF_LOGNET = {"form", "rank", "heads", "layers", "tied_layers", "tied_steps"}
-_OF_LOGNET |= {"graph_memory", "graph_language", "binding", "binding_memory"}
-UNUSED_SETTINGS = {"lognet": {"read"}, "mac": _OF_LOGNET, "updn": _OF_LOGNET | {"read", "hops"}}
-
-_SMALL: dict[str, Any] = {"dim": 64, "word_dim": 32, "dropout": 0.0, "batch_norm": False}
-_SMALL |= {"parser": CLEVR_GRAMMAR}
-_BY_DATASET: dict[str, dict[str, Any]] = {
-    "clevr": {"glove": "none", "parser": CLEVR_GRAMMAR},
-    "vqa": {"least_uses": 9},
-}
-_QUICK = {"learning_rate": 0.003, "warmup_steps": 200}
-
-
-def preset(backbone: Backbone, dataset: str, from_scenes: bool) -> tuple[ImageConfig, dict[str, Any]]:
-    """The model's settings, and changes to the training's. A scene's few features suit a narrow model."""
-    changes: dict[str, Any] = {"backbone": backbone}
-    if dataset == "shapes":
-        return ImageConfig(**changes | _SMALL, hops=2, layers=2), _QUICK | {"steps": 3000}
-    if dataset == TABLE:  # its schedule depends on its length
-        return ImageConfig(**changes, dim=128, dropout=0.1, batch_norm=False, hops=4, layers=2), {}
-    if from_scenes:
-        # Muon, as LOGNet learns slowly under AdamW alone.
-        training = _QUICK | {"optimizer": "muon", "steps": 14000, "curriculum_steps": 6000}
-        return ImageConfig(**changes | _SMALL, hops=4, layers=2, rank=4), training
-    changes |= _BY_DATASET.get(dataset, {})
-    training = {"batch_size": 64, "gradient_clip": 8, "halve_every": 10 if dataset == "vqa" else 0}
-    return ImageConfig(**changes), THESIS_SCHEDULE | training

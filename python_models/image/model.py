@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from vrkernels.nn.init import linear
 from vrkernels.ops.masking import keep_rows
 
+from ..features.text_encoders import text_encoder
 from ..layers.dense import classifier, offered_only
 from ..layers.habits import Device, WholeModel
 from ..layers.mac import Reasoning
-from ..layers.text import Text, text_encoder
+from ..layers.text import Text
 from .backbones import build_backbone
 from .gap import EntitiesToWords, divergence
 from .inputs import ImageBatch, ImageTargets

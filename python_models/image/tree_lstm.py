@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,11 +14,9 @@ from torch import Tensor, nn
 from vrkernels.nn.init import xavier, zeros
 from vrkernels.ops.dense import dense
 
+from ..core.trees import Tree
 from ..layers.habits import reset_matrices
 from ..layers.text import Text
-
-if TYPE_CHECKING:
-    from ..data.image.trees import Tree
 
 
 class Level(NamedTuple):

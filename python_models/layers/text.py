@@ -1,10 +1,7 @@
-"""Text encoders: word vectors under a bidirectional LSTM, or BERT."""
+"""A text encoder: word vectors under a bidirectional LSTM."""
 
-from __future__ import annotations
-
-import importlib
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,10 +11,6 @@ from vrkernels.nn.lstm import Lstm
 
 from ..core.errors import InputError
 from ..core.tokens import Tokens
-
-if TYPE_CHECKING:
-    from ..image.config import ImageConfig
-    from ..video.config import VideoConfig
 
 
 class Text(NamedTuple):
@@ -90,11 +83,3 @@ class LstmText(nn.Module):
                 width = vectors[word].size
                 raise InputError(f"the word vectors have {width} numbers each; add --set word_dim={width}")
             row.copy_(torch.tensor(vectors[word]))
-
-
-def text_encoder(config: VideoConfig | ImageConfig, words: int, squash: bool = False) -> nn.Module:
-    """Maps `Tokens` to `Text`."""
-    if config.text == "bert":
-        bert = importlib.import_module("python_models.features.bert")  # slow to import
-        return bert.BertText(config.bert, config.dim, config.bert_layers, config.bert_summary)
-    return LstmText(words, config.word_dim, config.dim, config.dropout, squash)

@@ -1,6 +1,6 @@
 """Soft paths (Haurilet, Roitberg and Stiefelhagen, CVPR 2019)."""
 
-from .config import SoftPathConfig
+from .forms import SoftPathConfig
 from .model import SoftPathModel
 
 __all__ = ["SoftPathConfig", "SoftPathModel"]

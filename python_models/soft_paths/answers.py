@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .config import SoftPathConfig
+from .config import PathConfig
 from .schema import Schema
 
 MORE = "<more>"  # stands for a count above the largest that is an answer
@@ -92,7 +92,7 @@ class AnswerWords(nn.Module):
 
     counts: Tensor  # each count's place
 
-    def __init__(self, config: SoftPathConfig, schema: Schema) -> None:
+    def __init__(self, config: PathConfig, schema: Schema) -> None:
         super().__init__()
         self.names = list(schema.answers)
         # Where a count is written both ways, its digits come last and win.

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from .answers import Prediction, node_points
-from .config import SoftPathConfig
+from .config import PathConfig
 from .encoders import QuestionEncoder
 from .graph import GraphBuilder
 from .inputs import GraphBatch
@@ -15,7 +15,7 @@ _GRID = 7  # the question-only model points on COG's official grid
 
 
 class Baseline(nn.Module):
-    def __init__(self, config: SoftPathConfig, schema: Schema) -> None:
+    def __init__(self, config: PathConfig, schema: Schema) -> None:
         super().__init__()
         self.builder = GraphBuilder(config, schema)
         self.reader = QuestionEncoder(config, len(schema.words))

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from .config import SoftPathConfig
 from .schema import Schema
 
 PATHS = 4  # two for each clause
@@ -17,11 +16,11 @@ class Condition(nn.Module):
     directions of the clause's second path.
     """
 
-    def __init__(self, config: SoftPathConfig, schema: Schema) -> None:
+    def __init__(self, direction_dim: int, schema: Schema) -> None:
         super().__init__()
         same = [f"same {name}" for name in schema.exclusive]
         self.predicates = ["always", "exists", *same, NAMED_VALUE]
-        self.named_value = nn.Linear(config.direction_dim, len(schema.values))
+        self.named_value = nn.Linear(direction_dim, len(schema.values))
 
     def forward(
         self, values: Tensor, nothing: Tensor, directions: Tensor, gates: Tensor, attributes: Tensor

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..data.graph.graphs import NAME
-from .config import SoftPathConfig
+from ..core.text import NAME
+from .config import PathConfig
 from .inputs import GraphBatch
 from .schema import Schema
 
@@ -37,9 +37,9 @@ class GraphBuilder:
         node_names, edge_names: what each feature stands for.
     """
 
-    def __init__(self, config: SoftPathConfig, schema: Schema, image_dim: int = 0) -> None:
+    def __init__(self, config: PathConfig, schema: Schema, image_dim: int = 0) -> None:
         self.compass = config.compass
-        self.with_nothing = config.destinations == "softmax" and config.form in ("slots", "paper")
+        self.with_nothing = config.destinations == "softmax"
         self.ages = schema.frames if schema.frames > 1 else 0
         self.both_ways = bool(schema.labels)
         shared = [name for name in schema.exclusive if name != NAME] if config.likeness else []

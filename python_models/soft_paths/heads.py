@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ..core.errors import InputError
 from . import clauses, sets
 from .answers import AnswerWords, Prediction, node_points
-from .config import SoftPathConfig
+from .config import PathConfig
 from .inputs import GraphBatch, Labels
 from .journey import Endings, Travel
 from .readout import Choice, Readout
@@ -25,23 +25,37 @@ _PATHS_TO_BRANCH = clauses.PATHS + 2
 Gates = dict[str, Tensor]
 
 
-def _check(config: SoftPathConfig) -> None:
+def _check(config: PathConfig) -> None:
+    if {"verify", "point"} & set(config.heads) and config.destinations != "softmax":
+        raise InputError("the verify and point heads need form=slots, with destinations=softmax")
     needed = _PATHS_NEEDED | ({"point": _PATHS_TO_BRANCH} if "verify" in config.heads else {})
     for head in config.heads:
         if config.paths < needed.get(head, 1):
-            raise InputError(f"the {head} head needs paths={needed[head]} or more")
-    if {"verify", "point"} & set(config.heads) and config.destinations != "softmax":
-        raise InputError("the verify and point heads need destinations=softmax")
+            raise InputError(f"the {head} head needs paths={needed[head]} or more, not {config.paths}")
     if not config.heads or ("choice" in config.heads and len(config.heads) > 1):
         raise InputError("heads must be `choice` alone, or any of the others")
 
 
 class Heads(nn.Module):
-    """Attributes: `gates` has the choices of each gate, by name."""
+    """
+    Args:
+        direction_dim: of a form whose paths have directions, from which a condition reads a value.
+        sets_gates: False where the form's guide sets them itself.
+
+    Attributes:
+        gates: the choices of each gate, by name.
+    """
 
     attribute_values: Tensor  # [attributes, values], 1 where a value belongs to an attribute
 
-    def __init__(self, config: SoftPathConfig, schema: Schema, image_dim: int = 0) -> None:
+    def __init__(
+        self,
+        config: PathConfig,
+        schema: Schema,
+        image_dim: int = 0,
+        direction_dim: int = 0,
+        sets_gates: bool = True,
+    ) -> None:
         super().__init__()
         _check(config)
         self.heads = config.heads
@@ -64,12 +78,14 @@ class Heads(nn.Module):
             # One gate for both heads, so that comparisons profit from what queries have taught.
             self.gates["attribute"] = list(attributes)
         branches = "point" in self.heads and config.paths >= _PATHS_TO_BRANCH
-        self.condition = clauses.Condition(config, schema) if branches or "verify" in self.heads else None
+        self.condition = (
+            clauses.Condition(direction_dim, schema) if branches or "verify" in self.heads else None
+        )
         if self.condition is not None:
             self.gates |= dict.fromkeys(("first clause", "second clause"), self.condition.predicates)
         elif config.paths > 1:
             self.gates["set"] = list(sets.COMBINATIONS)
-        if config.form != "steps":  # whose guide sets the gates itself
+        if sets_gates:
             choices = sum(map(len, self.gates.values()))
             self.gate = nn.Sequential(
                 nn.Linear(2 * config.guide_dim, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, choices)
@@ -240,3 +256,7 @@ class Heads(nn.Module):
         agree = (equal & is_labelled[:, None, :, :, None]).flatten(-2).any(-1)
         same = torch.einsum("bi,bj,bija,ba->b", members[:, 0], members[:, -1], agree.float(), attribute)
         return chances, {"same": same}
+
+
+def gate_names(gates: dict[str, list[str]]) -> list[str]:
+    return [f"{name}: {choice}" for name, choices in gates.items() for choice in choices]

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+STAY = "<stay>"  # the move of a path that has ended
+
 
 class Journey(NamedTuple):
     """How the model came to its answer."""

@@ -1,25 +1,24 @@
-"""The soft-path model, in each of its forms."""
+"""What every form of the soft-path model shares: the graph, the heads and the baselines."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from ..core.errors import InputError
+from ..core.family import Labels, ParameterGroups
 from ..layers.habits import Device, WholeModel
 from .answers import Prediction
 from .baselines import Baseline
-from .config import SoftPathConfig
-from .encoders import Guide
+from .config import PathConfig
 from .graph import Graph, GraphBuilder
 from .heads import Heads
-from .hops.guide import Hops
 from .inputs import GraphBatch
 from .journey import Journey, Travel
 from .perception import Perception
 from .schema import Schema
-from .slots.traveler import PaperTraveler, Traveler
-from .steps.guide import WordSteps
+
+_FORMS: dict[type, type] = {}  # each config's model
 
 
 class Output(NamedTuple):
@@ -29,59 +28,65 @@ class Output(NamedTuple):
     effort: Tensor | None = None  # of word steps: the expected moves, and a little for a second set
 
 
-def _check(config: SoftPathConfig, schema: Schema) -> None:
-    if config.form == "hops" and not schema.labels:
-        raise InputError("form=hops is for one's own graphs; the other forms are steps, slots and paper")
-    if config.form == "hops" and (config.paths > 1 or config.length < 2):
-        raise InputError("form=hops has paths=1, and a length of 2 or more; form=steps has two paths")
-    if config.form == "steps" and config.paths != 2:
-        raise InputError("form=steps has two paths, the current set and the held one")
-    if config.form in ("steps", "hops") and {"verify", "point"} & set(config.heads):
-        raise InputError("the verify and point heads need form=slots")
-    if config.image_features != "none" and schema.labels:
-        raise InputError("image_features needs nodes with boxes, as in CLEVR, GQA and AI2D")
-
-
 class SoftPathModel(WholeModel):
-    """A guide that finds paths from the question, and answer heads, for any dataset of graphs."""
+    """A guide that finds paths from the question, and answer heads, for any dataset of graphs.
+
+    Building one gives the subclass of the config's form, as building a `pathlib.Path` gives the system's.
+    """
+
+    guide: Any
+    heads: Heads
+
+    def __init_subclass__(cls, config: type[PathConfig] | None = None) -> None:
+        if config:
+            _FORMS[config] = cls
+
+    def __new__(cls, config: Any = None, schema: Any = None, **placement: Any) -> "SoftPathModel":
+        return super().__new__(_FORMS[type(config)] if cls is SoftPathModel else cls)
 
     def __init__(
-        self,
-        config: SoftPathConfig,
-        schema: Schema,
-        *,
-        device: Device = None,
-        dtype: torch.dtype | None = None,
+        self, config: PathConfig, schema: Schema, *, device: Device = None, dtype: torch.dtype | None = None
     ) -> None:
         super().__init__()
         self.config = config
         self.schema = schema
         if config.follows_paths:
-            self._add_paths(config, schema)
+            self.perception = Perception(config, schema) if config.image_features != "none" else None
+            image_dim = self.perception.added_dim if self.perception else 0
+            self.builder = GraphBuilder(config, schema, image_dim)
+            self._add_guide_and_heads(image_dim)
+            self.answers = self.heads.words.names
         else:
             self.baseline = Baseline(config, schema)
             self.answers = schema.answers
         self.to(device=device, dtype=dtype)
 
-    def _add_paths(self, config: SoftPathConfig, schema: Schema) -> None:
-        _check(config, schema)
-        self.perception = Perception(config, schema) if config.image_features != "none" else None
-        image_dim = self.perception.added_dim if self.perception else 0
-        self.builder = GraphBuilder(config, schema, image_dim)
-        self.guide: Guide | WordSteps | Hops
-        if config.form in ("slots", "paper"):
-            self.guide = Guide(config, len(schema.words))
-            kind = Traveler if config.form == "slots" else PaperTraveler
-            self.traveler = kind(config, self.builder.node_dim, self.builder.edge_dim)
-        self.heads = Heads(config, schema, image_dim)
-        if config.form == "steps":
-            self.guide = WordSteps(config, schema, self.builder, self.heads.gates)
-        elif config.form == "hops":
-            self.guide = Hops(config, schema, self.builder)
-        self.answers = self.heads.words.names
+    def _add_guide_and_heads(self, image_dim: int) -> None:
+        raise NotImplementedError
+
+    def _travel(self, batch: GraphBatch, graph: Graph) -> Travel:
+        return self.guide(batch, graph)
+
+    def _meanings(self) -> tuple[Iterable[nn.Module], float]:
+        """The parts that hold what words mean, and the others' share of their learning rate."""
+        return self.guide.tables(), 1 / 3
+
+    @property
+    def move_names(self) -> list[str]:
+        """What each of a journey's kinds of move stands for."""
+        return self.builder.edge_names
+
+    @property
+    def most_hops(self) -> int | None:
+        """For a form in which each relation that a question names takes a hop of its own."""
+        return None
+
+    def guide_labels(self) -> Labels:
+        """The name of each index, for those axes of the form's own weights that depend on the data."""
+        raise NotImplementedError
 
     def forward(self, batch: GraphBatch, shortcuts: bool = True) -> Output:
-        """`shortcuts` are those of `SoftPathConfig.shortcuts_from`."""
+        """`shortcuts` are those of the setting `shortcuts_from`."""
         if not self.config.follows_paths:
             return Output(self.baseline(batch), batch.nodes.new_zeros(()), None)
         if self.perception is not None:
@@ -92,27 +97,11 @@ class SoftPathModel(WholeModel):
         paths, slots, _, *details = travel.journey  # PyTorch 2.11 cannot compile `_replace`
         return Output(prediction, penalty, Journey(paths, slots, gates, *details), travel.effort)
 
-    def _travel(self, batch: GraphBatch, graph: Graph) -> Travel:
-        if not isinstance(self.guide, Guide):
-            return self.guide(batch, graph)
-        guidance = self.guide(batch.words)
-        walked = self.traveler(graph, guidance.directions)
-        paths, singled_out = walked if self.config.form == "paper" else (walked, None)
-        journey = Journey(paths, guidance.slots, {})
-        return Travel(
-            journey, guidance.question, guidance.penalty, guidance.directions, singled_out=singled_out
-        )
-
-    def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
+    def parameter_groups(self) -> ParameterGroups:
         """Parameters with their share of the learning rate. Meanings learn faster than choices."""
-        if self.config.follows_paths and not isinstance(self.guide, Guide):
-            fast = {p for table in self.guide.tables() for p in table.parameters()}
-            share = 1 / 3
-        else:
-            prefixes = ("traveler.", "guide.meanings.", "heads.condition.")
-            fast = {p for name, p in self.named_parameters() if name.startswith(prefixes)}
-            share = 0.5
+        parts, share = self._meanings() if self.config.follows_paths else ([], 0.5)
+        fast = {weight for part in parts for weight in part.parameters()}
         return [
-            ([p for p in self.parameters() if p in fast], 1.0),
-            ([p for p in self.parameters() if p not in fast], share),
+            ([weight for weight in self.parameters() if weight in fast], 1.0),
+            ([weight for weight in self.parameters() if weight not in fast], share),
         ]

@@ -1,53 +1,19 @@
 """Node and edge features from the scene's image, by a CNN that is trained with the rest."""
 
-import functools
-from collections.abc import Callable
 from itertools import pairwise
-from pathlib import Path
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..core.errors import InputError
-from ..data.graph.graphs import GraphQuestions
-from ..data.graph.scene_files import find_image_near
-from ..data.io.media import read_image
-from .config import SoftPathConfig
+from .config import PathConfig
 from .inputs import GraphBatch
 from .schema import Schema
-from .task.batches import PictureReader
 
 FEATURES = 32
-_SIDE = 128  # of an image, as the CNN sees it
 _CHANNELS = (3, 16, 32, 32)  # each layer halves the side
 _GRID = 3  # a box is read at this many points each way
-_REMEMBERED_PICTURES = 20_000  # a gigabyte
-
-
-def picture_reader(find: Callable[[int], Path]) -> PictureReader:
-    """`find` gives a scene's image from the scene's number."""
-
-    @functools.lru_cache(_REMEMBERED_PICTURES)
-    def read(scene: int) -> tuple[np.ndarray, tuple[int, int]]:
-        image = read_image(find(scene))
-        return np.asarray(image.resize((_SIDE, _SIDE))).transpose(2, 0, 1), image.size
-
-    return read
-
-
-def image_in(folder: Path | None, name: str) -> Path:
-    """A scene's image, in its dataset's folder."""
-    if not (path := folder and find_image_near(folder, name)):
-        missing = f"{name} is not in {folder}/images" if name else "these scenes name none"
-        raise InputError(f"image_features needs each scene's image, and {missing}")
-    return path
-
-
-def pictures_of(data: GraphQuestions) -> PictureReader:
-    """A split's images, all of which are found first."""
-    return picture_reader([image_in(data.folder, name) for name in data.images].__getitem__)
 
 
 def _read_boxes(maps: Tensor, boxes: Tensor) -> Tensor:
@@ -65,8 +31,10 @@ class Perception(nn.Module):
     and relations are guessed from them instead, and only the boxes are taken from the annotation.
     """
 
-    def __init__(self, config: SoftPathConfig, schema: Schema) -> None:
+    def __init__(self, config: PathConfig, schema: Schema) -> None:
         super().__init__()
+        if schema.labels:
+            raise InputError("image_features needs nodes with boxes, as in CLEVR, GQA and AI2D")
         layers: list[nn.Module] = []
         for inputs, outputs in pairwise(_CHANNELS):
             layers += [

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .config import SoftPathConfig
+from .config import PathConfig
 from .inputs import GraphBatch
 from .sets import mean_values
 
@@ -15,7 +15,7 @@ _OVERLAP = 4.0  # the logit that shared words are worth at first
 class Readout(nn.Module):
     """Scores from the destinations' features and the question."""
 
-    def __init__(self, config: SoftPathConfig, values: int, outputs: int) -> None:
+    def __init__(self, config: PathConfig, values: int, outputs: int) -> None:
         super().__init__()
         width = 2 * config.guide_dim
         self.embed = nn.Linear(values, width, bias=False)
@@ -31,7 +31,7 @@ class Readout(nn.Module):
 class Choice(nn.Module):
     """An option scores by the words that it shares with the destinations, and by a learned fit."""
 
-    def __init__(self, config: SoftPathConfig, values: int) -> None:
+    def __init__(self, config: PathConfig, values: int) -> None:
         super().__init__()
         self.readout = Readout(config, values, 2 * config.guide_dim)
         self.overlap = nn.Parameter(torch.tensor(_OVERLAP))

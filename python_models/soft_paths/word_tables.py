@@ -1,13 +1,14 @@
 """What a word means, whatever its context: which nodes it lets pass, and which edges it names."""
 
 import itertools
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..core.text import UNKNOWN, tokenize
-from ..data.graph.graphs import NAME
+from ..core.family import Labels
+from ..core.text import NAME, UNKNOWN, tokenize
 from .encoders import KnownWordEmbedding
 from .inputs import GraphBatch
 from .schema import Schema
@@ -87,3 +88,12 @@ def relation_hints(schema: Schema) -> Tensor:
         parts = tokenize(relation.replace("_", " "), schema.exact_words)
         hints[:, column] = torch.tensor([any(_shares_a_stem(word, part) for part in parts) for word in words])
     return F.normalize(hints, p=1, dim=1)
+
+
+def table_labels(schema: Schema, node_names: Sequence[str], relations: Sequence[str]) -> Labels:
+    """For a guide with a `reader`, `filters`, and a table of the `relations` that each word names."""
+    return {
+        "guide.reader.kinds.weight": {0: ["<plain>", *schema.labels]},
+        "guide.relations.weight": {0: schema.words, 1: relations},
+        "guide.filters.table.weight": {0: schema.words, 1: node_names},
+    }

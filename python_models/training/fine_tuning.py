@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from ..core.errors import InputError, tell, warn
+from ..core.family import Labels, Trained
 from ..core.text import PAD, UNKNOWN
 from ..data.io.recipes import recipe_differences
-from .task import Trained
 
 _AUTHORS_SPELLING = {PAD: "<NULL>", UNKNOWN: "<UNK>"}
 _NORMS_WITH_STATISTICS = nn.BatchNorm1d, nn.BatchNorm2d
@@ -46,13 +46,17 @@ def _listed(names: Iterable[str], most: int = 8) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
+def _labels(trained: Trained) -> Labels:
+    return trained.family.labels(trained.model) if trained.family.labels else {}
+
+
 @torch.no_grad()
 def start_from(trained: Trained, earlier: Trained, name: str) -> None:
     """Matches weights by their key, and words, answers and the like by their name. Both are on the CPU."""
     weights = trained.model.state_dict()
     earlier_weights = earlier.model.state_dict()
-    labels = trained.labels()
-    earlier_labels = earlier.labels()
+    labels = _labels(trained)
+    earlier_labels = _labels(earlier)
     copied = {
         key: _copy(weight, labels.get(key, {}), earlier_weights[key], earlier_labels.get(key, {}))
         for key, weight in weights.items()

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from ..core.errors import InputError
+from ..core.family import Trained
 from .run import Fingerprint, RunConfig
-from .task import Trained
 
 
 def _changed_parts(recorded: Fingerprint, found: Fingerprint) -> str:
@@ -31,8 +31,8 @@ def doubts_about(trained: Trained, folder: Path | None, split: str, data: Any) -
 
     A split that the run never saw is judged by one that it did see, if the folder has that too.
     """
-    recorded = trained.record.data
-    settings = trained.record.settings
+    recorded = trained.fingerprints
+    settings = trained.settings
     if not recorded:
         return []
     known = split if split in recorded else list(recorded)[-1]

@@ -19,10 +19,9 @@ from ..core.errors import InputError, warn
 from ..core.settings import Settings
 from ..data.io.files import read_json, write_atomically
 
-FORMAT_VERSION = 2
-_READABLE_VERSIONS = 1, 2
+FORMAT_VERSION = 3
+_READABLE_VERSIONS = 1, 2, 3
 _WEIGHTS_VERSION = "1"
-SHIPPED = Path(__file__).parent.parent / "api" / "pretrained"
 Fingerprint = dict[str, str]  # a checksum for each part of a split, such as its questions
 
 
@@ -78,17 +77,6 @@ class Run:
         self.checkpoint = folder / "checkpoint.pt"
         self.metrics = folder / "metrics.jsonl"
         self.files = self.config, self.weights, self.checkpoint, self.metrics
-
-    @classmethod
-    def find(cls, name: str) -> "Run":
-        """A run's folder, or the name of a shipped model."""
-        shipped = sorted(path.parent.name for path in SHIPPED.glob("*/config.json"))
-        run = cls(Path(name))
-        if run.config.exists():
-            return run
-        if name in shipped:
-            return cls(SHIPPED / name)
-        raise InputError(f"{name} is neither a run's folder nor a shipped model ({', '.join(shipped)})")
 
     @contextmanager
     def locked(self) -> Iterator[None]:

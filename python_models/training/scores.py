@@ -5,12 +5,12 @@ from collections.abc import Hashable, Iterable, Sequence
 from statistics import fmean
 from typing import Any, TypeVar
 
-Answer = TypeVar("Answer", bound=Hashable)
+Label = TypeVar("Label", bound=Hashable)
 
 
-def usual_answers(pairs: Iterable[tuple[str, Answer]]) -> dict[str, Answer]:
+def usual_answers(pairs: Iterable[tuple[str, Label]]) -> dict[str, Label]:
     """From pairs of group and answer. The key "" holds the most frequent of all."""
-    counts: dict[str, Counter[Answer]] = defaultdict(Counter)
+    counts: dict[str, Counter[Label]] = defaultdict(Counter)
     for group, answer in pairs:
         counts[group][answer] += 1
         counts[""][answer] += 1

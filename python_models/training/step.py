@@ -51,7 +51,8 @@ class Step:
     def __init__(self, task: Training, settings: Settings, device: torch.device) -> None:
         self.task = task
         self.gradient_clip = settings.gradient_clip
-        self.optimizer = new_optimizer(task.trained.model, task.parameter_groups(), settings)
+        groups = task.family.parameter_groups(task.trained.model)
+        self.optimizer = new_optimizer(task.trained.model, groups, settings)
         self.parameters = [weight for group in self.optimizer.param_groups for weight in group["params"]]
         self.scaler = torch.amp.GradScaler(device.type, enabled=settings.precision == "float16")
         self.progress = torch.zeros((), device=device)

@@ -9,10 +9,12 @@ from torch import Tensor, nn
 from vrkernels import subset_gather
 from vrkernels.nn import SubsetSampler
 from vrkernels.nn.init import linear, xavier
+from vrkernels.ops.arguments import check_choice
 
+from ..features.text_encoders import text_encoder
 from ..layers.habits import Device, WholeModel, reset_matrices
 from ..layers.mac import Mac
-from ..layers.text import Text, text_encoder
+from ..layers.text import Text
 from .config import ClipRnConfig, VideoSchema
 from .decoder import AnswerDecoder
 from .inputs import VideoBatch
@@ -48,6 +50,7 @@ class KnowledgeBase(nn.Module):
 
     def __init__(self, config: ClipRnConfig, schema: VideoSchema) -> None:
         super().__init__()
+        check_choice("video", config.video, ("cliprn", "trn", "average", "frame"))
         self.kind = config.video
         self.frame_pooling = config.frame_pooling
         dim = config.dim

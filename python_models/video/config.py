@@ -1,12 +1,11 @@
-"""The video models' settings, and each dataset's preset."""
+"""The video models' settings."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import msgspec
 
-from ..core.settings import THESIS_SCHEDULE, Amount, Count, Positive, Probability, Width
-from ..data.folders import TABLE
-from ..data.video.questions import Decoder
+from ..core.answers import Decoder
+from ..core.settings import Amount, Count, Positive, Probability, Width
 from ..layers.settings import SharedSettings
 
 Level = Literal["clip", "video"]
@@ -24,7 +23,9 @@ class VideoSchema(msgspec.Struct, frozen=True):
 
 
 class VideoConfig(SharedSettings, frozen=True):
-    """The settings that both video models have."""
+    """The settings that every video model has."""
+
+    subtitle_words = cast(Any, "all")  # a setting only of a model that reads subtitles
 
     task: str = ""  # of TGIF-QA or the built-in data; found from the files if there is just one
     dim: Width = 512
@@ -41,7 +42,7 @@ class VideoConfig(SharedSettings, frozen=True):
     @property
     def inputs(self) -> set[str]:
         """Which of `appearance`, `motion` and `subtitles` the model reads."""
-        raise NotImplementedError
+        return set() if self.question_only else {"appearance"}
 
 
 class HcrnConfig(VideoConfig, frozen=True):
@@ -65,6 +66,7 @@ class HcrnConfig(VideoConfig, frozen=True):
     segments: Annotated[int, msgspec.Meta(ge=2, le=256)] = 6
     preselect: bool = True
     relations: bool = True  # False gives the baselines of Table 5.4, which pool each stream without a CRN
+    subtitle_words: Positive | Literal["all"] = "all"  # only the first so many are read; with BERT, pieces
 
     def __post_init__(self) -> None:
         if self.levels not in (1, 1.5, 2, 3):
@@ -95,47 +97,10 @@ class HcrnConfig(VideoConfig, frozen=True):
 class ClipRnConfig(VideoConfig, frozen=True):
     """The settings of `ClipRnMac`. The defaults are the thesis's."""
 
-    # The baselines of Table 4.2 relate middle frames (`trn`), average them, take one, or see none.
-    video: Literal["cliprn", "trn", "average", "frame", "none"] = "cliprn"
+    # The baselines of Table 4.2 relate middle frames (`trn`), average them, or take one.
+    video: Literal["cliprn", "trn", "average", "frame"] = "cliprn"
     reasoning: Literal["mac", "mlp"] = "mac"
     mac_steps: Count = 12
     read: Literal["linear", "deep"] = "linear"
     t: Width = 3  # subsets of each size
     frame_pooling: Literal["mean", "max"] = "mean"  # over a feature map, for the attention among frames
-
-    @property
-    def inputs(self) -> set[str]:
-        return set() if self.question_only or self.video == "none" else {"appearance"}
-
-
-_SMALL: dict[str, Any] = {"dim": 64, "word_dim": 32, "dropout": 0.0}
-# Cross-entropy makes the probability of an option mean something, which the hinge loss does not.
-_FOR_A_TABLE: dict[str, Any] = {"dim": 128, "dropout": 0.1, "choice_loss": "cross-entropy"}
-_QUICK = {"batch_size": 64, "learning_rate": 0.003, "checkpoint_every": 500}
-
-
-def _cliprn_preset(dataset: str, task: str) -> tuple[VideoConfig, dict[str, Any]]:
-    if dataset == TABLE:  # its schedule depends on its length
-        return ClipRnConfig(**_FOR_A_TABLE, mac_steps=4), {}
-    if dataset == "gestures":
-        return ClipRnConfig(task, **_SMALL, mac_steps=2, t=10), _QUICK | {"steps": 5000}
-    rate = 5e-5 if task == "count" else 1e-4
-    training = {"batch_size": 16, "learning_rate": rate, "halve_every": 0, "gradient_clip": 8}
-    return ClipRnConfig(task), THESIS_SCHEDULE | training
-
-
-def _hcrn_preset(dataset: str, task: str) -> tuple[VideoConfig, dict[str, Any]]:
-    if dataset == TABLE:  # its schedule depends on its length
-        return HcrnConfig(**_FOR_A_TABLE), {}
-    if dataset == "gestures":  # its questions need the order, which a mean over a subset forgets
-        return HcrnConfig(task, **_SMALL, motion_form="sequential"), _QUICK | {"steps": 6000}
-    config = HcrnConfig(task)
-    if dataset == "tvqa":
-        config = HcrnConfig(task, streams=("visual", "subtitles"), motion_at=(), choice_loss="cross-entropy")
-    training = {"batch_size": 32, "halve_every": 5 if task == "count" else 10, "gradient_clip": 12}
-    return config, THESIS_SCHEDULE | training
-
-
-def preset(model: str, dataset: str, task: str) -> tuple[VideoConfig, dict[str, Any]]:
-    """The model's settings, and changes to the training's."""
-    return _cliprn_preset(dataset, task) if model == "cliprn-mac" else _hcrn_preset(dataset, task)

@@ -1,4 +1,4 @@
-"""The open-ended, multiple-choice and count decoders, with their losses."""
+"""The open-ended, multiple-choice and count decoders."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vrkernels.nn.init import linear
@@ -31,7 +30,6 @@ class AnswerDecoder(nn.Module):
     ) -> None:
         super().__init__()
         self.kind = schema.decoder
-        self.choice_loss = config.choice_loss
         dim = config.dim
         self.question = linear(dim, dim)
         self.option = linear(dim, dim) if self.kind == "choice" else None
@@ -52,14 +50,3 @@ class AnswerDecoder(nn.Module):
             parts.append(self.option(options))
         joined = torch.cat(torch.broadcast_tensors(*parts), -1)
         return offered_only(self.mlp(joined.flatten(0, 1)).view(joined.shape[0], -1), option_mask)
-
-    def loss(self, scores: Tensor, targets: Tensor) -> Tensor:
-        """The batch's mean. An open answer of -1, which the model cannot give, adds nothing."""
-        scores = scores.float()
-        if self.kind == "count":
-            return F.mse_loss(scores[:, 0], targets.float())
-        if self.kind == "choice" and self.choice_loss == "hinge":
-            hinges = (1 + scores - scores.gather(1, targets[:, None])).relu()
-            # The sum includes the right option against itself, which is always 1 and so is taken off.
-            return (hinges.sum(1) - 1).mean()
-        return F.cross_entropy(scores, targets, ignore_index=-1, reduction="sum") / len(targets)

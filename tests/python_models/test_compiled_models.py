@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from python_models.data.vocabulary import padded
+from python_models.core.tokens import padded
 from python_models.image import ImageConfig, ImageModel, ImageSchema
 from python_models.image.inputs import ImageBatch
 from python_models.video import Hcrn, HcrnConfig, VideoSchema

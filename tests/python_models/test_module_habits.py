@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn.utils import prune
 
-from python_models.data.vocabulary import padded
+from python_models.core.tokens import padded
 from python_models.image import ImageConfig, ImageModel, ImageSchema
 from python_models.image.inputs import ImageBatch
 from python_models.soft_paths import SoftPathConfig, SoftPathModel

@@ -10,8 +10,9 @@ from matplotlib import colors
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from ...core.text import NAME
 from ..io.media import Picture
-from .graphs import NAME, Node, Scene
+from .graphs import Node, Scene
 
 _MARKERS = {"cube": "s", "square": "s", "sphere": "o", "circle": "o", "cylinder": "8"}
 _MARKERS |= {"triangle": "^", "cross": "P", "vbar": "|", "hbar": "_"}

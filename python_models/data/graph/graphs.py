@@ -11,10 +11,9 @@ import numpy as np
 
 from ...core.digests import digest
 from ...core.errors import InputError
-from ...core.text import MAX_WORDS, Numbering, as_written, normalize_value, tokenize
+from ...core.text import MAX_WORDS, NAME, Numbering, as_written, normalize_value, tokenize
 
 MAX_NODES = 1024
-NAME = "<name>"  # the attribute that holds a node's name, in one's own graphs
 GENERATED = "everyday"  # the group of the questions that are added to a dataset's own
 _LARGEST_COORDINATE = 1e9
 Point = tuple[float, float]

@@ -9,10 +9,10 @@ import msgspec
 
 from ...core.digests import digest
 from ...core.errors import InputError
-from ...core.text import as_written, normalize, normalize_value, refuse_clash_of_case
+from ...core.text import NAME, as_written, normalize, normalize_value, refuse_clash_of_case
 from ..io.files import read_json
 from ..io.question_tables import Row, read_split
-from .graphs import NAME, Example, Node, Point, Question, Scene, check_coordinates, check_size
+from .graphs import Example, Node, Point, Question, Scene, check_coordinates, check_size
 
 _Value = str | bool | int | float
 _Attributes = dict[str, _Value | list[_Value] | None]

@@ -5,13 +5,13 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ...core.digests import digest, feature_digests
 from ...core.errors import InputError, MissingSplit
 from ...core.text import treebank_words
+from ...core.trees import Tree
 from .. import folders, preprocessed
 from ..graph import shapes
 from ..io.cache import cached
@@ -24,7 +24,6 @@ from .questions import ImageQuestion, Mention
 from .region_files import open_region_files
 from .regions import Regions, RegionSource
 from .scenes import SceneObjects, scene_regions
-from .trees import Tree
 
 BUILT_IN = folders.BUILT_IN["image"]
 _ENDINGS = {"parses": r"\w+", "priors": "jsonl", "sceneGraphs": "json"}
@@ -167,14 +166,13 @@ def load(
     groups: Collection[str] = (),
     fraction: float = 1.0,
     parser: str | None = None,
-    recipe: dict[str, Any] | None = None,
     regions: bool = True,
     for_training: bool = False,
 ) -> ImageSplit:
     """Reads a split. It has trees unless `parser` is None: from a file of parses, or else by that parser.
 
-    The features that a table of the user's lacks are extracted, by `recipe` if there is one.
-    Without `regions`, none are read or extracted. Training needs each of the `groups`.
+    A table of the user's comes without regions, as they may have to be made. So does any split without
+    `regions`. Training needs each of the `groups`.
     """
     dataset = recognize(folder)
     if folder is None:
@@ -201,13 +199,10 @@ def load(
             )
         data.trees = list(parses.parse(parser, data.questions))
 
-    if not regions:
+    if not regions or dataset == folders.TABLE:
         data.regions = _no_regions()
         return data
-    if folder and dataset == folders.TABLE:
-        images = {question.image for question in data.questions}
-        data.regions, data.image_digests = table.regions(folder, split, images, recipe)
-    elif folder:
+    if folder:
         data.regions = _benchmark_regions(folder, dataset, _images_of(split))
     _require_regions(data)
     return data

@@ -9,10 +9,11 @@ from typing import Any
 
 from ...core.errors import InputError
 from ...core.text import Words
+from ...core.trees import Tree
 from ..io.text import read_text
 from .questions import ImageQuestion
 from .scenes import bracket_noun_phrases
-from .trees import Tree, fit_parse
+from .trees import fit_parse
 
 SPACY = "spacy:"
 CLEVR_GRAMMAR = "clevr"

@@ -9,12 +9,12 @@ import msgspec
 import numpy as np
 
 from ...core.errors import InputError
+from ...core.trees import Span, Tree
 from ..graph import gqa
 from ..io.files import decode, read_json_lines
 from .questions import ImageQuestion
 from .regions import RegionSource, overlaps
 from .scenes import described_objects
-from .trees import Span, Tree
 
 FORMAT_VERSION = 1
 _Scores = list[Annotated[float, msgspec.Meta(ge=0, le=1e30)]]

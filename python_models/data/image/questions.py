@@ -26,3 +26,7 @@ class ImageQuestion(NamedTuple):
     mentions: tuple[Mention, ...] = ()
     kind: str = ""  # what the majority baseline goes by, in place of the first group
     options: tuple[Words, ...] = ()
+
+    @property
+    def majority_kind(self) -> str:
+        return self.kind or self.groups[0]

@@ -4,43 +4,15 @@ import itertools
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from ...core.errors import InputError
 from ...core.text import Words
+from ...core.trees import Span, Tree
 
 MAX_DEPTH = 512
-Span = tuple[int, int]  # the first word, and one past the last
 _TOKEN = re.compile(r"\(\s*([^\s()]*)|\)|[^\s()]+")
 _ESCAPE = re.compile(r"-[LR][RSC]B-", re.IGNORECASE)  # how a parser writes a bracket of the sentence
 _NOUN_PHRASE = re.compile(r"(WH)?NP([-=].*)?", re.IGNORECASE)
-
-
-class Tree(NamedTuple):
-    """Its nodes are the words, then the phrases. A phrase comes after its children, so the root is last."""
-
-    words: int
-    phrases: tuple[Span, ...]  # each of two words or more
-    expressions: tuple[Span, ...]  # the noun phrases and wh-noun phrases, which may be single words
-
-    @property
-    def spans(self) -> list[Span]:
-        return [*((word, word + 1) for word in range(self.words)), *self.phrases]
-
-    def children(self) -> list[list[int]]:
-        """The nodes right below each phrase, from left to right."""
-        spans = self.spans
-        highest = list(range(self.words))  # of the nodes so far, the highest that starts at each word
-        families = []
-        for node, (start, end) in enumerate(self.phrases, self.words):
-            family = []
-            word = start
-            while word < end:
-                family.append(highest[word])
-                _, word = spans[highest[word]]
-            families.append(family)
-            highest[start] = node
-        return families
 
 
 def _letters(text: str) -> str:

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -37,7 +36,6 @@ class VideoSplit:
     subtitles: dict[str, list[Cue]] | None = None
     word_vectors: dict[str, np.ndarray] = field(default_factory=dict)
     video_digests: dict[str, str] = field(default_factory=dict)  # where the features follow from the files
-    cuts_subtitles: bool = False  # to `subtitles.MOST_WORDS`, which is TVQA's protocol
 
     def fingerprint(self) -> dict[str, str]:
         """Checksums of the content, which are the same for a copy of the data."""
@@ -108,7 +106,7 @@ def _chosen(asked: list[VideoQuestion], groups: Collection[str], fraction: float
     ]
 
 
-def _check_agreement(features: dict[str, Features]) -> None:
+def require_agreement(features: dict[str, Features]) -> None:
     if len(features) < 2:
         return
     appearance = features["appearance"]
@@ -130,12 +128,11 @@ def load(
     inputs: Collection[str],
     groups: Collection[str] = (),
     fraction: float = 1.0,
-    recipe: dict[str, Any] | None = None,
     for_training: bool = False,
 ) -> VideoSplit:
     """`inputs` are those that the model reads: `appearance`, `motion` and `subtitles`.
 
-    The features that a table of the user's lacks are extracted, by `recipe` if there is one.
+    A table of the user's comes without features, as they may have to be made.
     Training needs each of the `groups`.
     """
     dataset, task = recognize(folder, task)
@@ -151,7 +148,7 @@ def load(
     if not questions:
         raise MissingSplit(f"the split {split!r} of {folder or 'the built-in task'} has no such questions")
 
-    data = VideoSplit(questions, word_vectors=found.word_vectors or {}, cuts_subtitles=dataset == "tvqa")
+    data = VideoSplit(questions, word_vectors=found.word_vectors or {})
     if "subtitles" in inputs and folder is None:
         data.subtitles = {question.video: gestures.narrate(question.video) for question in questions}
     elif "subtitles" in inputs and folder:
@@ -159,9 +156,7 @@ def load(
     kinds = [kind for kind in DATASETS if kind in inputs]
     if folder is None:
         data.features = {kind: gestures.GestureFeatures(kind) for kind in kinds}
-    elif dataset == folders.TABLE and kinds:
-        data.features, data.video_digests = table.features(folder, split, kinds, questions, recipe)
-    else:
+    elif dataset != folders.TABLE:
         data.features = {kind: open_features(folder, task, kind, questions, split) for kind in kinds}
-    _check_agreement(data.features)
+    require_agreement(data.features)
     return data

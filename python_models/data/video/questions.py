@@ -1,14 +1,14 @@
 """What the video readers produce."""
 
 from collections.abc import Callable, Iterable
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from ...core.answers import Decoder
 from ...core.errors import InputError
 from ...core.text import Words
 
-Decoder = Literal["open", "choice", "count"]
 COUNT_RANGE = 1, 10  # TGIF-QA scores labels and predictions within it
 
 
@@ -23,6 +23,10 @@ class VideoQuestion(NamedTuple):
     options: tuple[Words, ...] = ()
     group: str = "all"  # for reports only
     span: tuple[float, float] | None = None  # in seconds
+
+    @property
+    def majority_kind(self) -> str:
+        return self.group
 
 
 class Questions(NamedTuple):

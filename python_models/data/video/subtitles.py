@@ -16,7 +16,6 @@ from ..io.files import find_files, only_file, read_json_lines
 from ..io.text import read_text
 from .questions import VideoQuestion, require_videos
 
-MOST_WORDS = 256  # of a passage of TVQA's, as in the thesis; and BERT's most pieces of any
 _STYLE_CODE = re.compile(r"\{(\\[^{}]*|/?[biu])\}")
 
 

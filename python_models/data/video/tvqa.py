@@ -9,7 +9,7 @@ from typing import Annotated
 import msgspec
 
 from ...core.errors import InputError
-from ...core.text import MAX_WORDS, benchmark_words, treebank_words
+from ...core.text import benchmark_words, treebank_words
 from ..io.files import find_file, read_json_lines
 from .questions import Questions, VideoQuestion
 
@@ -48,7 +48,7 @@ def read_file(path: Path) -> Iterator[VideoQuestion]:
             video_name=record.vid_name,
             words=benchmark_words(record.q, f"{where}: the question"),
             answer=record.answer_idx,
-            options=tuple(treebank_words(option)[:MAX_WORDS] for option in options),
+            options=tuple(map(treebank_words, options)),
             group=record.show_name,
             span=_span(record.ts, where),
         )

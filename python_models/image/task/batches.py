@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from ...core.errors import InputError
+from ...core.tokens import rounded_up
 from ...data.image.datasets import ImageSplit
 from ...data.image.questions import ImageQuestion
 from ...data.image.regions import Regions, box_numbers
-from ...features.sentences import SentenceEncoder, count_options, rounded_up
+from ...features.sentences import SentenceEncoder, count_options
 from ..config import ImageConfig, ImageSchema
 from ..inputs import ImageBatch, ImageTargets
 from ..tree_lstm import Forest

@@ -18,8 +18,8 @@ from ...data.graph.drawing import draw_scene, scene_legend
 from ...data.graph.graphs import Scene
 from ...data.image.regions import WHOLE_IMAGE
 from ...data.io.media import Picture
+from .attention import Attention
 from .batches import grid_side
-from .predict import Answer
 
 _EDGE = "#e4002b"
 _BINDING = "#0097a7"
@@ -32,9 +32,9 @@ _DARKEST_CELL = 0.8
 _WHOLE_IMAGE_MARK: Any = {"marker": "+", "color": "#444444", "linestyle": "", "markersize": 10}
 
 
-def _has_whole_image(answer: Answer) -> bool:
+def _has_whole_image(attended: Attention) -> bool:
     """Scenes and GQA's features have a region that is all of the image, and lines to it end at the centre."""
-    return bool((answer.regions.boxes == WHOLE_IMAGE).all(1).any())
+    return bool((attended.regions.boxes == WHOLE_IMAGE).all(1).any())
 
 
 class Backdrop(NamedTuple):
@@ -43,7 +43,7 @@ class Backdrop(NamedTuple):
     image: Picture | None
     scene: Scene | None
 
-    def draw(self, axes: Axes, answer: Answer) -> np.ndarray:
+    def draw(self, axes: Axes, attended: Attention) -> np.ndarray:
         """Returns the regions' corners in the axes' units."""
         if self.image is not None:
             axes.imshow(self.image.pixels, extent=self.image.extent)
@@ -51,9 +51,9 @@ class Backdrop(NamedTuple):
             draw_scene(axes, self.scene._replace(relations=()), 0, None)
         width, height = clevr.IMAGE_SIZE if self.image is None else self.image.size
         axes.set(xlim=(0, width), ylim=(height, 0), aspect="equal", xticks=[], yticks=[])
-        if _has_whole_image(answer):
+        if _has_whole_image(attended):
             axes.plot(width / 2, height / 2, **_WHOLE_IMAGE_MARK)
-        return answer.regions.boxes[: answer.output.object_attention.shape[1]] * ([width, height] * 2)
+        return attended.regions.boxes[: attended.output.object_attention.shape[1]] * ([width, height] * 2)
 
 
 def _draw_attention(axes: Axes, boxes: np.ndarray, attention: np.ndarray, as_cells: bool) -> None:
@@ -107,15 +107,15 @@ def _strongest(names: Sequence[str], weights: np.ndarray) -> str:
     return textwrap.shorten(", ".join(shown), 46, placeholder="…")
 
 
-def _attention_keys(backdrop: Backdrop, answers: Collection[Answer]) -> list[Artist]:
+def _attention_keys(backdrop: Backdrop, models: Collection[Attention]) -> list[Artist]:
     """The legend's entries for what every panel has."""
-    are_grids = [bool(grid_side(answer.regions)) for answer in answers]
+    are_grids = [bool(grid_side(attended.regions)) for attended in models]
     keys: list[Artist] = [Line2D([], [], linestyle="", label="word N%: attention on that word")]
     if not all(are_grids):
         keys.append(Patch(fill=False, edgecolor=_ATTENTION, linewidth=2, label="attention on a region"))
     if any(are_grids):
         keys.append(Patch(color="black", alpha=_DARKEST_CELL, label="a cell with little attention"))
-    if any(map(_has_whole_image, answers)):
+    if any(map(_has_whole_image, models)):
         keys.append(Line2D([], [], label="the whole image, as a region", **_WHOLE_IMAGE_MARK))
     if backdrop.image is None and backdrop.scene is not None:
         keys += scene_legend(backdrop.scene._replace(relations=()))
@@ -128,42 +128,44 @@ def _finish(figure: Figure, title: str, keys: list[Artist]) -> None:
     figure.legend(handles=keys, loc="outside lower center", ncols=columns, frameon=False, fontsize=8)
 
 
-def draw_steps(backdrop: Backdrop, question: str, answer: Answer) -> Figure:
+def draw_steps(backdrop: Backdrop, question: str, attended: Attention) -> Figure:
     """A panel for each step. Boxes show attention; LOGNet adds its strongest edges and bindings."""
-    trace = answer.output.reasoning
+    trace = attended.output.reasoning
     steps = trace.object_attention.shape[1]
     on_words = trace.word_attention[0].unflatten(0, (steps, -1)).mean(1).numpy()
-    as_cells = bool(grid_side(answer.regions))
+    as_cells = bool(grid_side(attended.regions))
     rows = math.ceil(steps / _COLUMNS)
     columns = min(steps, _COLUMNS)
     with new_figure(max(3.6 * columns, 6), 3.0 * rows + 1.1) as figure:
         for step in range(steps):
             axes = figure.add_subplot(rows, columns, step + 1)
-            boxes = backdrop.draw(axes, answer)
+            boxes = backdrop.draw(axes, attended)
             centres = (boxes[:, :2] + boxes[:, 2:]) / 2
             _draw_attention(axes, boxes, trace.object_attention[0, step].numpy(), as_cells)
             if trace.adjacency_factor is not None:
                 _draw_edges(axes, centres, trace.adjacency_factor[0, step].numpy())
             if trace.binding is not None:
-                _draw_bindings(axes, centres, trace.binding[0, step].numpy(), answer.entities)
-            axes.set_title(f"step {step + 1}: {_strongest(answer.entities, on_words[step])}", fontsize=8)
-        keys = _attention_keys(backdrop, [answer])
+                _draw_bindings(axes, centres, trace.binding[0, step].numpy(), attended.entities)
+            axes.set_title(f"step {step + 1}: {_strongest(attended.entities, on_words[step])}", fontsize=8)
+        keys = _attention_keys(backdrop, [attended])
         if trace.adjacency_factor is not None:
             keys.append(Line2D([], [], color=_EDGE, linewidth=2, label="a strong edge of the step's graph"))
         if trace.binding is not None:
             keys.append(Line2D([], [], color=_BINDING, linewidth=2, label="a word, bound to a region"))
-        _finish(figure, f"{textwrap.fill(question, max(36 * columns, 60), max_lines=4)}\n{answer}", keys)
+        _finish(
+            figure, f"{textwrap.fill(question, max(36 * columns, 60), max_lines=4)}\n{attended.answer}", keys
+        )
     return figure
 
 
-def draw_comparison(backdrop: Backdrop, question: str, answers: Mapping[str, Answer]) -> Figure:
+def draw_comparison(backdrop: Backdrop, question: str, models: Mapping[str, Attention]) -> Figure:
     """A panel for each model, with its attention over all steps."""
-    with new_figure(4.4 * len(answers), 4.4) as figure:
-        panels = figure.subplots(1, len(answers), squeeze=False)[0]
-        for axes, (name, answer) in zip(panels, answers.items(), strict=True):
-            attention = answer.output.object_attention[0].numpy()
-            _draw_attention(axes, backdrop.draw(axes, answer), attention, bool(grid_side(answer.regions)))
-            axes.set_title(f"{name}: {answer}", fontsize=10)
-            axes.set_xlabel(_strongest(answer.words, answer.output.word_attention[0].numpy()))
-        _finish(figure, textwrap.fill(question, 90, max_lines=4), _attention_keys(backdrop, answers.values()))
+    with new_figure(4.4 * len(models), 4.4) as figure:
+        panels = figure.subplots(1, len(models), squeeze=False)[0]
+        for axes, (name, attended) in zip(panels, models.items(), strict=True):
+            attention = attended.output.object_attention[0].numpy()
+            _draw_attention(axes, backdrop.draw(axes, attended), attention, bool(grid_side(attended.regions)))
+            axes.set_title(f"{name}: {attended.answer}", fontsize=10)
+            axes.set_xlabel(_strongest(attended.words, attended.output.word_attention[0].numpy()))
+        _finish(figure, textwrap.fill(question, 90, max_lines=4), _attention_keys(backdrop, models.values()))
     return figure

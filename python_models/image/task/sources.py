@@ -1,14 +1,12 @@
 """Finds the regions of the image or scene that a query names."""
 
-import importlib
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import torch
+from typing import NamedTuple
 
 from ...core.answers import Query
 from ...core.errors import InputError
+from ...core.family import Trained
 from ...data.folders import BUILT_IN, TABLE
 from ...data.graph import shapes
 from ...data.graph.graphs import Scene
@@ -18,6 +16,7 @@ from ...data.image.region_files import open_region_files
 from ...data.image.regions import Regions, RegionSource, image_id
 from ...data.image.scenes import SceneObjects, record_regions, scene_regions
 from ...data.io.media import Picture, read_picture
+from ...features.folders import kept_extractor
 from ...features.recipes import to_recipe
 from ...training.text_tasks import require_same_recipe
 from .batches import NO_REGIONS
@@ -36,14 +35,14 @@ class View(NamedTuple):
 
 
 class ImageSource:
-    """Keeps the detector between calls. `saved` is the model's part of its run's configuration."""
+    """Gets regions in the way that a model's training did."""
 
-    def __init__(self, saved: Any, dataset: str) -> None:
-        self.saved = saved
-        self.dataset = dataset
-        self.extractors: dict[torch.device, Any] = {}
+    def __init__(self, trained: Trained) -> None:
+        self.trained = trained
+        self.saved = trained.saved
+        self.dataset = trained.dataset
 
-    def find(self, query: Query, device: torch.device) -> View:
+    def find(self, query: Query) -> View:
         """From a scene, the feature files of `query.features`, or the detector."""
         if self.saved.config.question_only:
             return View(NO_REGIONS)
@@ -54,7 +53,7 @@ class ImageSource:
         file = query.image if query.image.is_file() else None
         if query.features and (self.saved.recipe is None or file is None):
             return View(self._stored(query.features, query.image), file)
-        return View(self.detect(query.image, device), file)
+        return View(self._detected(query.image), file)
 
     def require_own_features(self, regions: RegionSource) -> None:
         """Refuses regions that were made in another way than those that the model was trained on."""
@@ -67,18 +66,16 @@ class ImageSource:
             )
         require_same_recipe(saved.recipe, regions.recipe, regions.name)
 
-    def detect(self, image: Path, device: torch.device) -> Regions:
+    def _detected(self, image: Path) -> Regions:
         """With the detector that made the model's training features."""
         if self.saved.recipe is None:
             raise InputError(
                 "the model's features did not come from `vrzoo extract`, so it cannot read a raw image; "
                 "give the folder of its feature files as --data, and the image's id there as --image"
             )
-        if device not in self.extractors:
-            images = importlib.import_module("python_models.features.images")  # slow to import
-            recipe = to_recipe("image", self.saved.recipe, "the model's recipe")
-            self.extractors[device] = images.RegionExtractor(recipe, device)
-        found = self.extractors[device](image)
+        found = kept_extractor(self.trained, to_recipe("image", self.saved.recipe, "the model's recipe"))(
+            image
+        )
         return Regions(found["features"], found["boxes"], len(found["boxes"]))
 
     def _scene(self, query: Query) -> View:

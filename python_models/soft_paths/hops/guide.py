@@ -14,15 +14,14 @@ from torch import Tensor, nn
 
 import vrkernels
 
-from ..config import SoftPathConfig
 from ..encoders import new_encoder
 from ..graph import Graph, GraphBuilder, reversed_name
 from ..inputs import GraphBatch
-from ..journey import Endings, Journey, Travel
+from ..journey import STAY, Endings, Journey, Travel
 from ..schema import Schema
 from ..word_tables import GAIN, Filters, WordReader, mismatch, relation_hints, zero_table
+from .config import HopsConfig
 
-STAY = "<stay>"
 _ANY = "<any>"
 _WAYS = 3  # against an edge, along it, or either
 _HINT = 3.0  # the logit for a word that looks like a relation's name
@@ -39,7 +38,7 @@ class Hops(nn.Module):
 
     hints: Tensor
 
-    def __init__(self, config: SoftPathConfig, schema: Schema, builder: GraphBuilder) -> None:
+    def __init__(self, config: HopsConfig, schema: Schema, builder: GraphBuilder) -> None:
         super().__init__()
         self.hops = config.length - 1
         words = len(schema.words)

@@ -6,11 +6,11 @@ from torch import Tensor, nn
 import vrkernels
 from vrkernels.nn import SoftPath
 
-from ..config import SoftPathConfig
 from ..graph import Graph
+from .config import SlotsConfig
 
 
-def _new_walk(config: SoftPathConfig, edge_dim: int, tied: bool) -> SoftPath:
+def _new_walk(config: SlotsConfig, edge_dim: int, tied: bool) -> SoftPath:
     moves = config.length - 1
     walk = SoftPath(
         config.hidden,
@@ -51,7 +51,7 @@ class Traveler(nn.Module):
     """All paths and steps share its weights. A node's appeal at a step is a hidden layer on the
     node, the direction and their product; an edge adds its own features to that layer."""
 
-    def __init__(self, config: SoftPathConfig, node_dim: int, edge_dim: int) -> None:
+    def __init__(self, config: SlotsConfig, node_dim: int, edge_dim: int) -> None:
         super().__init__()
         self.node = nn.Linear(node_dim, config.hidden, bias=False)
         self.key = nn.Linear(node_dim, config.direction_dim, bias=False)
@@ -83,7 +83,7 @@ class PaperTraveler(nn.Module):
     """The paper's Eqs. 6 and 8, with a hidden layer. Each step has its own weights, and scores an edge
     from the direction, the edge's features and those of both its ends."""
 
-    def __init__(self, config: SoftPathConfig, node_dim: int, edge_dim: int) -> None:
+    def __init__(self, config: SlotsConfig, node_dim: int, edge_dim: int) -> None:
         super().__init__()
         steps = config.length
         hidden = config.hidden

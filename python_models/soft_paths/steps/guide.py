@@ -25,12 +25,12 @@ import vrkernels
 from vrkernels.nn.init import Linear
 
 from .. import sets
-from ..config import SoftPathConfig
 from ..graph import Graph, GraphBuilder
 from ..inputs import GraphBatch
 from ..journey import Endings, Journey, Travel
 from ..schema import Schema
 from ..word_tables import GAIN, Filters, WordReader, mismatch, zero_table
+from .config import StepsConfig
 from .sentences import SENTENCE_END, Sentences, find_sentences
 
 _CLAIMS = ("hold for both", "hold for either", "hold to compare", "merge", "recall")
@@ -118,7 +118,7 @@ def _endings(walks: list[Tensor], set_gate: Tensor) -> Endings:
 
 class WordSteps(nn.Module):
     def __init__(
-        self, config: SoftPathConfig, schema: Schema, builder: GraphBuilder, gates: dict[str, list[str]]
+        self, config: StepsConfig, schema: Schema, builder: GraphBuilder, gates: dict[str, list[str]]
     ) -> None:
         super().__init__()
         words = len(schema.words)

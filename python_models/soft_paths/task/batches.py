@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from ...core.text import UNKNOWN, Numbering
+from ...core.tokens import rounded_up
 from ...data.graph.graphs import GraphQuestions, spread
 from ..answers import MORE, Targets
 from ..inputs import GraphBatch, Labels, Pictures
 from ..schema import OTHER, Schema
 from .mentions import Mentions
 
-__all__ = ["Batcher", "GraphBatch", "Targets"]
 PictureReader = Callable[[int], tuple[np.ndarray, tuple[int, int]]]  # a scene's pixels, and their former size
 
 
@@ -104,7 +104,7 @@ class Batcher:
         return torch.from_numpy(numbers)
 
     def _padded(self, length: int) -> int:
-        return -(-int(length) // self.pad_to) * self.pad_to
+        return rounded_up(int(length), self.pad_to)
 
     def _relations(self, index: np.ndarray, N: int) -> np.ndarray:
         items, row, _ = self.data.relations.take(self.data.scene[index])

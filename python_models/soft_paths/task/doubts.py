@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import msgspec
 import numpy as np
 
-from ...core.text import UNKNOWN
-from ...data.graph.graphs import NAME, Scene
+from ...core.text import NAME, UNKNOWN
+from ...data.graph.graphs import Scene
 from ...data.vocabulary import never_met
 from ..schema import OTHER, Schema
 from . import grammar, wording
@@ -76,7 +76,8 @@ class SceneDoubts:
     def __init__(self, scene: Scene, schema: Schema, experience: Experience) -> None:
         self.scene = scene
         relations = _relations_of(scene)
-        # GQA's rarer relations share a flag. In one's own graphs, older runs merged some in that way.
+        # Under `most_relations`, the rarest share a flag.
+        # In one's own graphs, older runs merged some in that way.
         merged = relations if OTHER in schema.relations and not schema.labels else set()
         found = [
             never_met("scene's relations", {name for *_, name in scene.relations} - merged, schema.relations)

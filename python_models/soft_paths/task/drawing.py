@@ -13,7 +13,7 @@ from ...core.plotting import new_figure
 from ...data.graph.drawing import draw_scene, laid_out, scene_legend
 from ...data.graph.graphs import Scene
 from ...data.io.media import read_picture
-from .exam import Answer, Asked
+from .exam import Asked, Verdict
 from .routes import Route
 
 _HIGHLIGHT = "#ff5c00"
@@ -102,20 +102,21 @@ def _with_a_sure_end(route: Route) -> Route:
     return route._replace(mass=mass)
 
 
-def draw(asked: Asked, answer: Answer) -> Figure:
+def draw(asked: Asked, verdict: Verdict) -> Figure:
     """A panel for each step. Rings show where the mass is."""
+    answer, _, account = verdict
     image = read_picture(asked.image) if asked.image else None
     scene = laid_out(asked.scene)
-    held = next((route for route in answer.routes if route.name == "held set"), None)
-    routes = [route for route in answer.routes if route is not held]
-    if answer.value is not None and answer.choices["head"] == "query" and len(answer.routes) == 1:
+    held = next((route for route in account.routes if route.name == "held set"), None)
+    routes = [route for route in account.routes if route is not held]
+    if answer.answer is not None and account.choices["head"] == "query" and len(account.routes) == 1:
         routes = [_with_a_sure_end(routes[0])]
     panels = [(route, step) for route in routes for step in range(len(route.mass))][:_MOST_PANELS]
     columns = len(routes[0].mass) if len(routes) > 1 else min(len(panels), _MOST_COLUMNS)
     rows = math.ceil(len(panels) / columns)
     panel_width, panel_height = (4.2, 3.9) if scene.spellings else (3, 2.5)
     width = max(panel_width * columns, 7)
-    placed = _wrapped(answer.word_steps, _LETTERS_AN_INCH * width)
+    placed = _wrapped(account.word_steps, _LETTERS_AN_INCH * width)
     strip_height = 0.6 * (placed[-1][0] + 1)
     with new_figure(width, panel_height * rows + strip_height + 1.3) as figure:
         strip, body = figure.subfigures(
@@ -130,7 +131,7 @@ def draw(asked: Asked, answer: Answer) -> Figure:
                 _draw_rings(axes, scene, held.mass[step], _HELD, 32)
             if len(routes) > 1 and not step:
                 axes.set_ylabel(route.name)
-        how = ", ".join(f"{gate}: {choice}" for gate, choice in answer.choices.items())
+        how = ", ".join(f"{gate}: {choice}" for gate, choice in account.choices.items())
         # The strip of words shows the question as the model got it, which may be reworded.
         lines = asked.question.text, f"{answer}   [{how}]"
         title = "\n".join(textwrap.fill(line, int(9 * width), max_lines=2) for line in lines)

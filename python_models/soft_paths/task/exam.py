@@ -9,18 +9,17 @@ import numpy as np
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from ...core import answers as queries
+from ...core.answers import Answer, require_finite
 from ...core.errors import InputError
 from ...core.text import tokenize
 from ...data.graph.graphs import GraphQuestions, Point, Question, Scene
-from ...training.task import require_finite
 from ..model import SoftPathModel
-from ..perception import picture_reader
 from . import doubts, grammar, wording
 from .batches import Batcher
 from .doubts import Experience, SceneDoubts
+from .pictures import picture_reader
 from .rewording import Rewording, reword, with_sentence_marks
-from .routes import Account, Route, account_for
+from .routes import Account, account_for
 
 _PAIRS_A_BATCH = 2**16  # node pairs, which bound a batch's memory
 _LEAST_CHANCE = 0.01
@@ -33,20 +32,12 @@ class Asked(NamedTuple):
     image: Path | None = None
 
 
-class Answer(NamedTuple):
-    value: str | Point | None  # as the user wrote it, in an option or in the graph; None for a refusal
-    label: str | Point | None  # as a `Question` would hold it
-    probability: float | None
-    choices: dict[str, str]  # of the gates that mattered
-    routes: list[Route]
-    word_steps: Sequence[tuple[str, str]]  # each word, and what it did
-    warnings: tuple[str, ...]  # the causes of a refusal, or the doubts that `allow_unknown` overruled
+class Verdict(NamedTuple):
+    """An answer, with what scoring and drawing need of it."""
 
-    def plain(self) -> queries.Answer:
-        return queries.Answer(self.value, self.probability, self.warnings)
-
-    def __str__(self) -> str:
-        return str(self.plain())
+    answer: Answer  # as the user wrote it, in an option or in the graph
+    label: str | Point | None  # as a `Question` would hold it; None for a refusal
+    account: Account
 
 
 class _Guess(NamedTuple):
@@ -104,7 +95,7 @@ class Exam:
             order = order[size:]
         return batches
 
-    def answer(self, index: np.ndarray, explains: bool = False) -> list[Answer]:
+    def answer(self, index: np.ndarray, explains: bool = False) -> list[Verdict]:
         """One batch. Unless it `explains`, an answer may lack its routes."""
         out = self.model(self.batcher(index).to(next(self.model.parameters()).device))
         out = tree_map_only(Tensor, lambda x: x.float().cpu() if x.is_floating_point() else x.cpu(), out)
@@ -169,9 +160,9 @@ class Exam:
         elif self.batcher.mentions:
             yield from doubts.about_names(self.batcher, text, scene.scene)
             yield from self.experience.habits.doubts(self.batcher, text, words, self.relation_words)
-            if (config := self.model.config).form == "hops" and config.follows_paths:
+            if self.model.most_hops:
                 plain = compress(words, np.array(self.batcher.mentions.label.row(text)) < 0)
-                yield from doubts.about_hops(list(plain), self.model.schema, config.length - 1)
+                yield from doubts.about_hops(list(plain), self.model.schema, self.model.most_hops)
 
     def _label(self, row: int, number: int) -> str:
         if "choice" in self.model.config.heads:
@@ -187,7 +178,7 @@ class Exam:
         if self.model.schema.labels:
             yield from doubts.about_lists(account, scene.scene, self.questions[row].candidates)
 
-    def _judged(self, row: int, guess: _Guess, account: Account) -> Answer:
+    def _judged(self, row: int, guess: _Guess, account: Account) -> Verdict:
         asked = self.asked[row]
         rewording = self.rewordings[row]
         causes = list(self.doubts[row])
@@ -199,13 +190,12 @@ class Exam:
         elif guess.chance < _LEAST_CHANCE or (rewording.offered and not _is_allowed(asked, label)):
             label = None
             causes = causes or ["nothing in the scene fits the question, or none of the options"]
-        verdict = (*account, tuple(dict.fromkeys(causes)))
+        warnings = tuple(dict.fromkeys(causes))
         if label is None or (causes and not asked.allow_unknown):
-            return Answer(None, None, None, *verdict)
+            return Verdict(Answer(None, None, warnings), None, account)
         is_label = isinstance(label, str) and "choice" not in self.model.config.heads
-        return Answer(
-            _spelled(asked, str(label), account) if is_label else label, label, guess.chance, *verdict
-        )
+        written = _spelled(asked, str(label), account) if is_label else label
+        return Verdict(Answer(written, guess.chance, warnings), label, account)
 
 
 def _candidates(asked: Asked) -> list[str]:

@@ -8,17 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from re import Match
 
-import msgspec
 import numpy as np
 
-from ...core.errors import InputError
-from ...core.text import PAD, UNKNOWN, Numbering, Words, tokenize, word_matches
+from ...core.text import Numbering, Words, tokenize, word_matches
 from ...data.graph.graphs import GraphQuestions, Ragged
-from ..answers import count_of, is_truth
 from ..schema import Schema
-
-MOST_VALUES = 200  # an attribute with more is only matched as text, and its values get no weights
-MOST_RELATIONS = 1024
 
 
 def _spellings(label: str, exact_words: bool) -> Iterator[Words]:
@@ -131,38 +125,3 @@ class Mentions:
         if len(best) > 1 and names[best[0]] in spellings:
             self.ambiguous[len(self.label)] = [written[label] for label in best]
         return best[0]
-
-
-def own_schema(data: GraphQuestions) -> Schema:
-    """Leaves out the values of attributes that have very many, and the words that only spell those."""
-    if (count := len(data.relation_names)) > MOST_RELATIONS:
-        raise InputError(f"the graphs have {count:,} different relations; the limit is {MOST_RELATIONS:,}")
-    full = Schema.of(data, MOST_RELATIONS)
-    attributes = {name: values for name, values in full.attributes.items() if len(values) <= MOST_VALUES}
-    exclusive = [name for name in full.exclusive if name in attributes]
-    schema = msgspec.structs.replace(
-        full, attributes=attributes, exclusive=exclusive, labels=list(full.attributes)
-    )
-
-    is_open = np.array([name not in attributes for name in schema.labels] + [False])
-    plain = data.texts.items[~is_open[Mentions(data, schema).attribute.items]]
-    vocabulary = list(data.words)
-    labels = {value.partition("=")[2] for value in data.values}
-    names = list(data.answers)
-    given = {names[answer] for answer in np.unique(data.answer[data.answer >= 0])}
-    others = sorted(a for a in given - labels if not is_truth(a) and count_of(a) is None)
-    counts = [a for a in given if count_of(a) is not None]
-    # Any number of a graph's nodes is an answer, though the largest may never have been one.
-    unseen = {str(n) for n in range(data.nodes.max() + 1)} if any(map(str.isdecimal, counts)) else set()
-    return msgspec.structs.replace(
-        schema,
-        words=[PAD, UNKNOWN, *sorted(vocabulary[word] for word in np.unique(plain))],
-        answers=sorted(
-            {*filter(is_truth, given), *counts, *unseen, *others, *given & _closed_labels(attributes)}
-        ),
-        other_answers=others,
-    )
-
-
-def _closed_labels(attributes: dict[str, list[str]]) -> set[str]:
-    return {value for values in attributes.values() for value in values}

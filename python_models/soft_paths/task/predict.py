@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import torch
-
-from ...core.answers import Query
+from ...core.answers import Answer, Explanation, Query
 from ...core.errors import InputError, NeverMet
+from ...core.family import Trained
 from ...data.graph import clevr, shapes
 from ...data.graph.datasets import BUILT_IN
 from ...data.graph.graphs import Question, Scene
@@ -14,7 +13,7 @@ from ...data.graph.scene_files import ChosenScene, find_image, read_scene
 from ..graph import reversed_name
 from ..model import SoftPathModel
 from .doubts import Experience
-from .exam import Answer, Asked, Exam
+from .exam import Asked, Exam, Verdict
 
 
 def _in_a_benchmarks_terms(dataset: str, scene: Scene) -> Scene:
@@ -38,7 +37,7 @@ def _choose_scene(model: SoftPathModel, dataset: str, query: Query) -> ChosenSce
     return chosen
 
 
-def prepare(model: SoftPathModel, dataset: str, queries: Sequence[Query]) -> list[Asked]:
+def _prepare(model: SoftPathModel, dataset: str, queries: Sequence[Query]) -> list[Asked]:
     """Reads each distinct scene once."""
     scenes: dict[object, ChosenScene] = {}
     prepared = []
@@ -64,19 +63,41 @@ def _given_image(asked: Asked) -> Path:
     return asked.image
 
 
-@torch.no_grad()
-def ask_each(
-    model: SoftPathModel, asked: Sequence[Asked], experience: Experience, explains: bool = True
-) -> list[Answer]:
+def _judge(
+    model: SoftPathModel, asked: Sequence[Asked], experience: Experience, explains: bool
+) -> list[Verdict]:
     exam = Exam(model, asked, experience, _given_image)
     for one, unknowns in zip(asked, exam.unknowns, strict=True):
         if unknowns and not one.allow_unknown:
             raise NeverMet(unknowns[0])
-    answers: dict[int, Answer] = {}
+    answers: dict[int, Verdict] = {}
     for index in exam.batches():
         answers |= dict(zip(index.tolist(), exam.answer(index, explains), strict=True))
     return [answers[row] for row in range(len(asked))]
 
 
-def ask(model: SoftPathModel, scene: Scene, question: Question, allow_unknown: bool = False) -> Answer:
-    return ask_each(model, [Asked(scene, question, allow_unknown)], Experience())[0]
+def predict(trained: Trained, queries: Sequence[Query]) -> list[Answer]:
+    asked = _prepare(trained.model, trained.dataset, queries)
+    return [
+        verdict.answer for verdict in _judge(trained.model, asked, trained.saved.experience, explains=False)
+    ]
+
+
+def explain(trained: Trained, query: Query, against: Trained | None) -> Explanation:
+    """Draws each word's step, and each step of each path."""
+    from .drawing import draw  # Matplotlib is slow to import
+
+    if against is not None:
+        raise InputError("--against is for the image models")
+    if not trained.saved.config.follows_paths:
+        raise InputError("this model is a baseline, which follows no path")
+    (asked,) = _prepare(trained.model, trained.dataset, [query])
+    (verdict,) = _judge(trained.model, [asked], trained.saved.experience, explains=True)
+    account = verdict.account
+    details = {
+        "gates": account.choices,
+        "paths": [{**route._asdict(), "mass": route.mass.tolist()} for route in account.routes],
+        "words": [{"word": word, "step": step or "skip"} for word, step in account.word_steps],
+    }
+    details |= {"image": str(asked.image)} if asked.image else {}
+    return Explanation(verdict.answer, draw(asked, verdict), details)

@@ -9,8 +9,7 @@ from vrkernels.ops.word_walk import OPERATIONS
 
 from .. import clauses
 from ..graph import reversed_name
-from ..hops.guide import STAY, Hops
-from ..journey import Journey
+from ..journey import STAY, Journey
 from ..model import SoftPathModel
 
 WAYS = "along", "against", "either way on"  # in which an edge of one's own graph is followed
@@ -57,7 +56,7 @@ def _what_mattered(chosen: dict[str, str], paths: int) -> tuple[dict[str, str], 
 
 
 def _move_name(model: SoftPathModel, weights: np.ndarray) -> str:
-    names = model.guide.move_names if isinstance(model.guide, Hops) else model.builder.edge_names
+    names = model.move_names
     name = names[weights.argmax()]
     if name == STAY:
         return "stay"

@@ -2,15 +2,19 @@
 
 import math
 from collections import defaultdict
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
+from ...core.errors import InputError
+from ...core.family import Trained
 from ...data.graph import cog
 from ...data.graph.graphs import GraphQuestions, Point
 from ...training.loading import evaluate_each
-from .exam import Exam
+from .exam import Asked, Exam
+from .pictures import image_in
 
 _ANY_KIND = "all"
 
@@ -68,3 +72,26 @@ def summarize(dataset: str, data: GraphQuestions, right: np.ndarray) -> dict[str
         members[cog.task_group(task)].append(accuracy)
     groups = {name: fmean(accuracies) for name, accuracies in sorted(members.items())}
     return {"accuracy": fmean(by_group.values()), "groups": groups, "tasks": by_group}
+
+
+def _exam(trained: Trained, data: GraphQuestions, allow_unknown: bool) -> Exam:
+    """The latest is kept, as training validates on the same questions again and again."""
+    key = data, allow_unknown
+    if key not in trained.kept:
+        asked = [Asked(scene, one, allow_unknown) for scene, questions in data.examples for one in questions]
+        exam = Exam(
+            trained.model, asked, trained.saved.experience, lambda one: image_in(data.folder, one.scene.image)
+        )
+        trained.kept = {key: exam}
+    return trained.kept[key]
+
+
+def scores(
+    trained: Trained, data: GraphQuestions, predictions: Path | None, allow_unknown: bool
+) -> dict[str, Any]:
+    if predictions:
+        raise InputError("--predictions is for the video and image models")
+    right, refused = mark(_exam(trained, data, allow_unknown))
+    guessed = summarize(trained.dataset, data, mark_majority(data, trained.saved.majority))
+    counts = {"count": len(data), "refused": refused}
+    return {**summarize(trained.dataset, data, right), **counts, "majority": guessed}

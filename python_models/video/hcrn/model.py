@@ -10,8 +10,9 @@ from torch import Tensor
 from vrkernels.nn import SubsetSampler
 
 from ...core.tokens import Tokens
+from ...features.text_encoders import text_encoder
 from ...layers.habits import Device, WholeModel
-from ...layers.text import Text, text_encoder
+from ...layers.text import Text
 from ..decoder import AnswerDecoder
 from ..inputs import VideoBatch
 from .baselines import AveragedFrames, PooledSubtitles

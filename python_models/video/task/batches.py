@@ -14,19 +14,29 @@ from ...features.sentences import SentenceEncoder, count_options, too_long
 from ..config import VideoConfig, VideoSchema
 from ..inputs import VideoBatch
 
+_MOST_SUBTITLE_PIECES = 256  # with a question and an option, they fit BERT's 512
 
-def _passage(data: VideoSplit, question: VideoQuestion, timestamps: bool) -> Words:
+
+def _passage(data: VideoSplit, question: VideoQuestion, config: VideoConfig) -> Words:
     assert data.subtitles is not None
-    words = subtitles.passage(data.subtitles[question.video_name], question.span if timestamps else None)
-    return words[: subtitles.MOST_WORDS] if data.cuts_subtitles else words
+    span = question.span if config.timestamps else None
+    words = subtitles.passage(data.subtitles[question.video_name], span)
+    return words if config.subtitle_words == "all" else words[: config.subtitle_words]
+
+
+def _most_pieces(config: VideoConfig) -> int:
+    if config.subtitle_words == "all":
+        return _MOST_SUBTITLE_PIECES
+    return min(config.subtitle_words, _MOST_SUBTITLE_PIECES)
 
 
 def too_long_subtitles(data: VideoSplit, config: VideoConfig) -> list[str | None]:
     """For each question whose subtitles the model cannot be given whole, the cause."""
-    if data.subtitles is None or data.cuts_subtitles or config.text != "bert":
+    is_cut_as_asked = _most_pieces(config) == config.subtitle_words
+    if data.subtitles is None or is_cut_as_asked or config.text != "bert":
         return [None] * len(data.questions)
-    passages = [_passage(data, question, config.timestamps) for question in data.questions]
-    return too_long(passages, config, subtitles.MOST_WORDS, "the text of the subtitles")
+    passages = [_passage(data, question, config) for question in data.questions]
+    return too_long(passages, config, _MOST_SUBTITLE_PIECES, "the text of the subtitles")
 
 
 class VideoBatcher:
@@ -38,11 +48,11 @@ class VideoBatcher:
                 found = f"{list(features.shape)} for a video; the model takes {list(expected)}"
                 raise InputError(f"{features.name} has {found}")
         self.data = data
-        self.timestamps = config.timestamps
+        self.config = config
         self.option_count = count_options(data.questions, schema.decoder)
         self.answer_number = {answer: index for index, answer in enumerate(schema.answers)}
         self.sentences = SentenceEncoder(config, schema.words, pad_to)
-        self.passages = SentenceEncoder(config, schema.words, pad_to, subtitles.MOST_WORDS)
+        self.passages = SentenceEncoder(config, schema.words, pad_to, _most_pieces(config))
 
     def __call__(self, index: np.ndarray) -> tuple[VideoBatch, Tensor]:
         """With each question's option, count or class; -1 for an answer that the model cannot give."""
@@ -65,7 +75,7 @@ class VideoBatcher:
     def _subtitles(self, asked: list[VideoQuestion]) -> Tokens | None:
         if self.data.subtitles is None:
             return None
-        return self.passages(_passage(self.data, question, self.timestamps) for question in asked)
+        return self.passages(_passage(self.data, question, self.config) for question in asked)
 
     def _target(self, question: VideoQuestion) -> int:
         if isinstance(question.answer, int):

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..cliprn import ClipRnMac
+from ..hcrn.model import Hcrn
 from .sources import Video
 
 Score = Callable[[Video], Tensor]  # the model's scores for the question, `[1, answers]`
@@ -68,7 +70,7 @@ def weigh(model: Any, video: Video, answer: int | None, score: Score) -> Evidenc
 
     clips = len(video.features["appearance"]) if video.features else 0
     cues = video.cues or []
-    sampler = model.clip_sampler()
+    sampler = model.clip_sampler() if isinstance(model, Hcrn | ClipRnMac) else None
     without_subsets = _scores_without_subsets(sampler, video, score) if sampler else []
     without_cues = (video._replace(cues=cues[:line] + cues[line + 1 :]) for line in range(len(cues)))
     return Evidence(

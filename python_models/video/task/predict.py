@@ -1,29 +1,20 @@
 """Answers typed questions about videos, and explains an answer."""
 
-from __future__ import annotations
-
-import importlib
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from accelerate.utils import send_to_device
 from torch import Tensor
 
-from ...core.answers import Answer, Explanation, Query
-from ...core.errors import InputError, warn
+from ...core.answers import Answer, Decoder, Explanation, Query, require_finite
+from ...core.errors import InputError
+from ...core.family import Trained
 from ...data.video.datasets import VideoSplit
-from ...data.video.questions import COUNT_RANGE, Decoder, VideoQuestion
+from ...data.video.questions import COUNT_RANGE, VideoQuestion
 from ...features.sentences import Wording, overruled, read_wording
-from ...training.task import require_finite
 from .batches import VideoBatcher, too_long_subtitles
 from .evidence import weigh
-from .sources import Video
-
-if TYPE_CHECKING:
-    from .family import Trained
+from .sources import Video, VideoSource
 
 
 class _HeldFeatures:
@@ -55,7 +46,7 @@ def _as_split(trained: Trained, wordings: Sequence[Wording], videos: Sequence[Vi
         VideoQuestion(str(place), str(place), str(place), wording.question, None, wording.options)
         for place, wording in enumerate(wordings)
     ]
-    data = VideoSplit(questions, cuts_subtitles=trained.dataset == "tvqa")
+    data = VideoSplit(questions)
     data.features = {kind: _HeldFeatures(kind, videos, getattr(schema, kind)) for kind in videos[0].features}
     if videos[0].cues is not None:
         data.subtitles = {str(place): video.cues or [] for place, video in enumerate(videos)}
@@ -95,7 +86,7 @@ def predict(trained: Trained, queries: Sequence[Query]) -> list[Answer]:
     wordings = [read_wording(query, trained) for query in queries]
     keys = [(query.video, query.subtitles, query.features, query.motion) for query in queries]
     distinct = dict(zip(keys, queries, strict=True))
-    videos = {key: trained.source.find(query, trained.device) for key, query in distinct.items()}
+    videos = {key: VideoSource(trained).find(query) for key, query in distinct.items()}
     watched = [videos[key] for key in keys]
     wordings = [
         _with_subtitles_checked(trained, *own) for own in zip(queries, watched, wordings, strict=True)
@@ -103,10 +94,14 @@ def predict(trained: Trained, queries: Sequence[Query]) -> list[Answer]:
     return _answers(trained, queries, wordings, _scores(trained, wordings, watched))
 
 
-def explain(trained: Trained, query: Query) -> Explanation:
+def explain(trained: Trained, query: Query, against: Trained | None) -> Explanation:
     """Draws the clips, subsets of clips and subtitles that the answer rests on."""
+    from . import drawing  # Matplotlib is slow to import
+
+    if against is not None:
+        raise InputError("--against compares the attention of two image models, and this is a video model")
     wording = read_wording(query, trained)
-    video = trained.source.find(query, trained.device)
+    video = VideoSource(trained).find(query)
     if not video.features and not video.cues:
         raise InputError("this answer rests on the question alone, so there is nothing to draw")
     wording = _with_subtitles_checked(trained, query, video, wording)
@@ -114,38 +109,10 @@ def explain(trained: Trained, query: Query) -> Explanation:
     (answer,) = _answers(trained, [query], [wording], scores)
     number = None if answer.probability is None else int(scores.argmax())
     evidence = weigh(trained.model, video, number, lambda changed: _scores(trained, [wording], [changed]))
-    frames = trained.source.key_frames(video.file) if video.file else None
-    drawing = importlib.import_module("python_models.video.task.drawing")  # slow to import
+    frames = VideoSource(trained).key_frames(video.file) if video.file else None
     details = {
         "clips": evidence.clips,
         "subsets": [subset._asdict() for subset in evidence.subsets],
         "subtitles": evidence.cues,
     }
     return Explanation(answer, drawing.draw(query.question, answer, video, frames, evidence), details)
-
-
-@torch.no_grad()
-def ask(
-    trained: Trained,
-    video: Path,
-    question: str,
-    options: Sequence[str] = (),
-    *,
-    subtitle_file: Path | None = None,
-    motion: str | None = None,
-    allow_unknown: bool = False,
-) -> tuple[str | int, float | None]:
-    """One answer and its probability; a count has none."""
-    query = Query(
-        question,
-        video=Path(video),
-        options=tuple(options),
-        subtitles=subtitle_file,
-        motion=motion,
-        allow_unknown=allow_unknown,
-    )
-    (found,) = predict(trained, [query])
-    for doubt in found.warnings:
-        warn(doubt)
-    assert isinstance(found.answer, str | int)
-    return found.answer, found.probability

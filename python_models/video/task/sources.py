@@ -1,21 +1,21 @@
 """Finds the features and subtitles of the video that a query names."""
 
-import importlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-import torch
 
 from ...core.answers import Query
 from ...core.errors import InputError
+from ...core.family import Trained
 from ...data.folders import BUILT_IN, TABLE
 from ...data.video import gestures, subtitles, table
 from ...data.video.features import DATASETS, Features, open_features
 from ...data.video.questions import VideoQuestion
 from ...data.video.subtitles import Cue
+from ...features.folders import kept_extractor
 from ...features.recipes import NO_MOTION, to_recipe
 from ...training.text_tasks import require_same_recipe
 
@@ -35,20 +35,16 @@ def _about(name: str) -> VideoQuestion:
     return VideoQuestion("", name, name, (), None)
 
 
-def _videos() -> Any:
-    return importlib.import_module("python_models.features.videos")  # slow to import
-
-
 class VideoSource:
-    """Keeps the backbone between calls. `saved` is the model's part of its run's configuration."""
+    """Gets features in the way that a model's training did."""
 
-    def __init__(self, saved: Any, dataset: str) -> None:
-        self.saved = saved
-        self.dataset = dataset
-        self.kinds = [kind for kind in DATASETS if kind in saved.config.inputs]
-        self.extractors: dict[torch.device, Any] = {}
+    def __init__(self, trained: Trained) -> None:
+        self.trained = trained
+        self.saved = trained.saved
+        self.dataset = trained.dataset
+        self.kinds = [kind for kind in DATASETS if kind in self.saved.config.inputs]
 
-    def find(self, query: Query, device: torch.device) -> Video:
+    def find(self, query: Query) -> Video:
         """From the built-in task, the feature files of `query.features`, or the backbone."""
         if not self.saved.config.inputs:
             return Video("", {})
@@ -61,7 +57,7 @@ class VideoSource:
             raise InputError("this model needs a --video")
         if query.features and (self.saved.recipe is None or not query.video.is_file()):
             return Video(query.video.name, self._stored(query.features, query.video), cues)
-        found = self._extractor(query.motion, device)(query.video)
+        found = self._extractor(query.motion)(query.video)
         return Video(
             str(query.video), {kind: found[DATASETS[kind]] for kind in self.kinds}, cues, query.video
         )
@@ -73,8 +69,10 @@ class VideoSource:
 
     def key_frames(self, file: Path) -> np.ndarray:
         """The middle frame of each clip."""
+        from ...features.videos import read_clips  # transformers is slow to import
+
         clips, frames = self.saved.schema.appearance[:2]
-        pictures, places = _videos().read_clips(file, clips, frames)
+        pictures, places = read_clips(file, clips, frames)
         return pictures[places[:, frames // 2]]
 
     def _gestures(self, query: Query) -> Video:
@@ -109,7 +107,7 @@ class VideoSource:
             found[kind] = features(question)
         return found
 
-    def _extractor(self, motion: str | None, device: torch.device) -> Any:
+    def _extractor(self, motion: str | None) -> Any:
         if self.saved.recipe is None:
             raise InputError(
                 "the model's features did not come from `vrzoo extract`, so it cannot read a raw video; "
@@ -122,6 +120,4 @@ class VideoSource:
             raise InputError(
                 f"the model's motion features came from code; to run it, add --motion {recipe.motion}"
             )
-        if device not in self.extractors:
-            self.extractors[device] = _videos().VideoExtractor(recipe, device)
-        return self.extractors[device]
+        return kept_extractor(self.trained, recipe)

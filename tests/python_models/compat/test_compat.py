@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from python_models import compat
-from python_models.api import families
+from python_models.api.stored import load_trained
 from python_models.core.errors import InputError
 from python_models.video.task.batches import VideoBatcher
 from tests.support import zoo
@@ -74,7 +74,7 @@ def test_an_hcrn_checkpoint_evaluates_as_its_own_class_does(tmp_path, vrzoo):
     checkpoint = save_checkpoint(tmp_path / "model.pt", network, arguments)
     assert vrzoo.json("evaluate", checkpoint, "--data", tmp_path)["count"] == 2
 
-    trained = families.load(checkpoint, tmp_path)
+    trained = load_trained(checkpoint, tmp_path)
     batch = VideoBatcher(trained.read(tmp_path, "val"), trained.saved.config, trained.saved.schema)(
         np.arange(2)
     )[0]
@@ -109,5 +109,5 @@ def test_a_checkpoint_that_names_code_is_refused(tmp_path):
 
     torch.save({"state_dict": {}, "model_kwargs": Planted()}, tmp_path / "model.pt")
     with pytest.raises(InputError, match="plain tensors"):
-        families.load(tmp_path / "model.pt", tmp_path)
+        load_trained(tmp_path / "model.pt", tmp_path)
     assert not (tmp_path / "ran").exists()

@@ -10,10 +10,9 @@ import pytest
 import torch
 
 from python_models.core.errors import InputError
-from python_models.data.image import datasets as images
-from python_models.data.video import datasets as videos
 from python_models.features.images import RegionExtractor
 from python_models.features.recipes import ImageRecipe, VideoRecipe
+from python_models.features.tables import load_images, load_videos
 from python_models.features.videos import VideoExtractor
 from tests.support import media, zoo
 
@@ -74,47 +73,47 @@ def check_regions(folder, data, recipe):
 
 
 def test_missing_features_are_extracted_once(pictures, image_recipe, extracted, capsys):
-    train = images.load(pictures, "train", recipe=image_recipe)
+    train = load_images(pictures, "train", recipe=image_recipe)
     assert "3/3" in capsys.readouterr().err
-    val = images.load(pictures, "val")
+    val = load_images(pictures, "val")
     assert sorted(extracted) == ["cat.png", "cat.png", "dog.png"]
     for data in (train, val):
         check_regions(pictures, data, image_recipe)
 
 
 def test_an_edited_image_is_extracted_again_and_a_copy_is_not(pictures, image_recipe, extracted, tmp_path):
-    before = images.load(pictures, "train", recipe=image_recipe).fingerprint()
+    before = load_images(pictures, "train", recipe=image_recipe).fingerprint()
     copy = shutil.copytree(pictures, tmp_path / "copy")
     extracted.clear()
-    assert images.load(copy, "train").fingerprint() == before
+    assert load_images(copy, "train").fingerprint() == before
     assert not extracted
 
     shutil.copy(copy / "a" / "cat.png", copy / "b" / "cat.png")
     media.picture(copy / "a" / "cat.png", media.SCENE[::-1])
-    edited = images.load(copy, "train")
+    edited = load_images(copy, "train")
     assert edited.fingerprint()["regions"] != before["regions"]
     assert "dog.png" not in extracted
     check_regions(copy, edited, image_recipe)
 
 
 def test_another_recipe_leaves_the_folders_features_alone(pictures, image_recipe):
-    images.load(pictures, "train", recipe=image_recipe)
+    load_images(pictures, "train", recipe=image_recipe)
     before = (pictures / "images_region_feat.h5").read_bytes()
-    assert images.load(pictures, "val", recipe=image_recipe | {"regions": 2}).regions("b/dog.png").real == 2
+    assert load_images(pictures, "val", recipe=image_recipe | {"regions": 2}).regions("b/dog.png").real == 2
     assert (pictures / "images_region_feat.h5").read_bytes() == before
 
 
 def test_an_unreadable_image_is_named_with_its_row(pictures, image_recipe, extracted):
     (pictures / "a" / "cat.png").write_text("no picture")
     with pytest.raises(InputError, match=r"train\.csv: row 2: .*cat\.png"):
-        images.load(pictures, "train", recipe=image_recipe)
+        load_images(pictures, "train", recipe=image_recipe)
     extracted.clear()
-    assert images.load(pictures, "val").regions("b/dog.png").real == 3
+    assert load_images(pictures, "val").regions("b/dog.png").real == 3
     assert not extracted
 
 
 def test_the_question_alone_needs_no_features(pictures):
-    assert len(images.load(pictures, "train", regions=False).questions) == 2
+    assert len(load_images(pictures, "train", regions=False).questions) == 2
     assert not list(pictures.glob("*.h5"))
 
 
@@ -123,7 +122,7 @@ def test_regions_that_the_user_brings_are_joined_by_name(pictures):
     zoo.write_hdf5(
         pictures / "my_feat.h5", names=names, features=zoo.noise(3, 2, 5), boxes=np.ones((3, 2, 4))
     )
-    data = images.load(pictures, "train")
+    data = load_images(pictures, "train")
     np.testing.assert_array_equal(
         [data.regions(q.image).features for q in data.questions], zoo.noise(3, 2, 5)[:0:-1]
     )
@@ -131,7 +130,7 @@ def test_regions_that_the_user_brings_are_joined_by_name(pictures):
         pictures / "my_feat.h5"
     )
     with pytest.raises(InputError, match=r"row 2: .* no features of a/cat\.png"):
-        images.load(pictures, "train")
+        load_images(pictures, "train")
 
 
 def test_one_name_does_not_serve_the_images_of_two_splits(pictures):
@@ -139,7 +138,7 @@ def test_one_name_does_not_serve_the_images_of_two_splits(pictures):
     for split, name in (("train", "a/cat.png"), ("val", "b/cat.png")):
         zoo.write(pictures / f"{split}.csv", f"image,question,answer\n{name},What?,x")
     with pytest.raises(InputError, match=r"no features of b/cat\.png"):
-        images.load(pictures, "val")
+        load_images(pictures, "val")
 
 
 def test_a_held_out_val_takes_its_parses_from_trains_file(pictures):
@@ -148,7 +147,7 @@ def test_a_held_out_val_takes_its_parses_from_trains_file(pictures):
         pictures / "train.csv", "image,question,answer\na/cat.png,A red cat,x\nb/cat.png,Is a dog big,y"
     )
     zoo.write(pictures / "train_parses.txt", "(S (NP a red cat))\n(S is (NP a dog) big)")
-    parts = [images.load(pictures, split, parser="", regions=False) for split in ("train", "val")]
+    parts = [load_images(pictures, split, parser="", regions=False) for split in ("train", "val")]
     assert {part.questions[0].answer: part.trees[0].expressions for part in parts} == {
         "x": ((0, 3),),
         "y": ((1, 3),),
@@ -157,8 +156,8 @@ def test_a_held_out_val_takes_its_parses_from_trains_file(pictures):
 
 def test_the_video_example(tmp_path, video_recipe, extracted):
     folder = example("videos", tmp_path)
-    data = videos.load(folder, "", "train", BOTH, recipe=video_recipe)
-    assert len(videos.load(folder, "", "val", BOTH).questions) == 2
+    data = load_videos(folder, "", "train", BOTH, recipe=video_recipe)
+    assert len(load_videos(folder, "", "val", BOTH).questions) == 2
     assert len(extracted) == 12
     question = data.questions[2]
     expected = VideoExtractor(VideoRecipe(**video_recipe), CPU)(folder / question.video)
@@ -170,14 +169,14 @@ def test_the_video_example(tmp_path, video_recipe, extracted):
 
 def test_a_feature_file_does_not_choose_code_to_run(tmp_path, video_recipe):
     zoo.write(tmp_path / "train.csv", f"video,question,answer\n{media.film(tmp_path / 'a.mov').name},What?,x")
-    videos.load(tmp_path, "", "train", BOTH, recipe=video_recipe)
+    load_videos(tmp_path, "", "train", BOTH, recipe=video_recipe)
     for path in tmp_path.glob("*.h5"):
         with h5py.File(path.replace(tmp_path / "open"), "r+") as file:
             file.attrs["recipe"] = json.dumps(video_recipe | {"motion": "this:s"})
         (tmp_path / "open").replace(path)
     media.film(tmp_path / "a.mov", [media.SCENE // 2])
     with pytest.raises(InputError, match="--motion this:s"):
-        videos.load(tmp_path, "", "train", BOTH)
+        load_videos(tmp_path, "", "train", BOTH)
 
 
 @pytest.mark.parametrize(("model", "name"), [("updn", "images"), ("hcrn", "videos")])

@@ -6,9 +6,9 @@ import torch
 import transformers
 
 import python_models
-from python_models.api import families
+from python_models.api.stored import load_trained
 from python_models.core.errors import InputError
-from python_models.data.vocabulary import padded
+from python_models.core.tokens import padded
 from python_models.features.bert import BertText
 from python_models.features.sentences import SentenceEncoder
 from python_models.layers.lstm import SummaryLstm
@@ -77,7 +77,7 @@ def test_hcrn_trains_only_the_last_two_layers(tmp_path, vrzoo, encoders):
     settings = "text=bert", f"bert={encoders['Bert']}", "bert_layers=2", "timestamps=true", "keep=last"
     run = vrzoo.train("hcrn", zoo.tvqa(tmp_path / "data"), tmp_path / "run", *settings)
     before = transformers.AutoModel.from_pretrained(encoders["Bert"]).state_dict()
-    after = families.load(run).model.text.bert.state_dict()
+    after = load_trained(run).model.text.bert.state_dict()
     changed = {name for name, weight in after.items() if not torch.equal(weight, before[name])}
     # Each of Adam's two steps moves a weight by about its rate, which for BERT is a fifth of 1e-4.
     assert max((after[name] - before[name]).abs().max() for name in changed) == pytest.approx(4e-5, rel=0.1)
@@ -89,7 +89,7 @@ def test_a_stored_run_keeps_the_positions_that_it_was_trained_with(tmp_path, vrz
     run = vrzoo.train("hcrn", zoo.tgif(tmp_path), tmp_path / "run", *settings, steps=1)
 
     def shift_from(first_position):
-        text = families.load(run).model.text
+        text = load_trained(run).model.text
         positions = torch.arange(3)[None] + first_position
         expected = text.project(text.bert(torch.tensor([[0, 5, 2]]), position_ids=positions)[0][:, 1:])
         return (text(padded([[5, 2]])).words - expected).abs().max()
@@ -105,7 +105,7 @@ def test_a_stored_run_keeps_the_positions_that_it_was_trained_with(tmp_path, vrz
 def test_updn_with_bert(tmp_path, vrzoo, clevr, encoders, summary):
     settings = "text=bert", f"bert={encoders['Bert']}", f"bert_summary={summary}"
     run = vrzoo.train("updn", clevr, tmp_path / "run", *settings)
-    model = families.load(run).model
+    model = load_trained(run).model
     start = transformers.AutoModel.from_pretrained(encoders["Bert"])
     assert model.text.summary == summary
     assert not torch.equal(model.text.bert.get_input_embeddings().weight, start.get_input_embeddings().weight)

@@ -21,7 +21,8 @@ from python_models.data.graph.scene_files import read_scene
 from python_models.soft_paths import SoftPathConfig, SoftPathModel
 from python_models.soft_paths.answers import Prediction
 from python_models.soft_paths.task.batches import Batcher
-from python_models.soft_paths.task.mentions import Mentions, own_schema
+from python_models.soft_paths.task.mentions import Mentions
+from python_models.soft_paths.task.schemas import own_schema
 from tests.support import zoo
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "graphs"

@@ -12,10 +12,9 @@ import pytest
 
 import python_models
 from python_models import InputError
-from python_models.api import families
+from python_models.api.stored import SHIPPED, load_trained
 from python_models.core.errors import InputWarning
 from python_models.data.graph import clevr, cog
-from python_models.training.run import SHIPPED
 from tests.support import zoo
 
 SCENE = Path(__file__).parents[3] / "examples" / "scene.json"
@@ -45,7 +44,7 @@ def test_shipped_models_are_small_and_say_how_they_were_trained(name):
     assert json.loads((SHIPPED / name / "config.json").read_text())["command"].startswith(
         "vrzoo train soft-paths"
     )
-    assert families.load(name).dataset == name.rpartition("-")[2]
+    assert load_trained(name).dataset == name.rpartition("-")[2]
 
 
 @zoo.needs_samples

@@ -11,14 +11,14 @@ from PIL import Image
 
 import python_models
 from python_models import InputError
-from python_models.api import families
+from python_models.api.launch import plan
 from python_models.data.graph import datasets, everyday
 from python_models.data.graph.graphs import GraphQuestions, Question
 from python_models.data.graph.scene_files import read_scene
 from python_models.soft_paths import SoftPathConfig, SoftPathModel
-from python_models.soft_paths.schema import Schema
 from python_models.soft_paths.task.batches import Batcher
-from python_models.soft_paths.task.family import Training
+from python_models.soft_paths.task.family import SOFT_PATHS
+from python_models.soft_paths.task.schemas import schema_of
 from python_models.soft_paths.task.scoring import majority_answers, mark_majority, summarize
 from python_models.training import loading
 from tests.support import fake_cuda, zoo
@@ -32,13 +32,13 @@ LOGICAL = {
     "heads": ("query", "verify", "point"),
 }
 CONFIGS = [{}, {"guide": "conv"}, {"directions": "question"}, {"slots": "alike", "reading_order": 6}, LOGICAL]
-CONFIGS += [{"length": 1}, {"heads": ("learned",)}, {"reasoning": "question"}, {"reasoning": "nodes"}]
+CONFIGS += [{"length": 1}, {"heads": ("learned",)}, {"question_only": True}, {"reasoning": "nodes"}]
 CONFIGS += [{"form": "steps"}, {"form": "paper"}, {"form": "paper", "length": 1}]
 
 
 def build(clevr, **changes):
     data = datasets.load(clevr, "train")
-    return SoftPathModel(SoftPathConfig(**changes), Schema.of(data)), Batcher(data, Schema.of(data))
+    return SoftPathModel(SoftPathConfig(**changes), schema_of(data)), Batcher(data, schema_of(data))
 
 
 @pytest.mark.parametrize("changes", CONFIGS, ids=str)
@@ -63,11 +63,9 @@ def test_reference_and_fused_losses_agree_over_twenty_steps(clevr, form):
 @pytest.mark.parametrize("form", ["slots", "steps", "hops"])
 def test_a_step_compiles_whole_and_never_waits_for_the_device(clevr, form):
     folder = Path(__file__).parents[3] / "examples" / "graphs" if form == "hops" else clevr
-    _, config, _ = Training.plan(
-        "soft-paths", folder, {"form": form, "guide": "lstm" if form == "steps" else "conv"}
-    )
+    _, config, _ = plan(SOFT_PATHS, folder, {"form": form} | ({} if form == "steps" else {"guide": "conv"}))
     data = datasets.load(folder, "val")
-    schema = Training.describe(config, data).schema
+    schema = SOFT_PATHS.describe(config, data).schema
     model = SoftPathModel(config, schema)  # with convolutions, as PyTorch does not trace an LSTM
     batch, targets = Batcher(data, schema).with_targets(np.arange(3))
     torch.compiler.reset()
@@ -90,7 +88,7 @@ def test_a_step_compiles_whole_and_never_waits_for_the_device(clevr, form):
 def test_sentences_are_taken_in_order_and_each_is_read_backwards(clevr):
     scene = next(datasets.read_examples(clevr, "val"))[0]
     data = GraphQuestions([(scene, [Question(text, "yes") for text in ("a b c; d e; f g", "a b;", "; a")])])
-    model = SoftPathModel(SoftPathConfig(form="steps"), Schema.of(data))
+    model = SoftPathModel(SoftPathConfig(form="steps"), schema_of(data))
     journey = model(Batcher(data, model.schema)(np.arange(3))).journey
     assert [row[:n] for row, n in zip(journey.order.tolist(), (9, 3, 2), strict=True)] == [
         [2, 1, 0, 3, 5, 4, 6, 8, 7],
@@ -113,7 +111,7 @@ def test_word_dropout_acts_in_training_alone(clevr):
 
 
 def test_the_papers_form_has_untied_steps_and_sees_an_edges_source(clevr):
-    _, config, _ = Training.plan("soft-paths", clevr, {"form": "paper"})
+    _, config, _ = plan(SOFT_PATHS, clevr, {"form": "paper"})
     model, batcher = build(clevr, **msgspec.structs.asdict(config))
     batch, targets = batcher.with_targets(np.arange(8))
     model(batch).prediction.likelihood(targets).sum().backward()
@@ -145,9 +143,9 @@ def test_a_setting_that_would_do_nothing_is_refused(tmp_path, clevr, model, sett
 
 
 def test_no_setting_but_form_chooses_the_form(clevr):
-    assert Training.plan("soft-paths", clevr, {"shortcuts_from": 0.55})[1].form == "steps"
+    assert plan(SOFT_PATHS, clevr, {"shortcuts_from": 0.55})[1].form == "steps"
     with pytest.raises(InputError, match="choice is for AI2D"):
-        Training.plan("soft-paths", clevr, {"heads": "choice"})
+        plan(SOFT_PATHS, clevr, {"heads": "choice"})
 
 
 @pytest.mark.parametrize(
@@ -214,7 +212,7 @@ def test_everyday_questions_hold_no_closure_construction_and_change_no_fingerpri
     [({}, 2), ({"everyday": 0}, 0), ({"groups": ["count"]}, 0), ({"form": "slots"}, 0)],
 )
 def test_word_steps_add_everyday_questions_unless_told_otherwise(clevr, settings, everyday):
-    _, config, _ = families.task_of("soft-paths").Training.plan("soft-paths", clevr, settings)
+    _, config, _ = plan(SOFT_PATHS, clevr, settings)
     assert config.everyday == everyday
 
 

@@ -8,13 +8,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from python_models.data.graph.graphs import NAME, GraphQuestions, Node, Question, Scene
+from python_models.core.text import NAME
+from python_models.data.graph.graphs import GraphQuestions, Node, Question, Scene
 from python_models.soft_paths import SoftPathConfig, clauses, sets
 from python_models.soft_paths.heads import Heads
 from python_models.soft_paths.journey import Journey, Travel
 from python_models.soft_paths.schema import Schema
 from python_models.soft_paths.task.batches import Batcher
-from python_models.soft_paths.task.mentions import own_schema
+from python_models.soft_paths.task.schemas import own_schema, schema_of
 
 THINGS = [
     {"color": "red", "shape": "cube"},
@@ -40,7 +41,7 @@ def answers(request):
         for answer in ["yes", "no", "0", "1", "2", "3", "red", "blue", "cube", "ball"]
     ]
     data = GraphQuestions([(Scene("", [Node(node, (0, 0)) for node in values]), asked)], keep=True)
-    schema = own_schema(data) if named else Schema.of(data)
+    schema = own_schema(data) if named else schema_of(data)
     heads, batcher = Heads(SoftPathConfig(), schema), Batcher(data, schema)
 
     def answer(pairs, **chosen):
@@ -88,7 +89,7 @@ def test_comparing_attributes(answers, attribute):
 def test_a_condition_of_two_clauses():
     """A destination is red, blue or nothing. As in COG, a comparison with nothing holds."""
     schema = Schema([], {"color": ["blue", "red"]}, ["color"], [], [], 1)
-    condition = clauses.Condition(SoftPathConfig(direction_dim=2), schema)
+    condition = clauses.Condition(2, schema)
     condition.named_value.weight.data = 50 * torch.eye(2)
     meanings = {
         "always": lambda a, b: True,

@@ -10,10 +10,12 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import vrkernels
-from python_models.api import families
+from python_models.api.families import FAMILIES, build
+from python_models.api.launch import plan
 from python_models.training import loading, loop
 from python_models.training.run import Run, RunConfig
 from python_models.training.step import without_onednn
+from python_models.training.task import Training
 from tests.support import fake_cuda, zoo
 from tests.support.fake_cuda import DEVICE, HostTraffic, NoHostTraffic
 
@@ -45,15 +47,15 @@ def prepare(clevr, tmp_path_factory):
         )
 
     def prepare(model, **overrides):
-        folder = videos if families.FAMILIES[model] == "video" else clevr
+        folder = videos if model in ("hcrn", "cliprn-mac") else clevr
         folder = graphs if overrides.get("form") == "hops" else folder
-        family = families.task_of(model).Training
-        dataset, config, settings = family.plan(model, folder, {"batch_size": 4} | overrides)
-        data = family.read(folder, dataset, config, settings)
+        family = FAMILIES[model]
+        dataset, config, settings = plan(family, folder, {"batch_size": 4} | overrides)
+        data = family.read_training(folder, config, settings, None)
         details = msgspec.to_builtins(family.describe(config, data))
         record = RunConfig(model=model, dataset=dataset, command="", settings=settings, details=details)
         torch.manual_seed(0)
-        return family(families.build(record), data, settings), record
+        return Training(build(family, record), data, settings), record
 
     return prepare
 

@@ -7,16 +7,17 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from python_models.core.tokens import padded
 from python_models.data.io.recipes import write_recipe
 from python_models.data.video.datasets import VideoSplit
 from python_models.data.video.questions import VideoQuestion
 from python_models.data.video.subtitles import Cue
-from python_models.data.vocabulary import padded
 from python_models.video import ClipRnConfig, ClipRnMac, Hcrn, HcrnConfig, VideoSchema
 from python_models.video.hcrn.textual import segment_places
 from python_models.video.hcrn.units import SupersetSampler
 from python_models.video.inputs import VideoBatch
 from python_models.video.task.batches import VideoBatcher
+from python_models.video.task.loss import answer_loss
 from python_models.video.task.predict import best_answers
 from tests.support import zoo
 from tests.support.training import assert_backends_train_alike
@@ -76,7 +77,7 @@ def test_each_configuration_trains_every_weight_and_ignores_padding(kind, change
     model, batch = build(kind, changes, decoder), new_batch(decoder)
     scores = model(batch)
     assert scores.shape == (3, {"open": 3, "choice": 4, "count": 1}[decoder])
-    model.decoder.loss(scores, torch.tensor([1, 2, 1])).backward()
+    answer_loss(model.config, model.schema, scores, torch.tensor([1, 2, 1])).backward()
     assert [
         name for name, p in model.named_parameters() if p.grad is None or not p.grad.isfinite().all()
     ] == []
@@ -90,7 +91,7 @@ def test_each_configuration_trains_every_weight_and_ignores_padding(kind, change
 )
 def test_reference_and_fused_losses_agree_over_twenty_steps(kind, changes):
     def loss(model):
-        return model.decoder.loss(model(new_batch()), torch.randint(4, (3,)))
+        return answer_loss(model.config, model.schema, model(new_batch()), torch.randint(4, (3,)))
 
     assert_backends_train_alike(lambda: build(kind, changes), loss)
 
@@ -112,7 +113,9 @@ def test_wider_text_and_a_padding_option_change_no_loss(kind, changes, loss):
         option_mask=(torch.arange(5) < 4).expand(3, -1),
     )
     targets = torch.tensor([1, 3, 0])
-    torch.testing.assert_close(*(model.decoder.loss(model(own), targets) for own in (batch, wider)))
+    torch.testing.assert_close(
+        *(answer_loss(model.config, model.schema, model(own), targets) for own in (batch, wider))
+    )
 
 
 @pytest.mark.parametrize(("kind", "changes"), MODELS, ids=str)
@@ -236,10 +239,12 @@ def test_the_genuine_action_questions_with_stand_in_features(tmp_path, vrzoo):
     assert vrzoo.json("evaluate", run, "--data", tmp_path, "--split", "test")["count"] == 2274
 
 
-@pytest.mark.parametrize(("is_tvqa", "expected"), [(False, 300), (True, 256)])
-def test_long_subtitles_are_read_whole_except_in_tvqas_protocol(is_tvqa, expected):
-    data = VideoSplit([VideoQuestion("0", "a", "a", ("what",), "x")], cuts_subtitles=is_tvqa)
+@pytest.mark.parametrize(("most", "expected"), [("all", 300), (256, 256)])
+def test_long_subtitles_are_read_whole_unless_a_setting_says_otherwise(most, expected):
+    data = VideoSplit([VideoQuestion("0", "a", "a", ("what",), "x")])
     data.subtitles = {"a": [Cue(0, 1, ("what",) * 300)]}
     schema = VideoSchema(["<pad>", "<unknown>", "what"], ["x"], "open")
-    batch, _ = VideoBatcher(data, HcrnConfig(streams=("subtitles",)), schema)(np.arange(1))
+    batch, _ = VideoBatcher(data, HcrnConfig(streams=("subtitles",), subtitle_words=most), schema)(
+        np.arange(1)
+    )
     assert batch.subtitles.lengths.tolist() == [expected]

@@ -1,0 +1,47 @@
+"""The model of `form=slots` and `form=paper`: a guide gives directions, and a traveler follows them."""
+
+from collections.abc import Iterable
+
+from torch import nn
+
+from ...core.family import Labels
+from ..graph import Graph
+from ..heads import Heads
+from ..inputs import GraphBatch
+from ..journey import Journey, Travel
+from ..model import SoftPathModel
+from .config import SlotsConfig
+from .guide import Guide
+from .traveler import PaperTraveler, Traveler
+
+
+class SlotsModel(SoftPathModel, config=SlotsConfig):
+    config: SlotsConfig
+
+    def _add_guide_and_heads(self, image_dim: int) -> None:
+        config = self.config
+        self.guide = Guide(config, len(self.schema.words))
+        kind = Traveler if config.form == "slots" else PaperTraveler
+        self.traveler = kind(config, self.builder.node_dim, self.builder.edge_dim)
+        self.heads = Heads(config, self.schema, image_dim, config.direction_dim)
+
+    def _travel(self, batch: GraphBatch, graph: Graph) -> Travel:
+        guidance = self.guide(batch.words)
+        walked = self.traveler(graph, guidance.directions)
+        paths, singled_out = walked if self.config.form == "paper" else (walked, None)
+        journey = Journey(paths, guidance.slots, {})
+        return Travel(
+            journey, guidance.question, guidance.penalty, guidance.directions, singled_out=singled_out
+        )
+
+    def _meanings(self) -> tuple[Iterable[nn.Module], float]:
+        parts = self.traveler, self.guide.meanings, self.heads.condition
+        return [part for part in parts if part is not None], 0.5
+
+    def guide_labels(self) -> Labels:
+        of_nodes = "node.weight", "key.weight", "source", "target"
+        return {
+            "guide.meanings.weight": {0: self.schema.words},
+            "traveler.walk.edge_weight": {2: self.builder.edge_names},
+            **{f"traveler.{name}": {1: self.builder.node_names} for name in of_nodes},
+        }

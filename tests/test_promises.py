@@ -1,7 +1,8 @@
 """What release 0.1.0 offered still works, and what it stored still opens.
 
 That release wrote the runs, feature files, priors, state dicts and benchmark in `stored/0.1.0`, and
-`promised.json` holds the signatures, flags and results that it gave. Never write them again with newer code.
+`promised.json` holds the signatures, flags and results that it gave, for the names that the manual shows.
+Never write them again with newer code.
 """
 
 import functools

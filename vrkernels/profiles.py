@@ -12,7 +12,6 @@ A profile is one JSON file for each kind of device:
 import functools
 import importlib.metadata
 import json
-import os
 import platform
 import re
 import warnings
@@ -23,7 +22,7 @@ from typing import Any, NamedTuple, TypedDict
 import torch
 
 from . import _native
-from ._files import write_json
+from ._files import cache_folder, write_json
 
 FORMAT_VERSION = 1
 WRONG = "is WRONG"  # begins the problem of a backend that failed the accuracy check
@@ -69,10 +68,8 @@ def triton_version() -> str | None:
 
 
 def path_of(device: torch.device) -> Path:
-    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    folder = Path(os.environ.get("VRKERNELS_CACHE") or user_cache / "vrkernels")
     name = re.sub(r"\W+", "-", device_name(device).lower()).strip("-")
-    return folder / f"profile-{name}.json"
+    return cache_folder() / f"profile-{name}.json"
 
 
 def _made_with(device: torch.device) -> dict[str, Any]:

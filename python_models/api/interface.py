@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
+from vrkernels._files import as_json_values
+
 from ..core import processes
 from ..core.errors import InputError, refusing_file_errors, warn
-from ..core.strict_json import as_json_values
 from ..data.io.text import reading_as
 from ..training.fingerprints import doubts_about
 from ..training.run import Run

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from ..api.interface import evaluate
 from ..core.errors import is_first_process
-from ..core.strict_json import print_json
 from .arguments import add_run_arguments
-from .report import notes_aside, print_refusals, print_scores
+from .report import notes_aside, print_json, print_refusals, print_scores
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

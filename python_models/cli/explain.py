@@ -7,9 +7,8 @@ from ..api.interface import load
 from ..api.outputs import refuse_to_replace
 from ..core.errors import printable
 from ..core.plotting import save_figure
-from ..core.strict_json import print_json
 from .arguments import add_context_arguments, context_of
-from .report import fields_of, notes_aside
+from .report import fields_of, notes_aside, print_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from ..core.strict_json import print_json
 from ..data.inspection import inspect
+from .report import print_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

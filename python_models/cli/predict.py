@@ -6,9 +6,8 @@ from pathlib import Path
 from ..api.interface import load
 from ..core.answers import Answer
 from ..core.errors import printable
-from ..core.strict_json import print_json
 from .arguments import add_context_arguments, context_of
-from .report import fields_of, notes_aside
+from .report import fields_of, notes_aside, print_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,8 +1,11 @@
 """Prints results for a person."""
 
+import json
 import sys
 from contextlib import AbstractContextManager, redirect_stdout
 from typing import Any
+
+from vrkernels._files import as_json_values
 
 from ..core.answers import Answer
 from ..core.errors import printable
@@ -44,3 +47,7 @@ def print_scores(split: str, scores: dict[str, Any]) -> None:
 def fields_of(answer: Answer) -> dict[str, Any]:
     doubts = {"warnings": answer.warnings} if answer.warnings else {}
     return {"answer": answer.answer, "probability": answer.probability, **doubts}
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(as_json_values(value)))

@@ -14,10 +14,10 @@ from ..api.interface import train
 from ..api.stored import load_trained
 from ..core.errors import InputError
 from ..core.family import Trained
+from ..core.files import write_atomically
 from ..core.plotting import saved_figure
 from ..data.graph import datasets
 from ..data.graph.graphs import GraphQuestions
-from ..data.io.files import write_atomically
 from ..soft_paths.config import Head
 from ..soft_paths.slots.model import SlotsModel
 from ..soft_paths.task.family import Saved

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from .answers import Answer, Explanation, Query
 from .settings import Settings
 
-Labels = dict[str, dict[int, Sequence[str]]]  # a weight's key, one of its axes, and each index's name
+AxisNames = dict[str, dict[int, Sequence[str]]]  # a weight's key, one of its axes, and each index's name
 ParameterGroups = list[tuple[list[nn.Parameter], float]]  # weights, with their share of the learning rate
 Recipe = dict[str, Any] | None  # how `vrzoo extract` made the features, if it did
 
@@ -103,7 +103,7 @@ class Family:
 
     parameter_groups: Callable[[Any], ParameterGroups]
     choices: Callable[[Any, float], Hashable] = lambda config, progress: None
-    labels: Callable[[Any], Labels] | None = None
+    labels: Callable[[Any], AxisNames] | None = None
     extended: Callable[[Any, Any], Any] = _with_earlier_words
 
 
@@ -133,6 +133,6 @@ class Trained:
         return self.family.scores(self, data, predictions, allow_unknown)
 
 
-def labelled_rows(layer: str, names: Sequence[str]) -> Labels:
+def labelled_rows(layer: str, names: Sequence[str]) -> AxisNames:
     """For a linear layer with an output for each name."""
     return {f"{layer}.weight": {0: names}, f"{layer}.bias": {0: names}}

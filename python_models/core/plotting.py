@@ -10,8 +10,8 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from ..data.io.files import write_atomically
 from .errors import InputError, printable
+from .files import write_atomically
 
 _PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}
 

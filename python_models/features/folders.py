@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 import msgspec
 import torch
 
+from vrkernels._files import cache_folder
+
 from ..core import processes
 from ..core.digests import digest
 from ..core.errors import InputError
 from ..core.family import Trained
-from ..data.io.cache import cache_folder, file_digests
+from ..data.io.cache import file_digests
 from ..data.io.feature_names import match_by_name
 from ..data.io.files import find_optional_file
 from ..data.io.hdf5 import Hdf5

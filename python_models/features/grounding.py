@@ -18,6 +18,7 @@ from ..data.image.regions import Regions, by_image_id
 from ..data.io.files import read_json_lines
 from ..data.io.media import IMAGE_ENDINGS, find_media, read_image
 from .images import Grounder
+from .tables import load_images
 
 Asked = tuple[ImageQuestion, list[Span]]  # with the phrases to ground
 # A parser takes these for noun phrases, and a grounder would find something for each.
@@ -80,7 +81,7 @@ def make_priors(images: Path, folder: Path, split: str, parser: str, grounder_na
     out = folder / f"{split}_priors.jsonl"
     if out.exists():
         raise InputError(f"{out} exists; move it away to make another")
-    data = datasets.load(folder, split, parser=parser)
+    data = load_images(folder, split, parser=parser)
     pictures = _pictures(images, folder, split, data.questions)
     work = out.with_suffix(".partial")
     finished = _finished(work)

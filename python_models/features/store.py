@@ -16,8 +16,8 @@ from tqdm import tqdm
 
 from ..core.digests import digest
 from ..core.errors import InputError, UnreadableMedia
+from ..core.files import replacing, write_atomically
 from ..data.io.cache import file_digests
-from ..data.io.files import replacing, write_atomically
 from ..data.io.hdf5 import Hdf5
 from ..data.io.recipes import read_recipe, recipe_differences, write_recipe
 

@@ -11,11 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vrkernels.nn.init import xavier, zeros
+from vrkernels.nn.init import reset_weights, xavier, zeros
 from vrkernels.ops.dense import dense
 
 from ..core.trees import Tree
-from ..layers.habits import reset_matrices
 from ..layers.text import Text
 
 
@@ -87,7 +86,7 @@ class TreeLstm(nn.Module):
         self.forget_bias = nn.Parameter(torch.ones(dim))
 
     def reset_parameters(self) -> None:
-        reset_matrices(self.from_word, self.from_children, self.forget)
+        reset_weights(self.from_word, self.from_children, self.forget)
         nn.init.zeros_(self.bias)
         nn.init.ones_(self.forget_bias)
 

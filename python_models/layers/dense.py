@@ -3,10 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from vrkernels.nn.init import linear, xavier, zeros
+from vrkernels.nn.init import linear, reset_weights, xavier, zeros
 from vrkernels.ops.modulated import modulated
-
-from .habits import reset_matrices
 
 
 class Modulated(nn.Module):
@@ -18,7 +16,7 @@ class Modulated(nn.Module):
         self.bias = zeros(dim)
 
     def reset_parameters(self) -> None:
-        reset_matrices(self.weight)
+        reset_weights(self.weight)
         nn.init.zeros_(self.bias)
 
     def forward(self, x: Tensor, *conditions: Tensor) -> Tensor:

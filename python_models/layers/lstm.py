@@ -2,10 +2,9 @@
 
 from torch import Tensor
 
+from vrkernels._torch_state import has_hooks
 from vrkernels.nn.lstm import Lstm
 from vrkernels.ops.dense import dense
-
-from .habits import must_be_called
 
 
 class SummaryLstm(Lstm):
@@ -16,7 +15,8 @@ class SummaryLstm(Lstm):
 
     def last(self, x: Tensor) -> Tensor:
         """The final state `[B, width]` of `x [B, steps, inputs]`."""
-        if not x.is_cpu or must_be_called(self, Lstm):
+        is_adapted = has_hooks(self) or type(self).forward is not Lstm.forward  # only a call heeds that
+        if is_adapted or not x.is_cpu:
             return self(x)[0][:, -1]
         # oneDNN's LSTM repacks the weights at each call, and computes a gradient that features never need.
         ((from_input, from_state, *biases),) = self.all_weights

@@ -6,11 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vrkernels.nn.init import Linear, linear, xavier, zeros
+from vrkernels.nn.init import is_plain, linear, reset_weights, xavier, zeros
 from vrkernels.ops.dense import dense
 from vrkernels.ops.masking import keep_rows, masked_softmax
 
-from .habits import must_be_called, reset_matrices
 from .text import Text
 
 
@@ -42,7 +41,7 @@ class Mac(nn.Module):
         self.drop = nn.Dropout(dropout)
 
     def reset_parameters(self) -> None:
-        reset_matrices(self.step_weight, self.word_score, self.object_score)
+        reset_weights(self.step_weight, self.word_score, self.object_score)
         nn.init.zeros_(self.step_bias)
         nn.init.normal_(self.initial_memory)
 
@@ -52,7 +51,7 @@ class Mac(nn.Module):
         objects = keep_rows(objects, mask)
         queries = dense(text.summary, self.step_weight.flatten(0, 1), self.step_bias.flatten())
         # Eq. 4.13's matrix has a half for the objects times the memory, and one for the objects alone.
-        in_halves = not must_be_called(self.join, Linear)
+        in_halves = is_plain(self.join)
         keys = self.deep["objects"](self.drop(objects)) if self.deep else objects
         if in_halves:
             with_memory, alone = self.join.weight.chunk(2, 1)

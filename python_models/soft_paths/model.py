@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..core.family import Labels, ParameterGroups
+from ..core.family import AxisNames, ParameterGroups
 from ..layers.habits import Device, WholeModel
 from .answers import Prediction
 from .baselines import Baseline
@@ -34,6 +34,7 @@ class SoftPathModel(WholeModel):
     Building one gives the subclass of the config's form, as building a `pathlib.Path` gives the system's.
     """
 
+    config: PathConfig
     guide: Any
     heads: Heads
 
@@ -45,7 +46,7 @@ class SoftPathModel(WholeModel):
         return super().__new__(_FORMS[type(config)] if cls is SoftPathModel else cls)
 
     def __init__(
-        self, config: PathConfig, schema: Schema, *, device: Device = None, dtype: torch.dtype | None = None
+        self, config: Any, schema: Schema, *, device: Device = None, dtype: torch.dtype | None = None
     ) -> None:
         super().__init__()
         self.config = config
@@ -81,7 +82,7 @@ class SoftPathModel(WholeModel):
         """For a form in which each relation that a question names takes a hop of its own."""
         return None
 
-    def guide_labels(self) -> Labels:
+    def guide_labels(self) -> AxisNames:
         """The name of each index, for those axes of the form's own weights that depend on the data."""
         raise NotImplementedError
 

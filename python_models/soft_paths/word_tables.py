@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..core.family import Labels
+from ..core.family import AxisNames
 from ..core.text import NAME, UNKNOWN, tokenize
 from .encoders import KnownWordEmbedding
 from .inputs import GraphBatch
@@ -90,7 +90,7 @@ def relation_hints(schema: Schema) -> Tensor:
     return F.normalize(hints, p=1, dim=1)
 
 
-def table_labels(schema: Schema, node_names: Sequence[str], relations: Sequence[str]) -> Labels:
+def table_labels(schema: Schema, node_names: Sequence[str], relations: Sequence[str]) -> AxisNames:
     """For a guide with a `reader`, `filters`, and a table of the `relations` that each word names."""
     return {
         "guide.reader.kinds.weight": {0: ["<plain>", *schema.labels]},

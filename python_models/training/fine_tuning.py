@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core.errors import InputError, tell, warn
-from ..core.family import Labels, Trained
+from ..core.family import AxisNames, Trained
 from ..core.text import PAD, UNKNOWN
 from ..data.io.recipes import recipe_differences
 
@@ -46,7 +46,7 @@ def _listed(names: Iterable[str], most: int = 8) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
-def _labels(trained: Trained) -> Labels:
+def _labels(trained: Trained) -> AxisNames:
     return trained.family.labels(trained.model) if trained.family.labels else {}
 
 

@@ -1,12 +1,13 @@
 """Replays whole training steps as CUDA graphs, so that Python launches one thing a step."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import torch
 from accelerate.utils import recursively_apply
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from ..core.errors import warn
 from .loading import Parts
@@ -39,15 +40,6 @@ class CudaRecorder:
         return graph.replay, result
 
 
-def _leaves(nested: Any) -> Iterator[Any]:
-    """The tensors and plain values within lists and tuples, in order."""
-    if isinstance(nested, list | tuple):
-        for item in nested:
-            yield from _leaves(item)
-    else:
-        yield nested
-
-
 class _Graph(NamedTuple):
     inputs: list[Any]  # the leaves that it reads at each replay
     replay: Callable[[], None]
@@ -65,7 +57,7 @@ class ReplayedSteps:
 
     def __call__(self, parts: Parts, choices: Hashable) -> Tensor:
         """`choices` are those of `Training.enter`."""
-        inputs = list(_leaves(parts))
+        inputs = tree_leaves(parts)
         key = (choices, *(item.shape if isinstance(item, Tensor) else item for item in inputs))
         if key not in self.graphs:
             if len(self.graphs) == _MOST_GRAPHS:
@@ -87,4 +79,4 @@ class ReplayedSteps:
             warn(f"batches have over {_MOST_GRAPHS} shapes, and further ones are not replayed; raise pad_to")
         fixed = recursively_apply(Tensor.clone, parts)
         replay, result = self.recorder.record(lambda: self.step(fixed))
-        return _Graph(list(_leaves(fixed)), replay, result)
+        return _Graph(tree_leaves(fixed), replay, result)

@@ -16,8 +16,9 @@ from torch import Tensor, nn
 
 from ..core.digests import digest
 from ..core.errors import InputError, warn
+from ..core.files import write_atomically
 from ..core.settings import Settings
-from ..data.io.files import read_json, write_atomically
+from ..data.io.files import read_json
 
 FORMAT_VERSION = 3
 _READABLE_VERSIONS = 1, 2, 3

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from ..core.errors import InputError
-from ..core.family import Labels, ParameterGroups, Trained
+from ..core.family import AxisNames, ParameterGroups, Trained
 from ..core.settings import refuse_settings
 from ..core.text import Words
 from ..data import glove
@@ -116,9 +116,9 @@ def parameter_groups(model: Any) -> ParameterGroups:
     return groups
 
 
-def labels(model: Any, classifier: str) -> Labels:
+def labels(model: Any, classifier: str) -> AxisNames:
     """`classifier` names the layers whose last has a row for each answer."""
-    found: Labels = {}
+    found: AxisNames = {}
     if model.config.text == "lstm":
         found["text.embedding.weight"] = {0: model.schema.words}
     if model.schema.decoder == "open":

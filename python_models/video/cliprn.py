@@ -8,11 +8,11 @@ from torch import Tensor, nn
 
 from vrkernels import subset_gather
 from vrkernels.nn import SubsetSampler
-from vrkernels.nn.init import linear, xavier
+from vrkernels.nn.init import linear, reset_weights, xavier
 from vrkernels.ops.arguments import check_choice
 
 from ..features.text_encoders import text_encoder
-from ..layers.habits import Device, WholeModel, reset_matrices
+from ..layers.habits import Device, WholeModel
 from ..layers.mac import Mac
 from ..layers.text import Text
 from .config import ClipRnConfig, VideoSchema
@@ -63,7 +63,7 @@ class KnowledgeBase(nn.Module):
             self.relations = ClipRelations(dim, schema.appearance[0], config.t)
 
     def reset_parameters(self) -> None:
-        reset_matrices(*self.parameters(recurse=False))
+        reset_weights(*self.parameters(recurse=False))
 
     def forward(self, appearance: Tensor, question: Tensor) -> Tensor:
         """`[B, cells, dim]`."""

@@ -1,28 +1,18 @@
 """Benchmark results as JSON: those of `vrkernels bench`, and those of `benchmarks/`."""
 
 import json
-import math
 from pathlib import Path
 from typing import Any
 
-from .._files import write_json
+from .._files import as_json_values, write_json
 
 FORMAT_VERSION = 2
 Report = dict[str, Any]
 
 
-def _without_non_finite(value: Any) -> Any:
-    """JSON has neither NaN nor infinity, so they become null."""
-    if isinstance(value, dict):
-        return {key: _without_non_finite(item) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        return [_without_non_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
 def write_report(path: Path, report: Report) -> None:
     """An interruption leaves the file's earlier contents whole."""
-    write_json(path, _without_non_finite({"format_version": FORMAT_VERSION, **report}))
+    write_json(path, as_json_values({"format_version": FORMAT_VERSION, **report}))
 
 
 def _upgrade_version_1(report: Report) -> None:

@@ -4,29 +4,30 @@ import array
 import contextlib
 import gzip
 import hashlib
+import io
 import os
 import pickle
+import sqlite3
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
-import platformdirs
+import diskcache
 from tqdm import tqdm
 
+from vrkernels._files import cache_folder
+
 from ...core.errors import InputError
-from .files import find_files, replacing
-from .pickles import read_pickle
+from .files import find_files
+from .pickles import unpickle
 from .text import named_encoding
 
 T = TypeVar("T")
 _LEAST_BYTES = 2**22  # smaller folders parse in a moment
+_MOST_BYTES = 2**33  # beyond them, the oldest entries go
+_FAULTS = OSError, sqlite3.Error, diskcache.Timeout, InputError  # each costs only time
 # What a pickle of `array.array` refers to: the class, and the function that rebuilds one.
 _ARRAYS = array.array, array.array("i").__reduce_ex__(pickle.HIGHEST_PROTOCOL)[0]
-
-
-def cache_folder() -> Path:
-    """`VRKERNELS_CACHE`, or else the user's cache folder."""
-    return Path(os.environ.get("VRKERNELS_CACHE") or platformdirs.user_cache_dir("vrkernels"))
 
 
 def file_stamp(path: Path) -> tuple[str, int, int, int]:
@@ -35,42 +36,45 @@ def file_stamp(path: Path) -> tuple[str, int, int, int]:
     return os.path.abspath(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
-def _entry(folder: Path, what: str) -> Path:
-    return cache_folder() / hashlib.sha256(repr((folder.resolve(), what)).encode()).hexdigest()[:32]
+class _BytesOnly(diskcache.Disk):
+    """The library would unpickle an entry that asks for it, and so run whatever that names."""
+
+    def fetch(self, mode: int, filename: str | None, value: Any, read: bool) -> Any:
+        return None if mode == diskcache.core.MODE_PICKLE else super().fetch(mode, filename, value, read)
 
 
-def _read(entry: Path, classes: Iterable[Any] = ()) -> dict[Any, Any]:
-    """Empty if it is missing or damaged."""
-    try:
-        return read_pickle(entry, (*classes, *_ARRAYS))
-    except InputError:
-        return {}
+def _store() -> diskcache.Cache:
+    return diskcache.Cache(os.fspath(cache_folder() / "parsed"), disk=_BytesOnly, size_limit=_MOST_BYTES)
 
 
-def _write(entry: Path, content: dict[Any, Any]) -> None:
-    with contextlib.suppress(OSError, InputError):  # a full disk costs only time
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        # A run's processes all write this entry at once, so each has a file of its own.
+def _read(key: str, classes: Iterable[Any] = ()) -> dict[Any, Any]:
+    """Empty if the entry is missing or damaged."""
+    with contextlib.suppress(*_FAULTS), _store() as store:
+        return unpickle(gzip.GzipFile(fileobj=io.BytesIO(store.get(key))), key, (*classes, *_ARRAYS))
+    return {}
+
+
+def _write(key: str, content: dict[Any, Any]) -> None:
+    with contextlib.suppress(*_FAULTS), _store() as store:
         # gzip is there for its checksum, and packs nothing.
-        with replacing(entry, str(os.getpid())) as partial, gzip.open(partial, "wb", compresslevel=0) as file:
-            pickle.dump(content, file, pickle.HIGHEST_PROTOCOL)
+        store[key] = gzip.compress(pickle.dumps(content, pickle.HIGHEST_PROTOCOL), compresslevel=0)
 
 
 def cached(folder: Path, what: str, build: Callable[[], T], classes: Iterable[Any]) -> T:
     """`build()` may read the JSON files in `folder`, and gives arrays, plain values and `classes`.
 
-    An entry lasts until one of those files changes, or a reader's source does.
+    An entry lasts until one of those files changes, or the zoo's source does.
     """
     stamps = [file_stamp(path) for path in find_files(folder.resolve(), r".+\.json")]
     if sum(size for _, size, *_ in stamps) < _LEAST_BYTES:
         return build()
-    reader_sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    stamps += map(file_stamp, reader_sources)
-    entry = _entry(folder, f"{what} {named_encoding.get()}")
-    if (found := _read(entry, classes)).get("stamps") == stamps:
+    sources = sorted(Path(__file__).parents[2].rglob("*.py"))
+    stamps += map(file_stamp, sources)
+    key = ascii((folder.resolve(), what, named_encoding.get()))
+    if (found := _read(key, classes)).get("stamps") == stamps:
         return found["value"]
     value = build()
-    _write(entry, {"stamps": stamps, "value": value})
+    _write(key, {"stamps": stamps, "value": value})
     return value
 
 
@@ -84,8 +88,8 @@ def _file_digest(path: Path) -> str:
 
 def file_digests(folder: Path, paths: Iterable[Path]) -> dict[Path, str]:
     """The checksum of each file that can be opened. Large sets are remembered for `folder`."""
-    entry = _entry(folder, "digests")
-    known = _read(entry)  # a file's stamp and checksum, by its path
+    key = ascii((folder.resolve(), "digests"))
+    known = _read(key)  # a file's stamp and checksum, by its path
     digests = {}
     bytes_read = 0
     for path in tqdm(paths, "checking", unit=" files", delay=2, leave=False, disable=None):
@@ -97,5 +101,5 @@ def file_digests(folder: Path, paths: Iterable[Path]) -> dict[Path, str]:
                 bytes_read += size
             digests[path] = known[name][1]
     if bytes_read >= _LEAST_BYTES:
-        _write(entry, known)
+        _write(key, known)
     return digests

@@ -1,12 +1,10 @@
-"""Finds files, reads JSON, and writes files atomically."""
+"""Finds files, and reads JSON."""
 
 import json
 import os
 import re
-import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -121,40 +119,3 @@ def only_file(found: list[Path], folder: Path, described: str) -> Path:
     if len(found) > 1:
         raise InputError(f"{folder} has more than one {described}: {found[0]} and {found[1]}")
     return found[0]
-
-
-@contextmanager
-def _named_write_errors(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        cause = error.strerror or error
-        raise InputError(f"cannot write {path}: {cause}; what was saved before is intact") from error
-
-
-@contextmanager
-def replacing(path: Path, suffix: str = "partial") -> Iterator[Path]:
-    """Gives a place to write, which becomes `path` once it is whole and on the disk. A link stays a link."""
-    target = Path(os.path.realpath(path))
-    partial = target.with_name(f".{target.name}.{suffix}")
-    with _named_write_errors(path):
-        try:
-            yield partial
-            with partial.open("rb+") as file:
-                os.fsync(file.fileno())
-            if target.exists():
-                shutil.copymode(target, partial)
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    """Leaves the old file or the whole new one, whatever interrupts it. A pipe or a device is written to."""
-    is_stream = os.path.abspath(path).startswith(("/dev/std", "/dev/fd/"))  # which may lead to a file
-    if is_stream or (path.exists() and not path.is_file()):
-        with _named_write_errors(path), path.open("ab") as file:
-            file.write(data)
-        return
-    with replacing(path) as partial:
-        partial.write_bytes(data)

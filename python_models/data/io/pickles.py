@@ -44,14 +44,18 @@ class _Restricted(pickle.Unpickler):
         return self.allowed[known]
 
 
-def read_pickle(path: Path, also: Iterable[Any] = ()) -> dict[Any, Any]:
+def unpickle(file: Any, where: object, also: Iterable[Any] = ()) -> dict[Any, Any]:
     """`also` allows further classes, which must be harmless to construct."""
-    with opened(path, is_held=True) as file:
-        try:
-            found = _Restricted(file, also).load()
-            file.read()  # gzip compares its checksum only at the end
-        except Exception as error:  # a damaged pickle can raise nearly anything
-            raise InputError(f"{path} is not a pickle of plain data: {error}") from error
+    try:
+        found = _Restricted(file, also).load()
+        file.read()  # gzip compares its checksum only at the end
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise InputError(f"{where} is not a pickle of plain data: {error}") from error
     if not isinstance(found, dict):
-        raise InputError(f"{path} holds a {type(found).__name__}, not a dictionary")
+        raise InputError(f"{where} holds a {type(found).__name__}, not a dictionary")
     return found
+
+
+def read_pickle(path: Path) -> dict[Any, Any]:
+    with opened(path, is_held=True) as file:
+        return unpickle(file, path)

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from ...core.answers import require_finite
 from ...core.family import Batches, Family, Stage, Trained
+from ...core.files import write_atomically
 from ...data.image.datasets import ImageSplit
-from ...data.io.files import write_atomically
 from ...features import sentences
 from ...training import text_tasks
 from ...training.loading import evaluate_each, in_batches

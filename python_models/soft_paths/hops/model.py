@@ -1,7 +1,7 @@
 """The model of `form=hops`."""
 
 from ...core.errors import InputError
-from ...core.family import Labels, labelled_rows
+from ...core.family import AxisNames, labelled_rows
 from ..heads import Heads
 from ..model import SoftPathModel
 from ..word_tables import table_labels
@@ -28,7 +28,7 @@ class HopsModel(SoftPathModel, config=HopsConfig):
     def most_hops(self) -> int | None:
         return self.guide.hops if self.config.follows_paths else None
 
-    def guide_labels(self) -> Labels:
+    def guide_labels(self) -> AxisNames:
         kinds = self.guide.kind_names
         return {
             "guide.to_kinds.weight": {0: kinds},

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from torch import nn
 
-from ...core.family import Labels
+from ...core.family import AxisNames
 from ..graph import Graph
 from ..heads import Heads
 from ..inputs import GraphBatch
@@ -38,7 +38,7 @@ class SlotsModel(SoftPathModel, config=SlotsConfig):
         parts = self.traveler, self.guide.meanings, self.heads.condition
         return [part for part in parts if part is not None], 0.5
 
-    def guide_labels(self) -> Labels:
+    def guide_labels(self) -> AxisNames:
         of_nodes = "node.weight", "key.weight", "source", "target"
         return {
             "guide.meanings.weight": {0: self.schema.words},

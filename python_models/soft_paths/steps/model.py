@@ -1,6 +1,6 @@
 """The model of `form=steps`."""
 
-from ...core.family import Labels, labelled_rows
+from ...core.family import AxisNames, labelled_rows
 from ..heads import Heads, gate_names
 from ..model import SoftPathModel
 from ..word_tables import table_labels
@@ -15,7 +15,7 @@ class StepsModel(SoftPathModel, config=StepsConfig):
         self.heads = Heads(self.config, self.schema, image_dim, sets_gates=False)
         self.guide = WordSteps(self.config, self.schema, self.builder, self.heads.gates)
 
-    def guide_labels(self) -> Labels:
+    def guide_labels(self) -> AxisNames:
         return {
             "guide.operations.weight": {0: self.schema.words},
             **table_labels(self.schema, self.builder.node_names, self.builder.edge_names),

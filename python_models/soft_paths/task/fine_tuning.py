@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from ...core.family import labelled_rows
+from ...core.family import AxisNames, labelled_rows
 from ..heads import gate_names
-from ..inputs import Labels
 from ..model import SoftPathModel
 from ..schema import OTHER, Schema
 
@@ -34,12 +33,12 @@ def joined_schema(own: Schema, earlier: Schema) -> Schema:
     )
 
 
-def weight_labels(model: SoftPathModel) -> Labels:
+def weight_labels(model: SoftPathModel) -> AxisNames:
     """The name of each index, for the weights' axes that depend on the data."""
     schema = model.schema
     words = schema.words
     if not model.config.follows_paths:
-        found: Labels = {"baseline.reader.embedding.weight": {0: words}}
+        found: AxisNames = {"baseline.reader.embedding.weight": {0: words}}
         found["baseline.node.weight"] = {1: model.baseline.builder.node_names}
         found["baseline.option.weight"] = {1: schema.values}
         found |= labelled_rows("baseline.mlp.2", schema.answers) if model.baseline.option is None else {}

@@ -6,8 +6,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..cliprn import ClipRnMac
-from ..hcrn.model import Hcrn
 from .sources import Video
 
 Score = Callable[[Video], Tensor]  # the model's scores for the question, `[1, answers]`
@@ -70,7 +68,7 @@ def weigh(model: Any, video: Video, answer: int | None, score: Score) -> Evidenc
 
     clips = len(video.features["appearance"]) if video.features else 0
     cues = video.cues or []
-    sampler = model.clip_sampler() if isinstance(model, Hcrn | ClipRnMac) else None
+    sampler = model.clip_sampler() if hasattr(model, "clip_sampler") else None  # a user's may lack it
     without_subsets = _scores_without_subsets(sampler, video, score) if sampler else []
     without_cues = (video._replace(cues=cues[:line] + cues[line + 1 :]) for line in range(len(cues)))
     return Evidence(

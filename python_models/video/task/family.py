@@ -12,7 +12,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from ...core.family import Batches, Family, Stage, Trained
-from ...data.io.files import write_atomically
+from ...core.files import write_atomically
 from ...data.video.datasets import VideoSplit
 from ...data.video.questions import VideoQuestion, decoder_of
 from ...training import text_tasks

@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 import python_models
 from python_models import InputError
 from python_models.core.errors import printable
+from python_models.core.files import write_atomically
 from python_models.data.inspection import inspect
 from python_models.data.io import gzipped
-from python_models.data.io.files import write_atomically
 from python_models.data.io.text import read_text
 from tests.support import zoo
 

@@ -1,7 +1,9 @@
+import gzip
 import json
 import os
 import pickle
 
+import diskcache
 import numpy as np
 import pytest
 
@@ -46,11 +48,19 @@ class Intruder:
 
 def test_a_damaged_or_foreign_entry_is_replaced_and_runs_nothing(folder, tmp_path):
     datasets.load(folder, "train")
-    (entry,) = (tmp_path / "cache").iterdir()
-    for content in (entry.read_bytes()[:100], pickle.dumps({"value": Intruder(tmp_path / "ran")})):
-        entry.write_bytes(content)
-        assert len(datasets.load(folder, "train")) == 96
+    intruder = Intruder(tmp_path / "ran")
+    with diskcache.Cache(tmp_path / "cache" / "parsed") as store:
+        (key,) = store
+        for content in (store[key][:100], gzip.compress(pickle.dumps({"value": intruder})), intruder):
+            store[key] = content
+            assert len(datasets.load(folder, "train")) == 96
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_damaged_index_costs_only_time(folder, tmp_path):
+    datasets.load(folder, "train")
+    (tmp_path / "cache" / "parsed" / "cache.db").write_text("not a database" * 100)
+    assert len(datasets.load(folder, "train")) == 96
 
 
 def test_a_cache_that_cannot_be_written_is_skipped(folder, tmp_path):
@@ -60,8 +70,10 @@ def test_a_cache_that_cannot_be_written_is_skipped(folder, tmp_path):
 
 def test_an_entry_with_changed_bytes_is_replaced(folder, tmp_path):
     expected = images.load(folder, "train").questions
-    for entry in (tmp_path / "cache").iterdir():
-        entry.write_bytes(entry.read_bytes().replace(b"yes", b"yet"))
+    with diskcache.Cache(tmp_path / "cache" / "parsed") as store:
+        assert any(b"yes" in store[key] for key in store)
+        for key in list(store):
+            store[key] = store[key].replace(b"yes", b"yet")
     assert images.load(folder, "train").questions == expected
 
 

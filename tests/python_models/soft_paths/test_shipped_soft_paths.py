@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 import python_models
-from python_models import InputError
 from python_models.api.stored import SHIPPED, load_trained
 from python_models.core.errors import InputWarning
 from python_models.data.graph import clevr, cog
@@ -27,15 +26,6 @@ def model():
 
 def answer(vrzoo, question, scene=SCENE, model="soft-paths-clevr"):
     return vrzoo.json("predict", model, "--scene", scene, "--question", question)["answer"]
-
-
-def test_word_steps_of_another_design_are_refused_rather_than_misread(tmp_path):
-    run = shutil.copytree(SHIPPED / "soft-paths-clevr", tmp_path / "run")
-    config = json.loads((run / "config.json").read_text())
-    del config["details"]["config"]["word_dropout"]
-    zoo.write(run / "config.json", config)
-    with pytest.raises(InputError, match="train it again with: vrzoo train soft-paths"):
-        python_models.load(run)
 
 
 @pytest.mark.parametrize("name", ["soft-paths-clevr", "soft-paths-cog"])

@@ -17,11 +17,11 @@ from safetensors.torch import load_file, save_file
 import python_models
 from python_models import InputError, InputWarning
 from python_models.core.digests import feature_digests
-from python_models.core.strict_json import as_json_values
 from python_models.training.run import Run
 from python_models.training.step import Step
 from tests.support import zoo
 from tests.support.training import at_step, history
+from vrkernels._files import as_json_values
 
 TINY = {"dim": 8, "word_dim": 4, "batch_size": 8, "steps": 2}
 
@@ -173,7 +173,7 @@ def test_a_run_of_format_1_opens_resumes_and_gains_checksums(run, clevr):
     assert python_models.evaluate(run, data=clevr) == before
     resume(run, clevr, steps=3)
     config = Run(run).read_config()
-    assert (config.format_version, list(config.data), len(config.weights_sha256)) == (2, ["train", "val"], 64)
+    assert (config.format_version, list(config.data), len(config.weights_sha256)) == (3, ["train", "val"], 64)
 
 
 @pytest.mark.parametrize(("added", "message"), [(torch.nan, "not finite"), (1, "older than")])

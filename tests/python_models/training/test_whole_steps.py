@@ -27,8 +27,8 @@ CONFIGURATIONS = {
     "soft-paths-hops": ("soft-paths", {"form": "hops"}),
     "lognet": ("lognet", SHALLOW | {"batch_norm": True, "precision": "bfloat16"}),
     "lognet-gap": ("lognet", SHALLOW | {"gap": "full"}),
-    "mac-muon-float16": ("mac", SHALLOW | {"dim": 32, "optimizer": "muon", "precision": "float16"}),
-    "updn": ("updn", SHALLOW | {"accumulate": 2, "precision": "float16"}),
+    "mac-muon-float16": ("mac", NARROW | {"hops": 1, "dim": 32, "optimizer": "muon", "precision": "float16"}),
+    "updn": ("updn", NARROW | {"accumulate": 2, "precision": "float16"}),
     "hcrn": ("hcrn", NARROW),
     "cliprn-mac": ("cliprn-mac", NARROW | {"mac_steps": 1}),
 }
@@ -121,7 +121,7 @@ def test_the_check_can_fail(fault):
 
 
 def test_the_check_fails_on_a_model_that_waits(prepare, tmp_path):
-    task, record = prepare("updn", **SHALLOW)
+    task, record = prepare("updn", **NARROW)
     task.trained.model.question.register_forward_hook(lambda _, __, out: FAULTS["to"](out))
     with pytest.raises(HostTraffic, match="copies"):
         step_on_fake_cuda(task, record, tmp_path)
@@ -164,7 +164,7 @@ class Tape(TorchDispatchMode):
     ("model", "overrides"),
     [
         ("soft-paths", {"curriculum_steps": 0}),
-        ("mac", SHALLOW | {"dim": 32, "dropout": 0, "optimizer": "muon"}),
+        ("mac", NARROW | {"hops": 1, "dim": 32, "dropout": 0, "optimizer": "muon"}),
     ],
 )
 def test_replayed_steps_train_as_usual_ones_do(model, overrides, prepare, tmp_path, monkeypatch):

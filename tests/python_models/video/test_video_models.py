@@ -39,7 +39,7 @@ CLIPRN = [
     {"read": "deep"},
     {"frame_pooling": "max"},
     {"reasoning": "mlp"},
-    *({"video": v} for v in ("trn", "average", "frame", "none")),
+    *({"video": v} for v in ("trn", "average", "frame")),
 ]
 MODELS = [(Hcrn, changes) for changes in HCRN] + [
     (ClipRnMac, {"mac_steps": 2, **changes}) for changes in CLIPRN
@@ -150,9 +150,12 @@ def test_trns_sampler_draws_distinct_subsets_evenly():
 
 
 def test_the_losses_and_the_count_rule():
-    choice, count = (build(Hcrn, {}, decoder).decoder for decoder in ("choice", "count"))
-    assert choice.loss(torch.tensor([[2.0, 1.5, 0.0, 3.0]]), torch.tensor([0])) == 0.5 + 0 + 2
-    assert count.loss(torch.tensor([[1.0], [5.0]]), torch.tensor([2, 2])) == 5
+    choice, count = (build(Hcrn, {}, decoder) for decoder in ("choice", "count"))
+    assert (
+        answer_loss(choice.config, choice.schema, torch.tensor([[2.0, 1.5, 0.0, 3.0]]), torch.tensor([0]))
+        == 0.5 + 0 + 2
+    )
+    assert answer_loss(count.config, count.schema, torch.tensor([[1.0], [5.0]]), torch.tensor([2, 2])) == 5
     assert best_answers("count", torch.tensor([[-3.0], [2.6], [14.0]])) == [1, 3, 10]
 
 

@@ -12,6 +12,7 @@ from python_models import InputError, InputWarning
 from python_models.cli.main import main
 from python_models.data.image import datasets
 from python_models.features import grounding
+from python_models.features.tables import load_images
 from tests.support import media, zoo
 
 COLOURS = {"red": (250, 10, 10), "green": (10, 250, 10), "blue": (10, 10, 250)}
@@ -101,7 +102,7 @@ def test_priors_for_a_table_skip_what_names_nothing(extracted, tmp_path, vrzoo, 
     (data / "train_parses.txt").write_text("(S (WHNP (WHNP What) colour) is (NP it))\n" * 12)
     vrzoo("ground", data, "--data", data)
     assert asked == ["what colour"] * 3
-    priors = datasets.find_priors(data, "train", datasets.load(data, "train"))
+    priors = datasets.find_priors(data, "train", load_images(data, "train"))
     assert {(*prior.words, *prior.objects) for prior in priors} == {(0.5, 0.5, 0, 0, 1, 0, 0, 0)}
 
 

@@ -36,6 +36,9 @@ def test_python_examples(page, monkeypatch):
 @pytest.mark.parametrize("page", pages_with("bash"))
 def test_shell_examples(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    for block in blocks(page, "python"):
+        if named := re.match(r"# (\w+\.py)\n", block):  # the page asks its reader to save this one
+            (tmp_path / named[1]).write_text(block)
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     command = ["bash", "-e", "-c", "\n".join(blocks(page, "bash"))]
     subprocess.run(command, cwd=tmp_path, env=os.environ | {"PATH": path, "OMP_NUM_THREADS": "1"}, check=True)

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .cliprn import ClipRnMac
-    from .config import ClipRnConfig, HcrnConfig, VideoSchema
+    from .config import ClipRnConfig, HcrnConfig, VideoConfig, VideoSchema
     from .hcrn.model import Hcrn
 
-__all__ = ["ClipRnConfig", "ClipRnMac", "Hcrn", "HcrnConfig", "VideoSchema"]
+__all__ = ["ClipRnConfig", "ClipRnMac", "Hcrn", "HcrnConfig", "VideoConfig", "VideoSchema"]
 _MODULES = {"ClipRnMac": ".cliprn", "Hcrn": ".hcrn"}
 
 

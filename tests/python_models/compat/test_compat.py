@@ -111,3 +111,17 @@ def test_a_checkpoint_that_names_code_is_refused(tmp_path):
     with pytest.raises(InputError, match="plain tensors"):
         load_trained(tmp_path / "model.pt", tmp_path)
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("name", ["hcrn-action", "hcrn-frameqa", "lognet"])
+def test_a_drop_in_that_was_built_without_memory_can_be_initialised(name):
+    model = Record(name).build(device="meta", dtype=torch.bfloat16)
+    assert all(weight.is_meta and weight.dtype == torch.bfloat16 for weight in model.parameters())
+    model.to_empty(device="cpu")
+    with torch.no_grad():
+        for weight in model.parameters():
+            weight.fill_(torch.nan)
+    model.reset_parameters()
+    assert [key for key, weight in model.named_parameters() if weight.isnan().any()] == []
+    for key, buffer in Record(name).build(dtype=torch.bfloat16).named_buffers():
+        assert torch.equal(model.get_buffer(key), buffer), key

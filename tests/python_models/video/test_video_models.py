@@ -39,6 +39,7 @@ CLIPRN = [
     {"read": "deep"},
     {"frame_pooling": "max"},
     {"reasoning": "mlp"},
+    {"question_only": True},
     *({"video": v} for v in ("trn", "average", "frame")),
 ]
 MODELS = [(Hcrn, changes) for changes in HCRN] + [

@@ -1,0 +1,70 @@
+"""What a user asks of a trained model, and what comes back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from torch import Tensor
+
+from .errors import InputError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+Decoder = Literal["open", "choice", "count"]  # the kinds of answer that a model may give
+
+
+@dataclass(frozen=True)
+class Query:
+    """One question, with all that a model may need to answer it."""
+
+    question: str
+    scene: Path | Mapping[str, Any] | None = None  # a file, or what it would hold
+    image: Path | None = None
+    video: Path | None = None
+    options: tuple[str, ...] = ()  # for multiple choice
+    index: str | None = None  # which scene of a file that holds several
+    frame: int | None = None  # COG's current frame; None is the last
+    parse: str | None = None  # the question in Penn brackets, for GAP without a parser
+    subtitles: Path | None = None
+    motion: str | None = None  # `module:function`, the user's own motion backbone
+    features: Path | None = None  # a data folder, whose feature files hold the image or video
+    allow_unknown: bool = False
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A model's answer to one question.
+
+    Attributes:
+        answer: A word, one of the options, a count, or a point `(x, y)`. None for a refusal.
+        probability: From 0 to 1. None for a refusal, and for a video model's count, which is a regression.
+        warnings: The causes of a refusal, or the doubts that `allow_unknown` overruled.
+    """
+
+    answer: str | int | tuple[float, float] | None
+    probability: float | None
+    warnings: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        if self.answer is None:
+            return ": ".join(["no answer", *self.warnings[:1]])
+        text = "({:.3f}, {:.3f})".format(*self.answer) if isinstance(self.answer, tuple) else str(self.answer)
+        return text if self.probability is None else f"{text} ({self.probability:.0%})"
+
+
+class Explanation(NamedTuple):
+    """An answer, with a drawing of what it rests on."""
+
+    answer: Answer
+    figure: "Figure"
+    details: dict[str, Any]  # the numbers behind the figure, as plain values
+
+
+def require_finite(scores: Tensor) -> Tensor:
+    """Refuses NaN, in which `argmax` would still find an answer. This waits for the device."""
+    if not scores.isfinite().all():
+        raise InputError("the model's output is not finite; its input may hold huge numbers, or NaN")
+    return scores

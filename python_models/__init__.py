@@ -4,10 +4,10 @@
 >>> model.predict("How many cubes are there?", scene="examples/scene.json").answer
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .core.errors import InputError, InputWarning
+from .core.lazy import at_first_use
 
 if TYPE_CHECKING:
     from .api.interface import evaluate, load, train
@@ -16,17 +16,11 @@ if TYPE_CHECKING:
     from .core.family import Family
 
 __all__ = ["Answer", "Family", "InputError", "InputWarning", "Predictor", "evaluate", "load", "train"]
-# Imported at first use, as they bring PyTorch and the zoo's other dependencies with them.
-_HOMES = dict.fromkeys(("evaluate", "load", "train"), "api.interface")
-_HOMES |= {"Predictor": "api.predictor", "Answer": "core.answers", "Family": "core.family"}
-
+_HOMES = dict.fromkeys(("evaluate", "load", "train"), ".api.interface")
+_HOMES |= {"Predictor": ".api.predictor", "Answer": ".core.answers", "Family": ".core.family"}
 
 if not TYPE_CHECKING:  # or a type checker would accept any name
-
-    def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    __getattr__ = at_first_use(__name__, _HOMES)  # they bring PyTorch and the zoo's other dependencies
 
 
 def __dir__() -> list[str]:

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     with notes_aside():
         predictor = load(options.run, data=options.data, model=options.model)
-        against = load(options.against, data=options.data) if options.against else None
+        against = load(options.against, data=options.data, model=options.model) if options.against else None
         found = predictor.explanation(options.question, against=against, **context_of(options))
     inputs = options.image, options.video, options.scene, options.subtitles, found.details.get("image")
     refuse_to_replace(options.out, inputs)

@@ -1,9 +1,9 @@
 """What a user asks of a trained model, and what comes back."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from torch import Tensor
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+T = TypeVar("T")
 Decoder = Literal["open", "choice", "count"]  # the kinds of answer that a model may give
 
 
@@ -68,3 +69,16 @@ def require_finite(scores: Tensor) -> Tensor:
     if not scores.isfinite().all():
         raise InputError("the model's output is not finite; its input may hold huge numbers, or NaN")
     return scores
+
+
+def found_once(queries: Sequence[Query], find: Callable[[Query], T]) -> list[T]:
+    """What each query is about. `find` is called once for each distinct scene, image or video."""
+    found: dict[Hashable, T] = {}
+    subjects = []
+    for query in queries:
+        scene = query.scene if isinstance(query.scene, Path) else id(query.scene)  # a mapping has no hash
+        key = scene, query.index, query.image, query.video, query.subtitles, query.features, query.motion
+        if key not in found:
+            found[key] = find(query)
+        subjects.append(found[key])
+    return subjects

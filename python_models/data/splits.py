@@ -5,8 +5,9 @@ import re
 import zlib
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
-from ..core.errors import InputError, choices
+from ..core.errors import InputError, MissingSplit, choices
 
 _SPLIT_WORD = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?([ab]?)(?![a-z])")
 
@@ -16,9 +17,27 @@ def is_kept(index: int, fraction: float) -> bool:
     return math.ceil((index + 1) * fraction) > math.ceil(index * fraction)
 
 
-def kept_names(names: Iterable[str], fraction: float) -> set[str]:
-    """That share of the distinct images or videos, whatever their order."""
-    return {name for index, name in enumerate(sorted(set(names))) if is_kept(index, fraction)}
+def chosen_places(
+    questions: Sequence[Any], groups: Collection[str], fraction: float, for_training: bool, where: str
+) -> list[int]:
+    """Of the questions in those `groups`, about that share of the images or videos, whatever their order."""
+    if for_training:
+        require_groups(groups, (group for question in questions for group in question.groups))
+    media = sorted({question.medium for question in questions})
+    kept = {name for index, name in enumerate(media) if is_kept(index, fraction)}
+    places = [
+        place
+        for place, question in enumerate(questions)
+        if question.medium in kept and (not groups or any(group in groups for group in question.groups))
+    ]
+    if not places:
+        raise MissingSplit(f"{where} has no such questions")
+    return places
+
+
+def split_name(folder: Path | None, split: str) -> str:
+    """For a message."""
+    return f"the split {split!r} of {folder or 'the built-in task'}"
 
 
 def require_groups(wanted: Collection[str], present: Iterable[str]) -> None:

@@ -1,7 +1,8 @@
 """Video question answering: HCRN and ClipRN+MAC (Le's thesis, 2021, chapters 4 and 5)."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from ..core.lazy import at_first_use
 
 if TYPE_CHECKING:
     from .cliprn import ClipRnMac
@@ -9,11 +10,6 @@ if TYPE_CHECKING:
     from .hcrn.model import Hcrn
 
 __all__ = ["ClipRnConfig", "ClipRnMac", "Hcrn", "HcrnConfig", "VideoConfig", "VideoSchema"]
-_MODULES = {"ClipRnMac": ".cliprn", "Hcrn": ".hcrn"}
-
-
-def __getattr__(name: str) -> Any:
-    """Imports on first use, as the models need only PyTorch and their settings need the zoo's extras."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_MODULES.get(name, ".config"), __name__), name)
+# The models need only PyTorch, and their settings need the zoo's extras.
+_HOMES = dict.fromkeys(__all__, ".config") | {"ClipRnMac": ".cliprn", "Hcrn": ".hcrn"}
+__getattr__ = at_first_use(__name__, _HOMES)

@@ -9,7 +9,7 @@ from ...core.errors import InputError, MissingSplit
 from ...core.text import Numbering
 from .. import folders
 from ..io.cache import cached
-from ..splits import is_kept, require_groups
+from ..splits import is_kept, require_groups, split_name
 from . import ai2d, clevr, cog, everyday, gqa, own, shapes
 from .graphs import Example, GraphQuestions, Ragged
 
@@ -70,7 +70,7 @@ def load(
     else:
         data = parse()
     data.folder = folder
-    where = f"the split {split!r} of {folder or 'the built-in task'}"
+    where = split_name(folder, split)
     if not len(data):
         raise MissingSplit(f"{where} has no questions" + (f" in {', '.join(groups)}" if groups else ""))
     if missing := int((data.answer == data.NO_ANSWER).sum()):

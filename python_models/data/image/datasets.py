@@ -17,7 +17,7 @@ from ..graph import shapes
 from ..io.cache import cached
 from ..io.files import find_files, find_optional_file
 from ..io.question_tables import holds_out
-from ..splits import kept_names, require_groups, splits_named, splits_of_file
+from ..splits import chosen_places, split_name, splits_named, splits_of_file
 from . import official, parses, pickled, priors, table, vqa
 from .priors import Prior
 from .questions import ImageQuestion, Mention
@@ -144,16 +144,6 @@ def _beside(folder: Path | None, split: str, content: str) -> Path | None:
     return found
 
 
-def _kept(questions: list[ImageQuestion], groups: Collection[str], fraction: float) -> list[int]:
-    """The places of the questions that the settings `groups` and `fraction` choose."""
-    images = kept_names((question.image for question in questions), fraction)
-    return [
-        place
-        for place, question in enumerate(questions)
-        if question.image in images and (not groups or any(group in groups for group in question.groups))
-    ]
-
-
 def _require_regions(data: ImageSplit) -> None:
     if missing := sorted({question.image for question in data.questions} - data.regions.places.keys()):
         lacking = f"{len(missing):,} of the images that are asked about: {', '.join(missing[:5])}"
@@ -181,11 +171,7 @@ def load(
         data = ImageSplit(table.read(folder, split), _no_regions())
     else:
         data = _read_benchmark(folder, dataset, split)
-    if for_training:
-        require_groups(groups, (group for question in data.questions for group in question.groups))
-    kept = _kept(data.questions, groups, fraction)
-    if not kept:
-        raise MissingSplit(f"the split {split!r} of {folder or 'the built-in task'} has no such questions")
+    kept = chosen_places(data.questions, groups, fraction, for_training, split_name(folder, split))
 
     if parser is not None and (parse_file := _beside(folder, split, "parses")):
         trees = list(parses.from_file(parse_file, data.questions, numbered=dataset == folders.TABLE))

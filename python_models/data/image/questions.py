@@ -28,5 +28,9 @@ class ImageQuestion(NamedTuple):
     options: tuple[Words, ...] = ()
 
     @property
+    def medium(self) -> str:
+        return self.image
+
+    @property
     def majority_kind(self) -> str:
         return self.kind or self.groups[0]

@@ -18,10 +18,7 @@ _VALUES = [
     *("gray", "red", "blue", "green", "brown", "purple", "cyan", "yellow"),
     *("rubber", "metal", "cube", "sphere", "cylinder", "small", "large"),
 ]
-_SYNONYMS = {"matte": "rubber", "metallic": "metal", "shiny": "metal", "block": "cube", "ball": "sphere"}
-_SYNONYMS |= {"tiny": "small", "big": "large"}
-_COLUMNS = {word: _VALUES.index(_SYNONYMS.get(word, word)) for word in [*_VALUES, *_SYNONYMS]}
-_NOUNS = ("cube", "block", "sphere", "ball", "cylinder", "thing", "object")
+_COLUMNS = {word: _VALUES.index(value.partition("=")[2]) for word, value in clevr.MEANINGS.items()}
 _PIXELS = {"small": 20, "large": 40}  # half an object's side, at the scene's middle depth
 _SPREAD = 1.7  # the deviation of an object's coordinates
 # In sines and cosines of two places, "left of" is nearly bilinear, which attention can learn.
@@ -97,7 +94,7 @@ def bracket_noun_phrases(words: Words) -> str:
     start = 0
     clauses = 1
     for end, word in enumerate(words, 1):
-        if word.removesuffix("s") in _NOUNS:
+        if word.removesuffix("s") in clevr.NOUNS:
             first = end - 1
             while first > start and words[first - 1] in _COLUMNS:
                 first -= 1

@@ -28,7 +28,7 @@ def of_questions(name: str, questions: Iterable[VideoQuestion | ImageQuestion]) 
         answer = " ".join(first.options[answer])
     options = {"most_options": max(len(question.options) for question in asked)} if first.options else {}
     return counted(name, asked, **options) | {
-        f"{medium}s": len({getattr(question, medium) for question in asked}),
+        f"{medium}s": len({question.medium for question in asked}),
         "answered": answers.total(),
         "distinct_answers": len(answers),
         "longest_question": max(len(question.words) for question in asked),

@@ -11,7 +11,7 @@ from ...core.errors import InputError, MissingSplit
 from .. import folders
 from ..io.files import find_files
 from ..io.recipes import recipe_differences
-from ..splits import kept_names, require_groups
+from ..splits import chosen_places, split_name
 from . import gestures, msvd, next_qa, pickled, subtitles, svqa, table, tgif, tvqa
 from .features import DATASETS, Features, open_features
 from .questions import Questions, VideoQuestion
@@ -97,15 +97,6 @@ def _read_benchmark(folder: Path, dataset: str, task: str, split: str) -> Questi
     return _READERS[dataset](folder, task, split)
 
 
-def _chosen(asked: list[VideoQuestion], groups: Collection[str], fraction: float) -> list[VideoQuestion]:
-    videos = kept_names((question.video for question in asked), fraction)
-    return [
-        question
-        for question in asked
-        if question.video in videos and (not groups or question.group in groups)
-    ]
-
-
 def require_agreement(features: dict[str, Features]) -> None:
     if len(features) < 2:
         return
@@ -142,11 +133,8 @@ def load(
         found = table.read(folder, split)
     else:
         found = _read_benchmark(folder, dataset, task, split)
-    if for_training:
-        require_groups(groups, (question.group for question in found.asked))
-    questions = _chosen(found.asked, groups, fraction)
-    if not questions:
-        raise MissingSplit(f"the split {split!r} of {folder or 'the built-in task'} has no such questions")
+    kept = chosen_places(found.asked, groups, fraction, for_training, split_name(folder, split))
+    questions = [found.asked[place] for place in kept]
 
     data = VideoSplit(questions, word_vectors=found.word_vectors or {})
     if "subtitles" in inputs and folder is None:

@@ -25,6 +25,14 @@ class VideoQuestion(NamedTuple):
     span: tuple[float, float] | None = None  # in seconds
 
     @property
+    def medium(self) -> str:
+        return self.video
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        return (self.group,)
+
+    @property
     def majority_kind(self) -> str:
         return self.group
 

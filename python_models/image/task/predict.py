@@ -1,13 +1,12 @@
 """Answers typed questions about images or scenes, and explains an answer."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
 from accelerate.utils import send_to_device
 
-from ...core.answers import Answer, Explanation, Query, require_finite
+from ...core.answers import Answer, Explanation, Query, found_once, require_finite
 from ...core.errors import InputError
 from ...core.family import Trained
 from ...core.trees import Tree
@@ -60,14 +59,8 @@ def _best(trained: Trained, query: Query, logits: torch.Tensor) -> tuple[str, fl
 def predict(trained: Trained, asked: Sequence[Query]) -> list[Answer]:
     """One forward pass for all queries. Each distinct image or scene is read once."""
     wordings = [read_wording(query, trained) for query in asked]
-    # A scene that is given as a mapping has no hash.
-    scenes = [query.scene if isinstance(query.scene, Path) else id(query.scene) for query in asked]
-    keys = [
-        (scene, query.index, query.image, query.features) for scene, query in zip(scenes, asked, strict=True)
-    ]
-    distinct = dict(zip(keys, asked, strict=True))
-    views = {key: ImageSource(trained).find(query) for key, query in distinct.items()}
-    _, out = _forward(trained, asked, wordings, [views[key].regions for key in keys])
+    views = found_once(asked, ImageSource(trained).find)
+    _, out = _forward(trained, asked, wordings, [view.regions for view in views])
     return [
         Answer(*_best(trained, query, logits), wording.warnings)
         for query, wording, logits in zip(asked, wordings, out.logits, strict=True)

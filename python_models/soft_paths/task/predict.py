@@ -1,9 +1,10 @@
 """Finds the scenes of typed questions, and answers them."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-from ...core.answers import Answer, Explanation, Query
+from ...core.answers import Answer, Explanation, Query, found_once
 from ...core.errors import InputError, NeverMet
 from ...core.family import Trained
 from ...data.graph import clevr, shapes
@@ -39,13 +40,9 @@ def _choose_scene(model: SoftPathModel, dataset: str, query: Query) -> ChosenSce
 
 def _prepare(model: SoftPathModel, dataset: str, queries: Sequence[Query]) -> list[Asked]:
     """Reads each distinct scene once."""
-    scenes: dict[object, ChosenScene] = {}
+    scenes = found_once(queries, partial(_choose_scene, model, dataset))
     prepared = []
-    for query in queries:
-        key = query.scene if isinstance(query.scene, Path) else id(query.scene), query.index
-        if key not in scenes:
-            scenes[key] = _choose_scene(model, dataset, query)
-        chosen = scenes[key]
+    for query, chosen in zip(queries, scenes, strict=True):
         frame = chosen.frames - 1 if query.frame is None else query.frame
         if not 0 <= frame < chosen.frames:
             raise InputError(f"--frame must be from 0 to {chosen.frames - 1}, not {frame}")

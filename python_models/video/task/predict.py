@@ -6,7 +6,7 @@ import numpy as np
 from accelerate.utils import send_to_device
 from torch import Tensor
 
-from ...core.answers import Answer, Decoder, Explanation, Query, require_finite
+from ...core.answers import Answer, Decoder, Explanation, Query, found_once, require_finite
 from ...core.errors import InputError
 from ...core.family import Trained
 from ...data.video.datasets import VideoSplit
@@ -84,10 +84,7 @@ def _answers(
 def predict(trained: Trained, queries: Sequence[Query]) -> list[Answer]:
     """One forward pass for all queries. Each distinct video is read once."""
     wordings = [read_wording(query, trained) for query in queries]
-    keys = [(query.video, query.subtitles, query.features, query.motion) for query in queries]
-    distinct = dict(zip(keys, queries, strict=True))
-    videos = {key: VideoSource(trained).find(query) for key, query in distinct.items()}
-    watched = [videos[key] for key in keys]
+    watched = found_once(queries, VideoSource(trained).find)
     wordings = [
         _with_subtitles_checked(trained, *own) for own in zip(queries, watched, wordings, strict=True)
     ]

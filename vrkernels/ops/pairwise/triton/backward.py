@@ -71,7 +71,7 @@ def pair_scores_backward(
             # A run of targets is read at once, so that the waits for them overlap.
             run: Block = ()
             sums: Block = ()
-            any_live = tl.zeros([ROWS], tl.int1)
+            live = tl.zeros([ROWS if MASKS_PAIRS else 1], tl.int32)
             for turn in tl.static_range(KEYS):
                 is_key = first_key + turn < S
                 is_real = kept(target_mask, sample, first_key + turn, S)
@@ -85,9 +85,9 @@ def pair_scores_backward(
                     features = read_features(pairs + turn * E, listed, feature_block, E, FEATURES)
                 run += ((grad, passing, features, is_real),)
                 sums += (read(running + turn * h + column, only_if(writes, is_key & (first > group * ROWS))),)
-                any_live |= grad != 0
+                live += (grad != 0 if MASKS_PAIRS else is_real).to(tl.int32)
 
-            if tl.max(any_live.to(tl.int32), 0) > 0 if MASKS_PAIRS or target_mask is not None else True:
+            if tl.max(live, 0) > 0 if MASKS_PAIRS or target_mask is not None else True:
                 earlier = sums
                 sums = ()
                 for turn in tl.static_range(KEYS):

@@ -15,6 +15,7 @@ from .suites import (
     Bench,
     Rows,
     gat,
+    graph_attention,
     knowledge_graphs,
     models,
     operators,
@@ -32,6 +33,7 @@ SUITES: dict[str, Callable[[Bench], Rows]] = {
         *(operators.cpu_settings, operators.bfloat16, operators.first_call),
         *(sweeps.sweeps, sweeps.sampler, scatter.scatter, gat.gat, random_shapes.random_shapes),
         *(knowledge_graphs.knowledge_graphs, knowledge_graphs.graph_growth, knowledge_graphs.one_hot_walk),
+        *(graph_attention.graph_attention, graph_attention.decoding),
         *(models.models, models.autocast, models.hcrn_levels, tree_lstm.tree_lstm),
     )
 }

@@ -4,7 +4,9 @@ from . import compat, nn
 from .backends import explain_backend, use_backend
 from .ops.additive_attention import additive_attention
 from .ops.conditional_relation import conditional_relation
+from .ops.graph_attention import graph_attention
 from .ops.lowrank_gcn import lowrank_gcn
+from .ops.pair_scores import pair_scores
 from .ops.propagate import propagate
 from .ops.propagate_relations import RelationGraph, propagate_relations
 from .ops.propagate_sparse import propagate_sparse
@@ -20,8 +22,10 @@ __all__ = [
     "compat",
     "conditional_relation",
     "explain_backend",
+    "graph_attention",
     "lowrank_gcn",
     "nn",
+    "pair_scores",
     "propagate",
     "propagate_relations",
     "propagate_sparse",

@@ -19,7 +19,7 @@ from ..literal import LITERAL
 from . import Bench, Rows
 
 # The cases on knowledge graphs have a suite of their own.
-PAPER_CASES = [name for name in CASES if not name.startswith("kg-")]
+PAPER_CASES = [name for name in CASES if not name.startswith(("kg-", "gat-"))]
 _BATCHED = (
     "x",
     "cond",

@@ -18,6 +18,8 @@
   X(isa, gcn_backward)            \
   X(isa, pair_scores_forward)     \
   X(isa, pair_scores_backward)    \
+  X(isa, attention_step_forward)  \
+  X(isa, attention_step_backward) \
   X(isa, attend_forward)          \
   X(isa, attend_backward)         \
   X(isa, propagate_forward)       \
@@ -31,7 +33,11 @@
   X(isa, order_edges)             \
   X(isa, typed_edges_forward)     \
   X(isa, typed_edges_ties)        \
-  X(isa, typed_edges_backward)
+  X(isa, typed_edges_backward)    \
+  X(isa, group_by_target)         \
+  X(isa, group_by_source)         \
+  X(isa, graph_attention_forward) \
+  X(isa, graph_attention_backward)
 
 #define VRK_DECLARE(isa, name) \
   namespace vrk::isa {         \

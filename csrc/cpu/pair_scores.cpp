@@ -135,11 +135,12 @@ struct Tile {
         if (problem.negative_slope == 0) return body(Relu{}, std::false_type{}, columns_of, all);
         return body(LeakyRelu{problem.negative_slope}, std::false_type{}, columns_of, all);
       }
-      if (problem.negative_slope != 0) reject("negative_slope", "must be zero with edge features");
       for (Block block{}; block.end < list.n;) {
         block = block_from(block.end);
         project_edges(block);
-        if (problem.relu)
+        if (problem.negative_slope != 0)
+          body(LeakyRelu{problem.negative_slope}, std::true_type{}, columns_of, block);
+        else if (problem.relu)
           body(Relu{}, std::true_type{}, columns_of, block);
         else
           body(Tanh{}, std::true_type{}, columns_of, block);

@@ -67,17 +67,21 @@ struct Relu {
   }
 };
 
+VRK_INLINE Vec leaky_relu(Vec x, float slope) { return x > 0.f ? x : x * slope; }
+
+// The gradient of x, from the gradient g of its activation.
+VRK_INLINE Vec through_leaky_relu(Vec g, Vec x, float slope) { return x > 0.f ? g : g * slope; }
+
 struct LeakyRelu {
   float negative_slope;
 
   static VRK_INLINE Vec join(Vec a, Vec b) { return a + b; }
   VRK_INLINE void score(const Vec (&x)[2], const Vec (&w)[2], Vec& total) const {
-    VRK_UNROLL for (int v = 0; v < 2; ++v) total +=
-        w[v] * (x[v] > 0.f ? x[v] : x[v] * negative_slope);
+    VRK_UNROLL for (int v = 0; v < 2; ++v) total += w[v] * leaky_relu(x[v], negative_slope);
   }
   VRK_INLINE void derive(const Vec (&x)[2], Vec g, Vec (&value)[2], Vec (&slope)[2]) const {
     VRK_UNROLL for (int v = 0; v < 2; ++v) {
-      slope[v] = x[v] > 0.f ? g : g * negative_slope;
+      slope[v] = through_leaky_relu(g, x[v], negative_slope);
       value[v] = slope[v] * x[v];
     }
   }

@@ -11,9 +11,10 @@
 
 namespace vrk::VRK_ISA {
 
-// `Ordering` of graph.py, by source or by target.
+// `Ordering` of ops/graphs/ordering.py, by source or by target.
 struct Ordering {
   Index rows, edges;
+  // Graph attention has no types, and lists another field in their place.
   const std::int32_t *offsets, *neighbours, *types, *numbers;
 
   Ordering(const Call& call, std::string_view offsets_name, std::string_view name, Index rows)
@@ -44,6 +45,8 @@ struct RowBlock {
 
 class RowParts {
  public:
+  static constexpr Index kLongRow = 256;  // a shorter row stays whole
+
   RowParts(const Ordering& ordering, Index most_parts) : ordering_(ordering) {
     const Index work = work_before(ordering.rows);
     const Index parts = std::max<Index>(1, std::min(work / kLeastWork, most_parts));
@@ -89,7 +92,6 @@ class RowParts {
  private:
   static constexpr Index kRowWork = 4;       // a row costs as much as so many edges
   static constexpr Index kLeastWork = 2048;  // of a part
-  static constexpr Index kLongRow = 256;     // a shorter row stays whole
 
   struct Cut {
     Index row;

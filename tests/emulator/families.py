@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from tests.support.cases import ATTENTION, EMPTY, LARGE, typed_edges
+from tests.support.cases import ATTENTION, EMPTY, LARGE, scores, sparse_attention, typed_edges
 from tests.support.checks import scaled
 from vrkernels.bench import accuracy, cases, primitive_cases
 
@@ -48,6 +48,16 @@ def attention(width, **options):
         return cases.attention_case(_batch(length), length, keys, width, **options)
 
     return build
+
+
+def graph_attention(heads, channels, **options):
+    return lambda length: sparse_attention(
+        length + 1, length, 5 * length, heads, channels, hubs=0.5, **options
+    )
+
+
+def pairs(width, **options):
+    return lambda length: scores(_batch(length), length, length + 2, width, **options)
 
 
 def path(width, **options):
@@ -143,6 +153,12 @@ FAMILIES = {
         Family(walk(masked=True, density=0.7), EACH_GRAPH_SIZE),
         Family(walk(), EACH_GRAPH_SIZE, thorough_only=True),
     ],
+    "graph_attention": [
+        Family(graph_attention(3, 24, F=5, p=0.25), (1, 16, 45)),
+        Family(graph_attention(8, 8, loops=False, weights=False), thorough_only=True),
+        Family(graph_attention(1, 135, F=18), thorough_only=True),
+    ],
+    "pair_scores": [Family(pairs(24), (1, 17)), Family(pairs(135, E=9), (1, 17), thorough_only=True)],
     "propagate_sparse": [Family(sparse_walk)],
     "propagate_relations": [
         Family(typed(24, "multiply", "max")),

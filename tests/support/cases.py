@@ -66,7 +66,7 @@ def banded(B, N, S, reach):
 
 def attention(
     B, N, S, h, d, masked=False, gated=True, weights=True,
-    heads=None, density=None, activation="tanh", slope=0.2, p=0.0,
+    heads=None, density=None, activation="tanh", slope=0.2, p=0.0, E=0,
 ):  # fmt: skip
     """A `density` asks for a mask of pairs, in place of one of keys."""
     H = () if heads is None else (heads,)
@@ -83,6 +83,8 @@ def attention(
         "seed": torch.randint(2**62, (1,)) if p else None,
         "return_weights": weights,
     }
+    if E:
+        arguments |= {"edges": leaf(B, N, S, E), "edge_weight": leaf(*H, h, E, scale=0.3)}
     if density is not None:
         arguments["mask"] = pair_holes(B, N, S, density)
     return Case("additive_attention", arguments)
@@ -142,6 +144,38 @@ def typed_edges(B, N, E, R, d=None, message="multiply", reduce="sum", weighted=T
     return Case("propagate_relations", {**arguments, "message": message, "reduce": reduce})
 
 
+def edge_list(S, N, E, hubs=0.0):
+    """The last target gets no edge. A share `hubs` of the edges ends at node 0, and as many leave node 1."""
+    source, target = torch.randint(max(S, 1), (E,)), torch.randint(max(N - 1, 1), (E,))
+    source[torch.rand(E) < hubs] = min(1, S - 1)
+    target[torch.rand(E) < hubs] = 0
+    return torch.stack([source, target])
+
+
+def sparse_attention(
+    S, N, E, H, C, F=None, loops=True, p=0.0, weights=True, biased=True, slope=0.2, hubs=0.0
+):
+    arguments = {
+        "source": leaf(S, H, C),
+        "target": leaf(N, H, C),
+        "weight": leaf(H, C, scale=max(C, 1) ** -0.5),
+        "edge_index": edge_list(S, N, E, hubs),
+        "bias": leaf(H, C) if biased else None,
+        "seed": torch.randint(2**62, (1,)) if p else None,
+    }
+    if F is not None:
+        arguments |= {"edges": leaf(E + loops * min(S, N), F), "edge_weight": leaf(H, C, F, scale=0.3)}
+    options = {"self_loops": loops, "negative_slope": slope, "dropout_p": p, "return_weights": weights}
+    return Case("graph_attention", arguments | options)
+
+
+def scores(B, N, S, h, E=0, activation="tanh"):
+    arguments = {"a": leaf(B, N, h), "b": leaf(B, S, h), "weight": leaf(h, scale=max(h, 1) ** -0.5)}
+    if E:
+        arguments |= {"edges": leaf(B, N, S, E), "edge_weight": leaf(h, E, scale=0.3)}
+    return Case("pair_scores", {**arguments, "activation": activation})
+
+
 # One call of each operator with all its options in use. Sample 0 has real data at index 0.
 TYPICAL = {
     "subset_pool": lambda: pool(3, 5, (2, 9), 3, 2, 3, 4, "mean"),
@@ -155,6 +189,8 @@ TYPICAL = {
     "propagate": lambda: walk(3, 7, NORMS, masked=True, sparse=True),
     "propagate_sparse": lambda: sparse_walk(12, 50, NORMS),
     "propagate_relations": lambda: typed_edges(3, 7, 30, 4, 5, reduce="mean"),
+    "graph_attention": lambda: sparse_attention(7, 9, 30, 3, 5, F=2, p=0.25),
+    "pair_scores": lambda: scores(3, 5, 7, 20, E=3),
 }
 # For tests that repeat a call many times.
 SMALL = {
@@ -166,6 +202,8 @@ SMALL = {
     "additive_attention": lambda: attention(2, 2, 3, 4, 5, masked=True),
     "soft_path": lambda: path(2, 2, 4, NORMS[:1], E=3, masked=True),
     "propagate_relations": lambda: typed_edges(2, 4, 9, 2, 3, reduce="max"),
+    "graph_attention": lambda: sparse_attention(3, 4, 9, 2, 3, F=2, p=0.25),
+    "pair_scores": lambda: scores(2, 2, 3, 4, E=2),
 }
 # The options of additive_attention that TYPICAL leaves out: each alone, then all together.
 ATTENTION = {
@@ -174,6 +212,8 @@ ATTENTION = {
     "relu": lambda: attention(3, 5, 7, 20, 11, activation="relu", weights=False),
     "leaky-relu": lambda: attention(3, 5, 7, 20, 11, activation="leaky_relu", slope=1.5),
     "dropout": lambda: attention(3, 5, 19, 20, 11, masked=True, p=0.25),
+    "edges": lambda: attention(3, 5, 7, 20, 11, masked=True, E=3),
+    "graph-edges": lambda: graph_attention(3, 5, 7, 20, 11, 2, E=3),
     "graph": lambda: graph_attention(3, 5, 7, 20, 11, 2),
 }
 # Sizes past one tile of every kernel, and not a multiple of any.
@@ -194,6 +234,9 @@ LARGE = {
     "sparse-walk": lambda: sparse_walk(70, 1500, NORMS),
     "typed-edges": lambda: typed_edges(2, 19, 300, 3, 41, hubs=0.5),
     "typed-mass": lambda: typed_edges(67, 9, 150, 2, None, "add", "min", shared=True, hubs=0.6),
+    "sparse-attention": lambda: sparse_attention(6, 5, 130, 9, 8, F=17, p=0.25, hubs=0.6),
+    "sparse-attention-wide": lambda: sparse_attention(5, 7, 70, 1, 75, loops=False),
+    "scores": lambda: scores(1, 19, 21, 135, activation="leaky_relu"),
 }
 EMPTY = {
     "pool-batch": lambda: pool(0, 3, (4,), 1, 2, 2, 2, "mean"),
@@ -230,6 +273,16 @@ EMPTY = {
     "typed-no-edges": lambda: typed_edges(2, 3, 0, 2, 4, reduce="max"),
     "typed-nodes": lambda: typed_edges(2, 0, 0, 2, 4, reduce="mean"),
     "typed-relations": lambda: typed_edges(2, 3, 0, 0),
+    "sparse-attention-edges": lambda: sparse_attention(3, 4, 0, 2, 5, F=2, loops=False),
+    "sparse-attention-nodes": lambda: sparse_attention(0, 0, 0, 2, 5, F=2, p=0.5),
+    "sparse-attention-sources": lambda: sparse_attention(0, 3, 0, 2, 5),
+    "sparse-attention-heads": lambda: sparse_attention(3, 4, 6, 0, 5, F=2),
+    "sparse-attention-channels": lambda: sparse_attention(3, 4, 6, 2, 0, F=2),
+    "sparse-attention-features": lambda: sparse_attention(3, 4, 6, 2, 5, F=0),
+    "scores-batch": lambda: scores(0, 3, 4, 5, E=2),
+    "scores-rows": lambda: scores(2, 0, 4, 5),
+    "scores-columns": lambda: scores(2, 3, 0, 5),
+    "scores-units": lambda: scores(2, 3, 4, 0),
 }
 
 _few, _some, _wide, _flag = st.integers(1, 3), st.integers(1, 9), st.integers(1, 40), st.booleans()
@@ -265,6 +318,17 @@ _attention_options = (
     st.sampled_from(["tanh", "relu", "leaky_relu"]),
     st.sampled_from([0.2, 0.0, -0.5, 3.0]),
     _dropout,
+    st.sampled_from([0, 0, 1, 5]),  # edge features
+)
+_graph_attention_options = (
+    _some,  # heads
+    st.sampled_from([1, 3, 8, 16, 21]),  # channels
+    st.none() | _few,  # edge features
+    _flag,
+    _dropout,
+    _flag,
+    _flag,
+    st.sampled_from([0.2, 0.0, -0.5, 3.0]),
 )
 _typed_edge_options = (st.sampled_from(MESSAGES), st.sampled_from(REDUCTIONS), _flag, _flag)
 # Each draws (builder, arguments).
@@ -278,6 +342,8 @@ ARBITRARY = {
     ),
     "soft_path": _calls(path, _few, _some, _wide, _norms, st.integers(0, 5), _flag, _flag, _activation),
     "propagate": _calls(walk, _few, _wide, _norms, _flag, _flag),
+    "graph_attention": _calls(sparse_attention, _some, _some, st.integers(0, 90), *_graph_attention_options),
+    "pair_scores": _calls(scores, _few, _some, _some, _wide, st.integers(0, 5), _activation),
     "propagate_sparse": _calls(sparse_walk, _wide, st.integers(0, 300), _norms),
     "propagate_relations": _calls(
         typed_edges, _some, _some, st.integers(0, 60), _few, st.none() | _wide, *_typed_edge_options

@@ -40,7 +40,7 @@ def assert_same_bits(found, expected):
 
 def scaled(case, factor):
     """The data, but not the weights, times `factor`."""
-    data = {"x", "cond", "query", "key", "value", "source", "target", "edges", "logits"}
+    data = {"x", "cond", "query", "key", "value", "source", "target", "edges", "logits", "a", "b"}
     changed = {k: v for k, v in case.leaves.items() if k in data}
     return case.with_arguments(**{k: (v.detach() * factor).requires_grad_() for k, v in changed.items()})
 
@@ -63,7 +63,10 @@ def _attention_padding(query, mask, **_):
     rows = {"query": ~pairs.any(2), "key": unused_keys, "value": unused_keys}
     if query.dim() == 4:
         rows = {name: where[:, None] for name, where in rows.items()}
-    return {name: where[..., None] for name, where in rows.items()} | {"gate": unused_keys}
+    return {name: where[..., None] for name, where in rows.items()} | {
+        "gate": unused_keys,
+        "edges": ~pairs[..., None],
+    }
 
 
 def _graph_padding(mask=None, edge_mask=None, **_):
@@ -79,9 +82,17 @@ def _graph_padding(mask=None, edge_mask=None, **_):
     return holes
 
 
+def _replaced_loops(edge_index, self_loops, edges=None, **_):
+    if edges is None or not self_loops:
+        return {}
+    is_loop = edge_index[0] == edge_index[1]
+    return {"edges": torch.cat([is_loop, is_loop.new_zeros(len(edges) - len(is_loop))])[:, None]}
+
+
 def poisoned(case):
     """NaN in all padding."""
-    padding = _attention_padding if case.operator == "additive_attention" else _graph_padding
+    special = {"additive_attention": _attention_padding, "graph_attention": _replaced_loops}
+    padding = special.get(case.operator, _graph_padding)
     holes = padding(**case.arguments)
     filled = {
         name: value.detach().masked_fill(holes[name], torch.nan).requires_grad_(value.requires_grad)

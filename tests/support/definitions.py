@@ -93,7 +93,7 @@ def _softmax(scores):
 
 def additive_attention(
     query, key, weight, value, *, gate=None, mask=None, activation="tanh", negative_slope=0.2,
-    dropout_p=0.0, seed=None, return_weights=False,
+    dropout_p=0.0, seed=None, return_weights=False, edges=None, edge_weight=None,
 ):  # fmt: skip
     has_heads = query.dim() == 4
     if not has_heads:
@@ -108,7 +108,10 @@ def additive_attention(
     weights = query.new_zeros(B, H, N, S) + query[:0].sum()
     for b, head, i in itertools.product(range(B), range(H), range(N)):
         real = _real(mask, (b, i), S)
-        share = _softmax(activate[activation](query[b, head, i] + key[b, head, real]) @ weight[head])
+        hidden = query[b, head, i] + key[b, head, real]
+        if edges is not None:
+            hidden = hidden + edges[b, i, real] @ (edge_weight[head] if has_heads else edge_weight).T
+        share = _softmax(activate[activation](hidden) @ weight[head])
         if gate is not None:
             share = share * gate[b, real]
         if dropout_p:
@@ -153,6 +156,40 @@ def propagate_relations(x, relation, graph, *, edge_weight=None, message="multip
             sent = (sent.movedim(1, -1) * edge_weight[mine]).movedim(-1, 1)
         out[:, node] = reduction(sent, 1)
     return out
+
+
+def pair_scores(a, b, weight, *, activation="tanh", edges=None, edge_weight=None, negative_slope=0.2):
+    hidden = a[:, :, None] + b[:, None] + (0 if edges is None else edges @ edge_weight.T)
+    slope = {"tanh": None, "relu": 0.0, "leaky_relu": negative_slope}[activation]
+    return ((hidden.tanh() if slope is None else F.leaky_relu(hidden, slope)) * weight).sum(-1)
+
+
+def graph_attention(
+    source, target, weight, edge_index,
+    *, bias=None, edges=None, edge_weight=None, self_loops=False, negative_slope=0.2, dropout_p=0.0,
+    seed=None, return_weights=False,
+):  # fmt: skip
+    given = edge_index.T.tolist()
+    added = [[i, i] for i in range(min(len(source), len(target)))] if self_loops else []
+    incoming = {}
+    for e, (j, i) in enumerate(given + added):
+        if not (self_loops and i == j and e < len(given)):
+            incoming.setdefault(i, []).append((e, j))
+    out = torch.zeros_like(target) + target[:0].sum()
+    weights = out.new_zeros(len(given + added), len(weight)) + target[:0].sum()
+    kept = dropout_mask(int(seed), 0, (1, *weights.shape), dropout_p)[0] if dropout_p else None
+    for i, pairs in incoming.items():
+        e, j = torch.tensor(pairs).T
+        hidden = source[j] + target[i]
+        if edges is not None:
+            hidden = hidden + torch.einsum("ef,hcf->ehc", edges[e], edge_weight)
+        share = (F.leaky_relu(hidden, negative_slope) * weight).sum(-1).softmax(0)
+        if dropout_p:
+            share = share * kept[e] * (1 / (1 - dropout_p) if dropout_p < 1 else 0)
+        weights[e] = share
+        out[i] = (share[..., None] * source[j]).sum(0)
+    out = out if bias is None else out + bias
+    return (out, weights) if return_weights else out
 
 
 def _walk(start, logits_of, steps, mask, edge_mask, norm):

@@ -14,6 +14,10 @@ def gradients(module, out):
     return dict(zip(names, torch.autograd.grad(out.sin().sum(), parameters), strict=True))
 
 
+def attend(**options):
+    return AdditiveAttention(4)(torch.ones(2, 1, 4), torch.ones(2, 5, 4), **options)
+
+
 def test_each_head_weighs_its_slice_of_the_values(backend):
     module = AdditiveAttention(6, key_dim=4, heads=2, activation="leaky_relu", negative_slope=0.3)
     query, key = torch.randn(2, 4, 6), torch.randn(2, 5, 4)
@@ -74,6 +78,8 @@ def test_dropout_acts_in_training_only(weights_of):
         {"heads": 2, "concat": False, "residual": True},
         {"heads": 2, "add_self_loops": False, "share_weights": True},
         {"heads": 2, "bias": False, "residual": True},
+        {"heads": 2, "edge_dim": 3, "add_self_loops": False},
+        *({"edge_dim": 3, "fill_value": fill} for fill in ("mean", "add", "max", "min", "mul", 0.5)),
     ],
     ids=str,
 )
@@ -88,16 +94,22 @@ def test_gat_equals_pytorch_geometric_on_directed_graphs_of_several_sizes(option
     ours = DenseGATv2(6, 5, **options)
     ours.load_state_dict(peer.state_dict())
 
-    expected, (edges, edge_weights) = peer(nodes, edge_index, return_attention_weights=True)
+    adj = geometric.utils.to_dense_adj(edge_index, graph_of_node)
+    edge_attr = dense_attr = None
+    if "edge_dim" in options:
+        edge_attr = torch.randn(edge_index.shape[1], 3, requires_grad=True)
+        dense_attr = geometric.utils.to_dense_adj(edge_index, graph_of_node, edge_attr)
+        dense_attr = dense_attr.masked_fill(adj[..., None] == 0, torch.nan)
+    leaves = [nodes] if edge_attr is None else [nodes, edge_attr]
+
+    expected, (edges, edge_weights) = peer(nodes, edge_index, edge_attr, return_attention_weights=True)
     x, mask = geometric.utils.to_dense_batch(nodes, graph_of_node, fill_value=torch.nan)
-    found, weights = ours(
-        x, geometric.utils.to_dense_adj(edge_index, graph_of_node), mask, return_weights=True
-    )
+    found, weights = ours(x, adj, mask, dense_attr, return_weights=True)
     assert_close(found[mask], expected)
     assert not found[~mask].any()
     assert_close(weights.movedim(1, -1), geometric.utils.to_dense_adj(edges, graph_of_node, edge_weights))
     assert_close(
-        *(torch.autograd.grad(out.sin().sum(), nodes, retain_graph=True) for out in (found, expected))
+        *(torch.autograd.grad(out.sin().sum(), leaves, retain_graph=True) for out in (found, expected))
     )
     assert_close(gradients(ours, found), gradients(peer, expected), rtol=1e-4, atol=1e-5)
 
@@ -120,6 +132,14 @@ def test_gat_shares_one_graph_compiles_and_obeys_autocast():
         ("heads", lambda: AdditiveAttention(4, heads=0)),
         ("activation", lambda: AdditiveAttention(4, activation="gelu")),
         ("value", lambda: AdditiveAttention(4, heads=3)(torch.ones(1, 2, 4), torch.ones(1, 2, 4))),
+        ("mask", lambda: attend(mask=torch.ones(2, 5))),
+        ("mask", lambda: attend(mask=torch.ones(2, 4, dtype=torch.bool))),
+        ("mask", lambda: attend(mask=torch.ones(2, 3, 5, dtype=torch.bool))),
+        ("mask", lambda: attend(mask=[True] * 5)),
+        ("mask", lambda: AdditiveAttention(4).project_key(torch.ones(2, 5, 4), torch.ones(2, 5))),
+        ("projected_key", lambda: attend(projected_key=torch.ones(3, 5, 4))),
+        ("edge_attr", lambda: DenseGATv2(4, 4)(*[torch.ones(1, 4, 4)] * 2, None, torch.ones(4, 4, 2))),
+        ("fill_value", lambda: DenseGATv2(4, 4, edge_dim=2, fill_value="median")),
         ("dropout", lambda: DenseGATv2(4, 4, dropout=2)),
         ("x", lambda: DenseGATv2(4, 4)(torch.ones(1, 3, 5), torch.ones(1, 3, 3))),
         ("adj", lambda: DenseGATv2(4, 4)(torch.ones(1, 3, 4), torch.tensor([[0, 1, 2], [1, 2, 0]]))),

@@ -22,6 +22,8 @@ OWN_SHAPES = {
         "value",
         [2, 3, 5, 7],
     ),
+    "graph_attention": ("N=7 E=20 H=2 C=3 F=4 self_loops=false dropout_p=0.25", "edges", [20, 4]),
+    "pair_scores": ("B=2 N=3 S=4 h=5 E=2 activation=relu", "edges", [2, 3, 4, 2]),
     "soft_path": ("B=2 N=5 T=3 h=4 E=3 norm=softmax,noisy_or", "edge_weight", [2, 4, 3]),
     "propagate": ("B=2 N=5 T=4 density=0.5 masked=yes", "logits", [2, 3, 5, 5]),
     "propagate_sparse": ("nodes=7 edges=20 T=3 norm=sigmoid", "logits", [2, 20]),
@@ -64,7 +66,7 @@ def test_bench_prints_a_table_and_writes_json(tiny_cases, tmp_path, capsys):
 
 def test_a_cpu_runs_the_largest_case_only_by_name():
     cpu, gpu = torch.device("cpu"), torch.device("cuda")
-    assert cases.CASES.keys() - command._named_cases(None, cpu).keys() == {"kg-fb15k237"}
+    assert cases.CASES.keys() - command._named_cases(None, cpu).keys() == {"kg-fb15k237", "gat-arxiv"}
     assert (
         command._named_cases(None, gpu).keys()
         == command._named_cases(["*"], cpu).keys()

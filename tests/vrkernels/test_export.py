@@ -53,6 +53,20 @@ class OnOneGraph(torch.nn.Module):
         return self.layer(x, self.graph, x, query)
 
 
+def sparse_inputs(B):
+    """The nodes and the edges both take the batch's size."""
+    return {"x": noise(B, 4), "edges": torch.randint(B, (B, 2)), "edge_attr": noise(B, 2)}
+
+
+class OnListedEdges(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.GATv2Conv(4, 3, heads=2, edge_dim=2)
+
+    def forward(self, x, edges, edge_attr):
+        return self.layer(x, edges.T, edge_attr)
+
+
 # A module, and its inputs for a batch size. The CRN holds a sampler, and the LOG unit a GCN.
 MODULES = {
     "relation": (
@@ -70,6 +84,7 @@ MODULES = {
     ),
     "path": (lambda: nn.SoftPath(4, 3, edge_dim=2, norm=["softmax", "sigmoid", "noisy_or"]), path_inputs),
     "log unit": (lambda: nn.LOGUnit(4, 1, layers=1), log_inputs),
+    "listed edges": (OnListedEdges, sparse_inputs),
     "typed edges": (OnOneGraph, lambda B: {"x": noise(B, 5, 4), "query": noise(B, 2)}),
 }
 

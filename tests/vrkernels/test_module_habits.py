@@ -25,6 +25,7 @@ BUILDERS = {
     "ConditionalRelation": lambda **where: vrkernels.nn.ConditionalRelation(32, 5, gated=True, **where),
     "sequential": lambda **where: vrkernels.nn.ConditionalRelation(64, 4, form="sequential", **where),
     "DenseGATv2": lambda **where: vrkernels.nn.DenseGATv2(32, 32, heads=2, residual=True, **where),
+    "GATv2Conv": lambda **where: vrkernels.nn.GATv2Conv(32, 32, 2, edge_dim=8, bias=False, **where),
     "LOGUnit": lambda **where: vrkernels.nn.LOGUnit(64, 2, tied_steps=False, tied_layers=False, **where),
     "LowRankGCN": lambda **where: vrkernels.nn.LowRankGCN(32, 2, **where),
     "RelationalConv": lambda **where: vrkernels.nn.RelationalConv(64, 64, 5, **where),

@@ -17,6 +17,8 @@ SIZES = {
     "conditional_relation": ("rows", "d"),  # a row is one of the K of a subset of a sample
     "lowrank_gcn": ("nodes", "d", "r"),
     "additive_attention": ("pairs", "h", "sample_work"),  # N S (h + d)
+    "graph_attention": ("edges", "channels", "F"),  # channels are H C
+    "pair_scores": ("pairs", "h", "sample_pairs", "E"),
     "soft_path": ("pairs", "h", "N", "E"),
     "propagate": ("graph_steps", "N"),
     "propagate_sparse": ("edges", "steps"),
@@ -43,6 +45,14 @@ ON_GPU: dict[str, tuple[Rule, ...]] = {
         GPU_DEFAULT,
     ),
     "additive_attention": (GPU_DEFAULT,),
+    "graph_attention": (
+        Rule(when("F > 64"), REFERENCE, "each launch would project the edges' features without tensor cores"),
+        GPU_DEFAULT,
+    ),
+    "pair_scores": (
+        Rule(when("E > 64"), REFERENCE, "backward repeats its work for every 64 edge features"),
+        GPU_DEFAULT,
+    ),
     "soft_path": (
         Rule(when("E > 64"), REFERENCE, "backward repeats its work for every 64 edge features"),
         GPU_DEFAULT,

@@ -15,7 +15,7 @@ from ..backends import use_backend
 from ..ops.propagate.reference import allowed_edges
 from ..ops.sampler import sample_subsets
 from .case import Case, leaf
-from .graph_cases import relations_case
+from .graph_cases import graph_attention_case, relations_case
 
 
 def ragged(batch: int, length: int) -> Tensor:
@@ -154,6 +154,9 @@ CASES: dict[str, Callable[[], Case]] = {
     "kg-metaqa": lambda: relations_case(64, 43_234, 134_741, 9),
     "kg-wn18rr": lambda: relations_case(4, 40_943, 86_835, 11, d=64),
     "kg-fb15k237": lambda: relations_case(4, 14_541, 272_115, 237, d=64),
+    "gat-arxiv": lambda: graph_attention_case(169_343, 1_166_243, 4, 32),
+    "gat-cora": lambda: graph_attention_case(2_708, 10_556, 8, 8),
+    "gat-molecules": lambda: graph_attention_case(3_328, 7_168, 4, 32, F=16),
 }
 
 

@@ -19,7 +19,8 @@ from .report import Report, write_report
 from .roofline import Roofline
 from .runner import choice_for, run_case
 
-_ONLY_BY_NAME_ON_CPU = ("kg-fb15k237",)  # PyTorch's side takes over a minute, and its check 6.5 GB
+# Their PyTorch forms are slow, and their checks in float64 take several gigabytes.
+_ONLY_BY_NAME_ON_CPU = ("kg-fb15k237", "gat-arxiv")
 
 
 def as_pairs(settings: Mapping[str, Any]) -> str:

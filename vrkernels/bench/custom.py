@@ -11,7 +11,7 @@ from . import cases, graph_cases, primitive_cases
 from .cases import Case
 
 _LARGEST_SIZE = 2**31 - 1
-_LEAST_SIZES = {"C": 0, "E": 0, "T": 2}  # any other is 1
+_LEAST_SIZES = {"C": 0, "E": 0, "F": 0, "T": 2}  # any other is 1
 _TRUTH_VALUES = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 # A builder's parameters are the operator's settings. Sizes that a user leaves out are the papers'.
@@ -22,6 +22,10 @@ OPERATORS: dict[str, partial[Case]] = {
         cases.attention_case, B=32, N=36, S=20, h=512,
         gated=False, activation="tanh", negative_slope=0.2, dropout_p=0.0, return_weights=False,
     ),
+    "graph_attention": partial(
+        graph_cases.graph_attention_case, N=10**4, E=10**5, H=4, C=32, negative_slope=0.2, dropout_p=0.0
+    ),
+    "pair_scores": partial(primitive_cases.pair_scores_case, B=32, N=100, S=100, h=128, activation="tanh"),
     "soft_path": partial(cases.path_case, B=32, N=36, T=4, h=128, norm="softmax", activation="tanh"),
     "propagate": partial(primitive_cases.propagate_case, B=32, N=36, T=4, norm="softmax"),
     "propagate_sparse": partial(primitive_cases.sparse_case, nodes=10**4, edges=10**5, T=4, norm="softmax"),

@@ -75,6 +75,7 @@ _TUNING: dict[str, dict[str, Operator]] = {
     "conditional_relation": {"product": _per_size_product},
     "lowrank_gcn": {"project": _project},
     "additive_attention": {"score": _pair_scores},
+    "pair_scores": {"score": _pair_scores},
     "soft_path": {"score": _pair_scores},
 }
 # Their references take other arguments than they do, so they are called with that backend forced.

@@ -9,15 +9,41 @@ from ..ops.propagate_relations import RelationGraph
 from .case import Case, leaf
 
 
+def _skewed(count: int, exponent: float, draws: int) -> Tensor:
+    """Numbers below `count`, whose frequencies follow a power law."""
+    if not draws:
+        return torch.zeros(0, dtype=torch.int64)
+    drawn = torch.multinomial(torch.arange(1.0, count + 1) ** -exponent, draws, replacement=True)
+    return torch.randperm(count)[drawn]
+
+
+def citations(nodes: int, edges: int) -> Tensor:
+    """An `edge_index` in no order, in which a few nodes are the targets of many edges."""
+    return torch.stack([_skewed(nodes, 0.3, edges), _skewed(nodes, 0.7, edges)])
+
+
+def graph_attention_case(
+    N: int, E: int, H: int, C: int, *, F: int = 0, self_loops: bool = True, **options: Any
+) -> Case:
+    """F is the number of an edge's features."""
+    all_edges = E + N * self_loops
+    arguments = {
+        "source": leaf(N, H, C),
+        "target": leaf(N, H, C),
+        "weight": leaf(H, C, scale=C**-0.5),
+        "edge_index": citations(N, E),
+        "self_loops": self_loops,
+    }
+    if F:
+        arguments |= {"edges": torch.randn(all_edges, F), "edge_weight": leaf(H, C, F, scale=F**-0.5)}
+    units = all_edges * H * C
+    return Case("graph_attention", arguments | options, units * (6 + 4 * F), units)
+
+
 def knowledge_graph(nodes: int, facts: int, kinds: int) -> RelationGraph:
     """Facts and their inverses, in no order. A few nodes and relations take most edges, as in real graphs."""
-
-    def skewed(count: int, exponent: float) -> Tensor:
-        drawn = torch.multinomial(torch.arange(1.0, count + 1) ** -exponent, facts, replacement=True)
-        return torch.randperm(count)[drawn]
-
-    ends = torch.stack([skewed(nodes, 0.3), skewed(nodes, 0.8)])
-    kind = skewed(kinds, 1.0)
+    ends = torch.stack([_skewed(nodes, 0.3, facts), _skewed(nodes, 0.8, facts)])
+    kind = _skewed(kinds, 1.0, facts)
     return RelationGraph(
         torch.cat([ends, ends.flip(0)], 1), torch.cat([kind, kind + kinds]), nodes, 2 * kinds
     )

@@ -65,3 +65,11 @@ def word_walk_case(B: int, S: int, N: int, R: int, *, masked: bool = False) -> C
         "step_mask": ragged(B, S) if masked else None,
     }
     return Case("word_walk", arguments)
+
+
+def pair_scores_case(B: int, N: int, S: int, h: int, *, E: int = 0, **options: Any) -> Case:
+    arguments = {"a": leaf(B, N, h), "b": leaf(B, S, h), "weight": leaf(h, scale=h**-0.5)}
+    if E:
+        arguments |= {"edges": torch.randn(B, N, S, E), "edge_weight": leaf(h, E, scale=0.3)}
+    units = B * N * S * h
+    return Case("pair_scores", arguments | options, 4 * units * E, units)

@@ -3,18 +3,29 @@
 import torch
 from torch import Tensor, nn
 
-from ..ops.additive_attention import additive_attention, check_slope
-from ..ops.arguments import Arguments, check_int, check_probability, check_tensor
+from ..ops.additive_attention import additive_attention
+from ..ops.arguments import Arguments, check_int, check_probability, check_slope, check_tensor
 from ..ops.masking import keep_rows
 from .attention import join_heads, split_heads
-from .init import Device, Factory, linear, reset_biases, reset_children, reset_weights, xavier, zeros
+from .init import (
+    Device,
+    Factory,
+    is_plain,
+    linear,
+    reset_biases,
+    reset_children,
+    reset_weights,
+    xavier,
+    zeros,
+)
+from .self_loops import reduction_of, with_diagonal_features
 
 
 class DenseGATv2(nn.Module):
     """PyTorch Geometric's `GATv2Conv` for a batch of padded graphs, storing nothing of edges times channels.
 
     The arguments and the keys of `state_dict()` are that layer's, so either loads the other's
-    weights. Edge features and bipartite graphs are not supported.
+    weights. Bipartite graphs are not supported.
 
     Args:
         in_channels: the width of a node.
@@ -22,10 +33,16 @@ class DenseGATv2(nn.Module):
         concat: join the heads' outputs; otherwise average them.
         dropout: on the attention weights, in training.
         add_self_loops: let each node attend to itself.
+        edge_dim: the width of `edge_attr`.
+        fill_value: the features of a self-loop, as in `GATv2Conv`.
         share_weights: project both ends of an edge alike.
         residual: add a projection of the input.
         device, dtype: of the parameters.
     """
+
+    # For modules that were pickled without these options.
+    edge_dim: int | None = None
+    fill_value: float | Tensor | str = "mean"
 
     def __init__(
         self,
@@ -36,6 +53,8 @@ class DenseGATv2(nn.Module):
         negative_slope: float = 0.2,
         dropout: float = 0.0,
         add_self_loops: bool = True,
+        edge_dim: int | None = None,
+        fill_value: float | Tensor | str = "mean",
         *,
         bias: bool = True,
         share_weights: bool = False,
@@ -52,6 +71,10 @@ class DenseGATv2(nn.Module):
         self.negative_slope = check_slope(negative_slope)
         self.dropout = check_probability("dropout", dropout)
         self.add_self_loops = add_self_loops
+        self.edge_dim = None if edge_dim is None else check_int("edge_dim", edge_dim, 1)
+        if isinstance(fill_value, str):
+            reduction_of(fill_value)
+        self.fill_value = fill_value
         self.share_weights = share_weights
 
         # These attributes have PyTorch Geometric's names, which are the state dict's keys.
@@ -60,6 +83,8 @@ class DenseGATv2(nn.Module):
         self.lin_l = linear(self.in_channels, all_heads, bias, **factory)  # of the nodes that send
         self.lin_r = self.lin_l if share_weights else linear(self.in_channels, all_heads, bias, **factory)
         self.att = xavier(1, self.heads, self.out_channels, **factory)
+        if self.edge_dim is not None:
+            self.lin_edge = linear(self.edge_dim, all_heads, bias=False, **factory)
         self.res = linear(self.in_channels, out_width, bias=False, **factory) if residual else None
         self.bias = zeros(out_width, **factory) if bias else None
 
@@ -69,7 +94,13 @@ class DenseGATv2(nn.Module):
         reset_biases(self.bias)
 
     def forward(
-        self, x: Tensor, adj: Tensor, mask: Tensor | None = None, *, return_weights: bool = False
+        self,
+        x: Tensor,
+        adj: Tensor,
+        mask: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+        *,
+        return_weights: bool = False,
     ) -> Tensor | tuple[Tensor, Tensor]:
         """Each node attends to the nodes that have an edge to it.
 
@@ -78,6 +109,8 @@ class DenseGATv2(nn.Module):
             adj: `[B, N, N]`, or `[N, N]` for all graphs, indexed from, to, as `to_dense_adj` makes
                 it. Any value but zero is one edge.
             mask: bool `[B, N]`, True for real nodes, as `to_dense_batch` makes it.
+            edge_attr: `[B, N, N, edge_dim]`, or without B, indexed as `adj`. Where there is no edge it
+                may hold anything.
 
         Returns:
             `[B, N, heads * out_channels]`, or without `concat` `[B, N, out_channels]`; zero at
@@ -93,12 +126,16 @@ class DenseGATv2(nn.Module):
         x = keep_rows(x, mask)
         senders = split_heads(self.lin_l(x), self.heads)
         receivers = senders if self.share_weights else split_heads(self.lin_r(x), self.heads)
+        incoming = self._incoming(edges.expand(x.shape[0], -1, -1), mask)
+        features, edge_weight = self._edge_term(check, edge_attr, incoming)
         attended = additive_attention(  # type: ignore[call-overload]
             receivers,
             senders,
             self.att[0],
             senders,
-            mask=self._incoming(edges.expand(x.shape[0], -1, -1), mask),
+            mask=incoming,
+            edges=features,
+            edge_weight=edge_weight,
             activation="leaky_relu",
             negative_slope=self.negative_slope,
             dropout_p=self.dropout if self.training else 0.0,
@@ -120,6 +157,27 @@ class DenseGATv2(nn.Module):
             node = torch.arange(edges.shape[1], device=edges.device)
             incoming = incoming | (node[:, None] == node)
         return incoming if mask is None else incoming & mask[:, :, None] & mask[:, None]
+
+    def _edge_term(
+        self, check: Arguments, edge_attr: Tensor | None, incoming: Tensor
+    ) -> tuple[Tensor | None, Tensor | None]:
+        """The attention's `edges` and `edge_weight`."""
+        if edge_attr is None:
+            return None, None
+        if self.edge_dim is None:
+            raise ValueError("edge_attr was given to a layer that was built without edge_dim")
+        check_tensor("edge_attr", edge_attr)
+        batch = () if edge_attr.dim() == 3 else ("B",)
+        edge_attr = check.floats("edge_attr", edge_attr, *batch, "N", "N", self.edge_dim)
+        features = edge_attr.expand(*incoming.shape, -1).transpose(1, 2)
+        if self.add_self_loops:
+            features = with_diagonal_features(features, incoming, self.fill_value)
+        if is_plain(self.lin_edge):
+            weight: Tensor = self.lin_edge.weight
+        else:  # a hook or an adapter acts only if the layer is called
+            features = self.lin_edge(keep_rows(features, incoming))
+            weight = torch.eye(features.shape[-1], dtype=features.dtype, device=features.device)
+        return features, weight.unflatten(0, (self.heads, self.out_channels))
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, heads={self.heads}"

@@ -1,5 +1,6 @@
 """Checks an operator's arguments, and applies autocast to them."""
 
+import math
 import operator
 from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
@@ -34,6 +35,14 @@ def check_probability(name: str, value: Any) -> float:
         raise TypeError(f"{name} must be a number, not {type(value).__name__}")
     if not 0 <= value <= 1:
         raise ValueError(f"{name} must be from 0 to 1, not {value}")
+    return float(value)
+
+
+def check_slope(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, (int, float)):
+        raise TypeError(f"negative_slope must be a number, not {type(value).__name__}")
+    if not -math.inf < value < math.inf:
+        raise ValueError(f"negative_slope must be finite, not {value}")
     return float(value)
 
 
@@ -93,6 +102,10 @@ class Arguments:
         if value.dtype not in (torch.int32, torch.int64):
             raise TypeError(f"{name} must be an int32 or int64 tensor, not {value.dtype}")
         return value
+
+    def shaped(self, name: str, value: Tensor, *axes: str | int) -> None:
+        """Of any dtype."""
+        self._check(name, value, axes)
 
     def without_autocast(self) -> AbstractContextManager[Any]:
         """For the reference, whose inputs are already cast."""

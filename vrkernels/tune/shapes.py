@@ -26,6 +26,10 @@ GRIDS = {
     "additive_attention": Grid(
         "B", [32, 1], "h", [512, 16], {"masked": True}, ({"S": 70, "density": 0.5, "gated": True},)
     ),
+    "graph_attention": Grid(
+        "E", [20_000, 300], "C", [32, 4], {"N": 2_000, "H": 4}, ({"F": 9, "dropout_p": 0.25},)
+    ),
+    "pair_scores": Grid("B", [32, 1], "h", [128, 16], {"N": 36, "S": 36}, ({"E": 9, "activation": "relu"},)),
     "soft_path": Grid(
         "B", [256, 1], "h", [128, 16], {"N": 10, "E": 9, "masked": True}, ({"E": 0}, {"E": 64, "N": 70})
     ),

@@ -41,7 +41,8 @@ BOUND_BY_PRODUCTS = [name for name in CASES if name.startswith(("crn", "gcn"))] 
 
 GATV2 = {"H": 4, "h": 64, "density": 0.3, "activation": "leaky_relu", "dropout_p": 0.1}
 # The benchmark's cases, and calls at usual widths of the kernels that those leave out.
-REAL_CALLS = CASES | {
+# Each width of graph attention compiles a score of kernels, so "gat-edges" stands for its cases.
+REAL_CALLS = {name: build for name, build in CASES.items() if ALL_TARGETS or not name.startswith("gat-")} | {
     "pool": lambda: cases.pool(2, 16, (512,), 1, 14, 2, 15, "max"),
     "sampler": lambda: sampler_case(16, 2, 16),
     "edges": lambda: cases.path(2, 20, 128, cases.NORMS, E=9, masked=True, sparse=True),
@@ -49,6 +50,7 @@ REAL_CALLS = CASES | {
     "large-walk": lambda: cases.walk(2, 200, cases.NORMS, masked=True),
     "sparse": lambda: cases.sparse_walk(64, 256, cases.NORMS),
     "typed-edges": lambda: cases.typed_edges(2, 64, 256, 4, 64, reduce="max"),
+    "gat-edges": lambda: cases.sparse_attention(64, 64, 256, 4, 32, F=16, p=0.1),
     "word-walk": lambda: operator_case("word_walk", {"B": 2, "N": 10, "masked": True}),
     "large-word-walk": lambda: operator_case("word_walk", {"B": 2, "N": 100, "masked": True}),
     "gat": lambda: operator_case("additive_attention", {"B": 2, "N": 100, "S": 100, **GATV2}),

@@ -16,6 +16,8 @@ FEWER_PROGRAMS = {
     "relation-stages": lambda: cases.relation((2,), (2,), (), 4, 3, 3, 150, 7, 1, 1, "additive", True),
     "relation-folded": lambda: cases.relation((2, 2), (2,), (), 3, 3, 70, 9, 1, 2, 2, "multiplicative", True),
     "path": lambda: cases.path(1, 17, 67, cases.NORMS[:1], E=18, activation="relu"),
+    "sparse-attention": lambda: cases.sparse_attention(3, 3, 90, 9, 2, F=2, p=0.25, hubs=0.7),
+    "sparse-attention-wide": lambda: cases.sparse_attention(5, 5, 9, 1, 67, F=17, loops=False),
     "gcn-high-rank": lambda: cases.gcn(2, 9, 24, 9, 2, tied=False),
 }
 

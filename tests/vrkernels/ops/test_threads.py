@@ -28,6 +28,7 @@ BUSY = {
     "one-attention": lambda: cases.attention(1, 200, 100, 130, 70),
     "graph-attention": lambda: cases.graph_attention(3, 200, 190, 20, 70, 3, density=0.3),
     "dense-graph-attention": lambda: cases.graph_attention(3, 200, 190, 20, 70, 3, density=0.8),
+    "sparse-attention": lambda: cases.sparse_attention(900, 700, 20000, 3, 20, F=3, p=0.2, hubs=0.3),
     "one-path": lambda: cases.path(1, 40, 135, cases.NORMS, E=3, sparse=True),
     "path": lambda: cases.path(9, 30, 70, cases.NORMS, E=3, masked=True),
     "walk": lambda: cases.walk(9, 90, cases.NORMS, masked=True),

@@ -1,19 +1,17 @@
 """Additive attention: LOGNet's language binding, Bahdanau's attention and dense GATv2."""
 
 import math
-from typing import Any, Literal, NamedTuple, overload
+from typing import Literal, NamedTuple, overload
 
 from torch import Tensor
 
 from ...backends import choose_backend
-from ..arguments import Arguments, check_choice, check_probability
+from ..arguments import Arguments, check_choice, check_probability, check_slope, check_together
 from ..dropout import dropout_constants, dropout_probability
-from ..pairwise import Pairs
+from ..pairwise import ACTIVATIONS, Pairs, activation_name
 from ..philox import new_seed
 from ..registry import register
 from . import reference
-
-ACTIVATIONS = ("tanh", "relu", "leaky_relu")
 
 
 class Inputs(NamedTuple):
@@ -24,6 +22,8 @@ class Inputs(NamedTuple):
     gate: Tensor | None  # [B, S]
     mask: Tensor | None  # [B, S]
     pair_mask: Tensor | None  # [B, N, S], never together with `mask`
+    edges: Tensor | None  # [B, N, S, E]
+    edge_weight: Tensor | None  # [h, E] or [H, h, E]
     seed: Tensor | None
     relu: bool  # otherwise tanh
     negative_slope: float  # zero for a plain ReLU
@@ -36,23 +36,26 @@ class Inputs(NamedTuple):
         query = self.query
         key = self.key
         weight = self.weight
+        edge_weight = self.edge_weight
         if query.dim() == 3:
             query = query[:, None]
             key = key[:, None]
             weight = weight[None]
+            edge_weight = None if edge_weight is None else edge_weight[None]
         return Pairs(
             query, key, weight, target_mask=self.mask, edge_mask=self.pair_mask,
-            relu=self.relu, negative_slope=self.negative_slope,
+            edges=self.edges, edge_weight=edge_weight, relu=self.relu, negative_slope=self.negative_slope,
         )  # fmt: skip
 
     def multiply_adds(self) -> int:
         return math.prod(self.query.shape[:-1]) * math.prod(self.value.shape[-2:])
 
     def on_reference(self) -> tuple[Tensor, Tensor]:
-        activation = "tanh" if not self.relu else "leaky_relu" if self.negative_slope else "relu"
+        activation = activation_name(self.relu, self.negative_slope)
         out, weights = reference.additive_attention(
             self.query, self.key, self.weight, self.value,
             gate=self.gate, mask=self.mask if self.pair_mask is None else self.pair_mask,
+            edges=self.edges, edge_weight=self.edge_weight,
             activation=activation, negative_slope=self.negative_slope,
             dropout_p=dropout_probability(self.dropout_scale), seed=self.seed, return_weights=True,
         )  # fmt: skip
@@ -62,25 +65,19 @@ class Inputs(NamedTuple):
 _fused = register(__name__, Inputs, outputs=2, saved=1)
 
 
-def check_slope(value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, (int, float)):
-        raise TypeError(f"negative_slope must be a number, not {type(value).__name__}")
-    if not -math.inf < value < math.inf:
-        raise ValueError(f"negative_slope must be finite, not {value}")
-    return float(value)
-
-
 @overload
 def additive_attention(
     query: Tensor, key: Tensor, weight: Tensor, value: Tensor, *, gate: Tensor | None = None,
     mask: Tensor | None = None, activation: str = "tanh", negative_slope: float = 0.2,
     dropout_p: float = 0.0, seed: Tensor | None = None, return_weights: Literal[False] = False,
+    edges: Tensor | None = None, edge_weight: Tensor | None = None,
 ) -> Tensor: ...  # fmt: skip
 @overload
 def additive_attention(
     query: Tensor, key: Tensor, weight: Tensor, value: Tensor, *, gate: Tensor | None = None,
     mask: Tensor | None = None, activation: str = "tanh", negative_slope: float = 0.2,
     dropout_p: float = 0.0, seed: Tensor | None = None, return_weights: Literal[True],
+    edges: Tensor | None = None, edge_weight: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]: ...  # fmt: skip
 def additive_attention(
     query: Tensor,
@@ -95,6 +92,8 @@ def additive_attention(
     dropout_p: float = 0.0,
     seed: Tensor | None = None,
     return_weights: bool = False,
+    edges: Tensor | None = None,
+    edge_weight: Tensor | None = None,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """Attend with scores `weight · activation(query[i] + key[s])`, never storing `[B, N, S, h]`.
 
@@ -115,6 +114,8 @@ def additive_attention(
         dropout_p: applied whenever it is not zero; pass zero in evaluation.
         seed: int64 `[1]`. With it, every backend drops the same weights. Without it, dropout
             follows `torch.manual_seed`.
+        edges: `[B, N, S, E]`, the features of each pair, for all heads. At a masked pair they are padding.
+        edge_weight: `[h, E]` or `[H, h, E]`. It projects `edges` into the activation's argument.
 
     Returns:
         `[B, N, d]` or `[B, H, N, d]`. With `return_weights`, also what weighed the values, after
@@ -130,6 +131,9 @@ def additive_attention(
     weight = check.floats("weight", weight, *heads, "h")
     value = check.floats("value", value, "B", *heads, "S", "d")
     gate = check.optional("gate", gate, "B", "S")
+    check_together(edges=edges, edge_weight=edge_weight)
+    edges = check.optional("edges", edges, "B", "N", "S", "E")
+    edge_weight = check.optional("edge_weight", edge_weight, *heads, "h", "E")
     masks_pairs = isinstance(mask, Tensor) and mask.dim() > 2
     mask = check.mask("mask", mask, "B", "N", "S") if masks_pairs else check.mask("mask", mask, "B", "S")
     if seed is not None:
@@ -148,13 +152,14 @@ def additive_attention(
             return reference.additive_attention(
                 query, key, weight, value, gate=gate, mask=mask, activation=activation,
                 negative_slope=negative_slope, dropout_p=dropout_p, seed=seed, return_weights=return_weights,
+                edges=edges, edge_weight=edge_weight,
             )  # fmt: skip
     if dropout_p and seed is None:
         seed = new_seed(check.device)
     key_mask, pair_mask = (None, mask) if masks_pairs else (mask, None)
     slope = negative_slope if activation == "leaky_relu" else 0.0
     out, weights = _fused(
-        query, key, weight, value, gate, key_mask, pair_mask, seed, activation != "tanh", slope,
-        *dropout_constants(dropout_p), bool(return_weights), backend,
+        query, key, weight, value, gate, key_mask, pair_mask, edges, edge_weight, seed,
+        activation != "tanh", slope, *dropout_constants(dropout_p), bool(return_weights), backend,
     )  # fmt: skip
     return (out, weights) if return_weights else out

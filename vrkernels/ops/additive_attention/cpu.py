@@ -67,11 +67,13 @@ def backward(
     )
     if grad_gate is not None and grad_gate.dim() == 3:
         grad_gate = grad_gate.sum(1)
-    found = score_backward(inputs.pairs(), grad_scores, packed=True)
+    found = score_backward(inputs.pairs(), grad_scores, with_edges="edges" in needed, packed=True)
     return {
         "query": found["source"],
         "key": found["target"],
         "weight": found["weight"],
         "value": grad_value,
         "gate": grad_gate,
+        "edges": found.get("edges"),
+        "edge_weight": found.get("edge_weight"),
     }

@@ -22,6 +22,8 @@ def additive_attention(
     dropout_p: float = 0.0,
     seed: Tensor | None = None,
     return_weights: bool = False,
+    edges: Tensor | None = None,
+    edge_weight: Tensor | None = None,
     score: Score = pair_scores,
 ) -> Tensor | tuple[Tensor, Tensor]:
     has_heads = query.dim() == 4
@@ -29,6 +31,7 @@ def additive_attention(
         gate = gate[:, None, None] if has_heads else gate[:, None]
     if mask is not None:
         mask = mask if mask.dim() == 3 else mask[:, None]
+        edges = None if edges is None else keep_rows(edges, mask)
         mask = mask[:, None] if has_heads else mask
         used_keys = mask.any(-2)
         query = keep_rows(query, mask.any(-1))
@@ -39,10 +42,11 @@ def additive_attention(
     if activation == "leaky_relu":
         score = partial(score, negative_slope=negative_slope)
     if not has_heads:
-        scores = score(query, key, weight, activation)
+        scores = score(query, key, weight, activation, edges, edge_weight)
     elif weight.shape[0]:  # head by head, so that each reduction is a matrix-vector product
-        heads = zip(query.unbind(1), key.unbind(1), weight.unbind(), strict=True)
-        scores = torch.stack([score(*head, activation) for head in heads], 1)
+        projections = [None] * weight.shape[0] if edge_weight is None else edge_weight.unbind()
+        heads = zip(query.unbind(1), key.unbind(1), weight.unbind(), projections, strict=True)
+        scores = torch.stack([score(q, k, w, activation, edges, own) for q, k, w, own in heads], 1)
     else:
         scores = query @ key.mT  # empty, and of the right shape
 

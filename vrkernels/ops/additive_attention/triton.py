@@ -209,6 +209,8 @@ def _pairs(inputs: Inputs) -> Pairs:
         inputs.key,
         inputs.weight,
         target_mask=inputs.mask,
+        edges=inputs.edges,
+        edge_weight=inputs.edge_weight,
         edge_mask=inputs.pair_mask,
         relu=inputs.relu,
         negative_slope=inputs.negative_slope,
@@ -270,11 +272,13 @@ def backward(
         shares=shares, grad_out=grad_out, grad_weights=grad_weights if inputs.return_weights else None,
         grad_scores=grad_scores, grad_value=grad_value, gate_parts=gate_parts, B=B, PARTS=parts,
     )  # fmt: skip
-    found = score_backward(_pairs(inputs), grad_scores, gate_parts, inputs.gate)
+    found = score_backward(_pairs(inputs), grad_scores, gate_parts, inputs.gate, with_edges="edges" in needed)
     return {
         "query": found["source"],
         "key": found["target"],
         "weight": found["weight"],
         "value": grad_value,
         "gate": found["other"],
+        "edges": found.get("edges"),
+        "edge_weight": found["edge_weight"],
     }

@@ -24,6 +24,20 @@ class Inputs(NamedTuple):
 
 
 _fused = register(__name__, Inputs)
+_MANY_ROWS = 2**20
+
+
+def size_or(size: int, stand_in: int) -> int:
+    """`stand_in` for a size that torch.compile keeps symbolic.
+
+    Comparing such a size makes a guard. Each layer would bring its own, and a module would be compiled
+    again for every combination of their outcomes.
+    """
+    if not torch.compiler.is_compiling():
+        return size
+    from torch.fx.experimental.symbolic_shapes import has_static_value  # it imports SymPy
+
+    return size if has_static_value(size) else stand_in
 
 
 def takes_cpu_kernel(operator: str, x: Tensor, weight: Tensor) -> bool:
@@ -33,7 +47,7 @@ def takes_cpu_kernel(operator: str, x: Tensor, weight: Tensor) -> bool:
     outputs, inputs = weight.shape
     if requested_backend() not in ("auto", "cpu") or x.dim() < 2 or x.shape[-1] != inputs:
         return False
-    rows = math.prod(x.shape[:-1])
+    rows = size_or(math.prod(x.shape[:-1]), _MANY_ROWS)
     work = rows * inputs * outputs
     backend = choose_backend(operator, x.device, x.dtype, multiplications=work, outputs=outputs, rows=rows)
     return backend == "cpu" and work > 0
@@ -42,4 +56,4 @@ def takes_cpu_kernel(operator: str, x: Tensor, weight: Tensor) -> bool:
 def dense(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if not takes_cpu_kernel("dense", x, weight):
         return F.linear(x, weight, bias)
-    return _fused(x.flatten(0, -2), weight, bias, "cpu")[0].view(*x.shape[:-1], -1)
+    return _fused(x.flatten(0, -2), weight, bias, "cpu")[0].view(*x.shape[:-1], weight.shape[0])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..dense import dense, takes_cpu_kernel
+from ..dense import dense, size_or, takes_cpu_kernel
 from ..registry import register
 
 _LEAST_ROWS = 12  # under one condition; the kernel cannot take fewer than fill its tile
@@ -33,7 +33,7 @@ def modulated(x: Tensor, conditions: tuple[Tensor, ...], weight: Tensor, bias: T
     if (
         conditions
         and takes_cpu_kernel("modulated", x, own)
-        and x.shape[-2] >= _LEAST_ROWS
+        and size_or(x.shape[-2], 0) >= _LEAST_ROWS
         and all(each.shape[:-1] == x.shape[:-2] for each in conditions)
     ):
         cond = torch.stack(conditions, -2).reshape(-1, len(conditions), x.shape[-1])

@@ -1,8 +1,14 @@
-"""Pairwise scores `w · act(a + b)`, the core of `additive_attention` and `soft_path`."""
+"""Pairwise scores `w · act(a + b)`, the core of `pair_scores`, `additive_attention` and `soft_path`."""
 
 from typing import NamedTuple
 
 from torch import Tensor
+
+ACTIVATIONS = ("tanh", "relu", "leaky_relu")
+
+
+def activation_name(relu: bool, negative_slope: float) -> str:
+    return "tanh" if not relu else "leaky_relu" if negative_slope else "relu"
 
 
 class Pairs(NamedTuple):

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 
 from ..arguments import Arguments, check_int
-from .ordering import TYPE, Ordering, order_edges
-
-MAX_SIZE = 2**31 - 2**16  # nodes, relations and edges; kernels round an edge's number up in 32 bits
+from ..graphs.ordering import MAX_SIZE, Ordering
+from .ordering import TYPE, order_edges
 
 
 def _fit_for_training() -> AbstractContextManager[Any]:

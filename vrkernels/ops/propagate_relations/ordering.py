@@ -1,37 +1,21 @@
 """Checks and sorts a graph's edges: by counting on the CPU, and with PyTorch's sort elsewhere."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
 from ... import _native
 from ..._torch_state import is_exporting
+from ..graphs.ordering import Ordering, sort_into_rows
 from ..indices import checked_indices
 from ..registry import LIBRARY
 
 SOURCE, TARGET, TYPE = range(3)  # the rows of `RelationGraph.edges`
 
 
-class Ordering(NamedTuple):
-    """The edges, grouped by one of their three fields. A group is called a *row*.
-
-    Within a row they are sorted by their second other field, and then as the caller gave them.
-
-    Attributes:
-        offsets: int32 `[rows + 1]`, where each row's edges begin.
-        edges: int32 `[3, E]`: the two other fields, in the order source, target, type; and the edge's number.
-    """
-
-    offsets: Tensor
-    edges: Tensor
-
-
 def _sorted_by(edges: Tensor, field: int, rows: int) -> Ordering:
+    """It lists the two other fields, in the order source, target, type, and sorts a row by the second."""
     first, second = (edges[other] for other in (SOURCE, TARGET, TYPE) if other != field)
-    keys, numbers = (edges[field].long() << 32 | second).sort(stable=True)
-    bounds = torch.arange(rows + 1, device=edges.device) << 32
-    offsets = torch.searchsorted(keys, bounds, out_int32=True)
+    offsets, keys, numbers = sort_into_rows(edges[field].long() << 32 | second, rows, shift=32)
     return Ordering(offsets, torch.stack([first[numbers], keys.int(), numbers.int()]))
 
 

@@ -10,9 +10,7 @@ With `g` the gradient of an edge's target, `w` its weight, and `m = message(x, r
 
 Under `max` and `min`, `g` is divided by the ties, and is zero for an edge that does not reach the extreme.
 
-A hub must not stall one program, so the sorted edges are cut at every multiple of CHUNK. A first launch
-reduces what follows each cut, up to the next cut or the row's end. The second takes each row's edges before
-its first cut, and then its chunks' results.
+Hubs are cut into chunks, as `graphs.chunks` describes.
 
 A *column* is one (sample, feature). A mass `[B, N]` has the width `d = 0` here. What is gathered of it is
 first transposed, so that a node's columns lie together.
@@ -28,12 +26,12 @@ from torch import Tensor
 
 from ..gpu.functions import INFINITY, grid, program, read, span
 from ..gpu.launch import Block, Kernel, Length, Pointer, constexpr
+from ..graphs.chunks import NODE_CHUNK, before_first_cut, fold, fold_chunks, row_results
 from ..registry import Gradients
 from . import EXTREMES, Inputs
 from .ordering import SOURCE, TARGET, TYPE
 
 _SOURCE, _TARGET, _TYPE = map(tl.constexpr, (SOURCE, TARGET, TYPE))
-_NODE_CHUNK = 64  # edges
 _TYPE_CHUNK = 256  # types are few and their rows long
 
 
@@ -86,15 +84,6 @@ def _factors(
     return state, related, message, wins, incoming
 
 
-@triton.jit
-def _fold(total: Block, terms: Block, live: Block, IS_MAXIMUM: constexpr) -> Block:
-    if IS_MAXIMUM:  # NaN wins, and so shows
-        total = tl.where(live & ((terms > total) | (terms != terms)), terms, total)
-    else:
-        total += terms
-    return total
-
-
 @Kernel
 def reduce_rows(
     x: Pointer, relation: Pointer, edge_weight: Pointer, grad: Pointer, extreme: Pointer, degrees: Pointer,
@@ -129,7 +118,7 @@ def reduce_rows(
         row = item
         begin = tl.load(offsets + row, item < count, other=0)
         end = tl.load(offsets + row + 1, item < count, other=0)
-        length = tl.minimum(end, tl.cdiv(begin, CHUNK) * CHUNK) - begin
+        length = before_first_cut(begin, end, CHUNK)
 
     total = tl.full([ROWS, EDGES, COLUMNS], -INFINITY if is_maximum else 0.0, tl.float32)
     own = tl.broadcast_to(row[:, None], [ROWS, EDGES])
@@ -157,26 +146,14 @@ def reduce_rows(
             terms = wins.to(tl.float32)
         else:
             terms = sign * message * weight[:, :, None]
-        total = _fold(total, terms, real[:, :, None], is_maximum)
+        total = fold(total, terms, real[:, :, None], is_maximum)
 
     exists, columns, stride = _columns(first_column, B, rows, d, COLUMNS)
     column = span(first_column, COLUMNS)
     width = tl.cast(B, tl.int64) * (d if d else 1)
     if not takes_chunks:
-        first_chunk = tl.cdiv(begin, CHUNK)
-        own_chunks = tl.cdiv(end, CHUNK) - first_chunk
-        for first in tl.range(0, tl.max(own_chunks, 0), EDGES, loop_unroll_factor=4):
-            place = first + tl.arange(0, EDGES)
-            real = (place < own_chunks[:, None])[:, :, None]
-            terms = read(
-                chunks + ((first_chunk[:, None] + place) * width)[:, :, None] + column, real & exists
-            )
-            total = _fold(total, terms, real, is_maximum)
-    if is_maximum:
-        result = tl.max(total, 1)  # which passes over NaN
-        result += tl.sum(tl.where(total <= result[:, None, :], 0.0, total), 1)
-    else:
-        result = tl.sum(total, 1)
+        total = fold_chunks(total, chunks, begin, end, column, exists, width, is_maximum, CHUNK, EDGES)
+    result = row_results(total, is_maximum)
 
     inside = (item < count)[:, None] & exists
     if takes_chunks:
@@ -262,7 +239,7 @@ def _reduce(
     }[field]
     columns = shared["B"] * (shared["d"] if inputs.x.dim() == 3 else 1)
     rows = len(offsets) - 1
-    chunk = _TYPE_CHUNK if field == TYPE else _NODE_CHUNK
+    chunk = _TYPE_CHUNK if field == TYPE else NODE_CHUNK
     chunks = offsets.new_empty(-(-shared["E"] // chunk), columns, dtype=torch.float32)
     arguments = shared | {"offsets": offsets, "ordered": ordered, "chunks": chunks, "rows": rows}
     arguments |= {"REDUCE": reduce, "FIELD": field, "CHUNK": chunk}

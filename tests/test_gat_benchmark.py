@@ -3,7 +3,18 @@
 import pytest
 import torch
 
-from benchmarks.suites import Bench, gat
+from benchmarks.suites import Bench, gat, graph_attention
+
+
+@pytest.mark.slow  # importing PyTorch Geometric
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_the_sparse_layers_and_the_decoders_agree_before_they_are_timed():
+    bench = Bench(torch.device("cpu"), torch.float32, 1)
+    work = graph_attention.Workload(lambda: graph_attention.molecules(2, 9), 18, 4, 2, 3, edge_dim=2)
+    for step in graph_attention.training_steps(bench, work, compiles=False).values():
+        step()
+    for heads in (1, 2):
+        assert graph_attention.decoding_steps(bench, 2, 5, 4, heads, trains=True).keys() == {"ours", "eager"}
 
 
 def test_the_break_even_density_lies_between_the_last_loss_and_the_next_win():

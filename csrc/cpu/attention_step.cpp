@@ -13,16 +13,19 @@ struct Step {
   const Index H = call.dim("weight", 0), h = call.dim("weight", 1);
   const Index d = call.dim("value", 2) / std::max<Index>(H, 1);
   const Index masks = call.has("mask") ? call.dim("mask", 0) : 1;
-  // With `query_weight`, the query is projected here, and is kept in `projected`.
+  // With `query_weight`, the query is projected here, and is kept in `projected`, if given.
   const Index dim = call.dim("query", 2);
   const float* query_weight = call.optional_floats("query_weight", {H, h, dim});
   const float* given_query = call.floats("query", {B, dim});
-  float* query = call.floats(query_weight ? "projected" : "query", {B, H, h});
+  const Scratch<> unkept{query_weight && !call.has("projected") ? B * H * h : 0};
+  float* query = !query_weight           ? call.floats("query", {B, H, h})
+                 : call.has("projected") ? call.floats("projected", {B, H, h})
+                                         : +unkept;
   const float* key = call.floats("key", {memories, S, H, h});
   const float* value = call.floats("value", {memories, S, H, d});
   const float* weight = call.floats("weight", {H, h});
   const std::uint8_t* mask = call.optional_mask("mask", {masks, S});
-  float* shares = call.floats("shares", {B, H, S});
+  float* shares = call.optional_floats("shares", {B, H, S});
   const bool relu = call.integer("relu");
   const float slope = static_cast<float>(call.real("negative_slope"));
   const double work =
@@ -158,7 +161,7 @@ void attention_step_forward(const Call& call) {
         weights[own * S + kept[k]] = row[k];
         add_scaled(out + own * d, step.value + step.place(b, kept[k], head) * d, row[k], d);
       }
-      std::copy_n(weights + own * S, S, step.shares + own * S);
+      if (step.shares) std::copy_n(weights + own * S, S, step.shares + own * S);
     }
   });
 }
@@ -166,6 +169,7 @@ void attention_step_forward(const Call& call) {
 // A task takes one head of one sample's keys, or of the shared keys for all samples in turn.
 void attention_step_backward(const Call& call) {
   const Step step(call);
+  if (!call.has("shares")) reject("shares", "are missing");
   const StepBackward backward{step};
   const double work = 2 * step.work * step.B / std::max<Index>(step.memories, 1);
   step.team.run(step.memories * step.H, work, [&](Tasks& tasks) {

@@ -1,7 +1,5 @@
 """Additive attention with its own projections, after Bahdanau et al. (ICLR 2015)."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
@@ -28,28 +26,28 @@ def join_heads(x: Tensor) -> Tensor:
     return x.transpose(1, 2).flatten(2)
 
 
-def _check_shared(name: str, tensor: Tensor, query: Tensor, *sizes: int | None) -> None:
-    """It has the query's batch size or 1, and then these sizes, where None is any.
+def _check_shared(name: str, tensor: Tensor, batch: int, device: torch.device, *sizes: int | None) -> None:
+    """It has that batch size or 1, and then these sizes, where None is any.
 
     `Arguments` would take as long as a step of decoding.
     """
     check_tensor(name, tensor)
     shape = tensor.shape
-    fits = len(shape) == len(sizes) + 1 and (shape[0] == query.shape[0] or shape[0] == 1)
+    fits = len(shape) == len(sizes) + 1 and (shape[0] == batch or shape[0] == 1)
     for axis, size in enumerate(sizes, 1):
         fits = fits and (size is None or shape[axis] == size)
     if not fits:
         wanted = ", ".join("any" if size is None else str(size) for size in sizes)
-        raise ValueError(f"{name} must be [B={query.shape[0]} or 1, {wanted}], not {list(shape)}")
-    if tensor.device != query.device:
-        raise ValueError(f"{name} is on {tensor.device}, but query is on {query.device}")
+        raise ValueError(f"{name} must be [B={batch} or 1, {wanted}], not {list(shape)}")
+    if tensor.device != device:
+        raise ValueError(f"{name} is on {tensor.device}, but the other inputs are on {device}")
 
 
-def _check_mask(mask: Tensor, query: Tensor, queries: int | None, keys: int) -> None:
+def _check_mask(mask: Tensor, batch: int, device: torch.device, queries: int | None, keys: int) -> None:
     check_tensor("mask", mask)
     if mask.dtype != torch.bool:
         raise TypeError(f"mask must be a bool tensor (True keeps), not {mask.dtype}")
-    _check_shared("mask", mask, query, *((queries, keys) if mask.dim() > 2 else (keys,)))
+    _check_shared("mask", mask, batch, device, *((queries, keys) if mask.dim() > 2 else (keys,)))
 
 
 def _keys_in_use(mask: Tensor, key: Tensor) -> Tensor:
@@ -117,8 +115,8 @@ class AdditiveAttention(nn.Module):
             return self.key_proj(key)
         key = Arguments("key", key).floats("key", key, "B", "S", "key_dim")  # autocast may overflow it
         check_tensor("mask", mask)
-        beams = mask if key.shape[0] == 1 and mask.dim() > 1 and mask.device == key.device else key
-        _check_mask(mask, beams, None, key.shape[1])
+        batch = mask.shape[0] if key.shape[0] == 1 and mask.dim() else key.shape[0]
+        _check_mask(mask, batch, key.device, None, key.shape[1])
         usable = _keys_in_use(mask, key) | key.isfinite().all(-1)
         return self.key_proj(keep_rows(key, usable)).masked_fill(~usable[..., None], torch.nan)
 
@@ -141,7 +139,8 @@ class AdditiveAttention(nn.Module):
         or with several heads `[B, heads, N, S]`.
         """
         value = key if value is None else value
-        self._check(query, key, value, gate, mask, projected_key)
+        query_proj, weight = self.query_proj, self.weight  # looked up once, as a step is short
+        self._check(query_proj, weight, query, key, value, gate, mask, projected_key)
         if mask is not None and mask.dim() == 3:
             query = keep_rows(query, mask.any(2))  # or NaN in padding would reach Wq's gradient
         if projected_key is None:
@@ -149,10 +148,10 @@ class AdditiveAttention(nn.Module):
         else:
             key = projected_key
         dropout_p = self.dropout if self.training else 0.0
-        if gate is None and not dropout_p and takes_step_kernel(query, key, self.weight, value):
-            return self._step(query, key, value, mask)
+        if gate is None and not dropout_p and takes_step_kernel(query, key, weight, value):
+            return self._step(query_proj, weight, query, key, value, mask)
 
-        query = self.query_proj(query)
+        query = query_proj(query)
         B, N, _ = query.shape
         # Beams that share their keys are taken as the queries of one sample, so that no key is repeated.
         shares_keys = B != 1 and all(x is None or x.shape[0] == 1 for x in (key, value, gate))
@@ -165,29 +164,32 @@ class AdditiveAttention(nn.Module):
         return out[0].unflatten(0, (B, N)), weights[0].unflatten(-2, (B, N)).movedim(-3, 0)
 
     def _check(
-        self, query: Tensor, key: Tensor, value: Tensor, gate: Tensor | None, mask: Tensor | None,
-        projected_key: Tensor | None,
+        self, query_proj: nn.Module, weight: Tensor, query: Tensor, key: Tensor, value: Tensor,
+        gate: Tensor | None, mask: Tensor | None, projected_key: Tensor | None,
     ) -> None:  # fmt: skip
         check_tensor("query", query)
-        dim = getattr(self.query_proj, "in_features", None)  # an adapter may not tell
+        dim = getattr(query_proj, "in_features", None)  # an adapter may not tell
         if query.dim() != 3 or (dim is not None and query.shape[2] != dim):
             raise ValueError(f"query must be [B, N, {dim or 'dim'}], not {list(query.shape)}")
-        _check_shared("key", key, query, None, None)
+        B, N, _ = query.shape
+        device = query.device
+        _check_shared("key", key, B, device, None, None)
         S = key.shape[1]
         if value is not key:
-            _check_shared("value", value, query, S, None)
+            _check_shared("value", value, B, device, S, None)
         if value.shape[2] % self.heads:
             raise ValueError(f"value is {value.shape[2]} wide, which {self.heads} heads cannot share evenly")
         if gate is not None:
-            _check_shared("gate", gate, query, S)
+            _check_shared("gate", gate, B, device, S)
         if mask is not None:
-            _check_mask(mask, query, query.shape[1], S)
+            _check_mask(mask, B, device, N, S)
         if projected_key is not None:
-            _check_shared("projected_key", projected_key, query, S, self.weight.numel())
+            _check_shared("projected_key", projected_key, B, device, S, weight.numel())
 
-    def _step(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+    def _step(
+        self, layer: nn.Linear, weight: Tensor, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
         """The kernel also projects a few queries, which saves autograd several nodes a step."""
-        layer: Any = self.query_proj
         query_weight = None
         if size_or(query.shape[0], MOST_PROJECTED + 1) <= MOST_PROJECTED and is_plain(layer):
             query_weight = layer.weight
@@ -195,7 +197,7 @@ class AdditiveAttention(nn.Module):
             query, query_weight = layer(query), None
         slope = self.negative_slope if self.activation == "leaky_relu" else 0.0
         relu = self.activation != "tanh"
-        out, weights = attention_step(Inputs(query, query_weight, key, self.weight, value, mask, relu, slope))
+        out, weights = attention_step(Inputs(query, query_weight, key, weight, value, mask, relu, slope))
         return out, weights
 
     def _attend(

@@ -45,6 +45,7 @@ class Inputs(NamedTuple):
 
 
 _fused = register(__name__, Inputs, outputs=2, saved=2)
+_CPU = torch.device("cpu")
 MOST_PROJECTED = 4  # queries; more of them repay a matrix product
 
 
@@ -57,10 +58,7 @@ def attention_step(inputs: Inputs) -> tuple[Tensor, ...]:
         if tensor is not None and (not tensor.is_contiguous() or tensor.is_neg()):
             return _fused(*inputs, "cpu")
     # The registry has nothing to add to this call, and would take longer than the kernel.
-    kernels = backend_module(__name__, "cpu")
-    results = kernels.allocate(inputs)
-    kernels.forward(inputs, *results)
-    return results[0], results[1]
+    return backend_module(__name__, "cpu").infer(inputs)
 
 
 def takes_step_kernel(query: Tensor, key: Tensor, weight: Tensor, value: Tensor) -> bool:
@@ -72,4 +70,4 @@ def takes_step_kernel(query: Tensor, key: Tensor, weight: Tensor, value: Tensor)
     H, h = weight.shape
     _, S, width = value.shape
     sizes = {"pairs": B * H * S, "h": h, "sample_work": S * (h + width // H)}
-    return choose_backend("additive_attention", query.device, torch.float32, **sizes) == "cpu"
+    return choose_backend("additive_attention", _CPU, torch.float32, **sizes) == "cpu"

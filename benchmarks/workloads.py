@@ -1,23 +1,26 @@
 """The zoo's models with random batches, by default at the papers' sizes."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from accelerate.utils import send_to_device
 from torch import Tensor, nn
 
-from python_models.data.graph.schema import Schema
-from python_models.data.vocabulary import Tokens
-from python_models.image.batches import ImageBatch, ImageTargets
+from python_models.core.tokens import Tokens
 from python_models.image.config import ImageConfig, ImageSchema
+from python_models.image.inputs import ImageBatch, ImageTargets
 from python_models.image.model import ImageModel
 from python_models.soft_paths import SoftPathConfig, SoftPathModel
-from python_models.soft_paths.batches import GraphBatch, Targets
-from python_models.video.batches import VideoBatch
+from python_models.soft_paths.answers import Targets
+from python_models.soft_paths.inputs import GraphBatch
+from python_models.soft_paths.schema import Schema
 from python_models.video.cliprn import ClipRnMac
 from python_models.video.config import ClipRnConfig, HcrnConfig, VideoSchema
 from python_models.video.hcrn import Hcrn
+from python_models.video.inputs import VideoBatch
+from python_models.video.task.loss import answer_loss
 
 
 class Workload(NamedTuple):
@@ -49,7 +52,7 @@ def video(config: HcrnConfig | ClipRnConfig, B: int = 32, clips: int = 8, channe
     batch = VideoBatch(
         _question(B, 15, 4000), None, torch.rand(B, *schema.appearance), torch.rand(B, *schema.motion)
     )
-    return Workload(model, batch, torch.randint(1500, (B,)), model.decoder.loss)
+    return Workload(model, batch, torch.randint(1500, (B,)), partial(answer_loss, config, schema))
 
 
 def image(config: ImageConfig, B: int = 64, N: int = 14, S: int = 30, channels: int = 2048) -> Workload:

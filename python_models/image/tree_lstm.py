@@ -5,20 +5,17 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vrkernels.nn.init import xavier, zeros
+from vrkernels.nn.init import reset_weights, xavier, zeros
 from vrkernels.ops.dense import dense
 
-from ..layers.habits import reset_matrices
+from ..core.trees import Tree
 from ..layers.text import Text
-
-if TYPE_CHECKING:
-    from ..data.image.trees import Tree
 
 
 class Level(NamedTuple):
@@ -89,7 +86,7 @@ class TreeLstm(nn.Module):
         self.forget_bias = nn.Parameter(torch.ones(dim))
 
     def reset_parameters(self) -> None:
-        reset_matrices(self.from_word, self.from_children, self.forget)
+        reset_weights(self.from_word, self.from_children, self.forget)
         nn.init.zeros_(self.bias)
         nn.init.ones_(self.forget_bias)
 

@@ -8,10 +8,10 @@ from accelerate.utils import convert_to_fp32
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from . import processes
+from ..core import processes
+from ..core.settings import Settings
 from .loading import Parts
 from .optimizers import new_optimizer
-from .settings import Settings
 from .task import Training
 
 
@@ -51,7 +51,8 @@ class Step:
     def __init__(self, task: Training, settings: Settings, device: torch.device) -> None:
         self.task = task
         self.gradient_clip = settings.gradient_clip
-        self.optimizer = new_optimizer(task.trained.model, task.parameter_groups(), settings)
+        groups = task.family.parameter_groups(task.trained.model)
+        self.optimizer = new_optimizer(task.trained.model, groups, settings)
         self.parameters = [weight for group in self.optimizer.param_groups for weight in group["params"]]
         self.scaler = torch.amp.GradScaler(device.type, enabled=settings.precision == "float16")
         self.progress = torch.zeros((), device=device)

@@ -5,26 +5,25 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from ...digests import digest, feature_digests
-from ...errors import InputError, MissingSplit
+from ...core.digests import digest, feature_digests
+from ...core.errors import InputError, MissingSplit
+from ...core.text import treebank_words
+from ...core.trees import Tree
 from .. import folders, preprocessed
 from ..graph import shapes
 from ..io.cache import cached
 from ..io.files import find_files, find_optional_file
 from ..io.question_tables import holds_out
-from ..splits import kept_names, require_groups, splits_named, splits_of_file
-from ..text import treebank_words
+from ..splits import chosen_places, split_name, splits_named, splits_of_file
 from . import official, parses, pickled, priors, table, vqa
 from .priors import Prior
 from .questions import ImageQuestion, Mention
 from .region_files import open_region_files
 from .regions import Regions, RegionSource
 from .scenes import SceneObjects, scene_regions
-from .trees import Tree
 
 BUILT_IN = folders.BUILT_IN["image"]
 _ENDINGS = {"parses": r"\w+", "priors": "jsonl", "sceneGraphs": "json"}
@@ -145,16 +144,6 @@ def _beside(folder: Path | None, split: str, content: str) -> Path | None:
     return found
 
 
-def _kept(questions: list[ImageQuestion], groups: Collection[str], fraction: float) -> list[int]:
-    """The places of the questions that the settings `groups` and `fraction` choose."""
-    images = kept_names((question.image for question in questions), fraction)
-    return [
-        place
-        for place, question in enumerate(questions)
-        if question.image in images and (not groups or any(group in groups for group in question.groups))
-    ]
-
-
 def _require_regions(data: ImageSplit) -> None:
     if missing := sorted({question.image for question in data.questions} - data.regions.places.keys()):
         lacking = f"{len(missing):,} of the images that are asked about: {', '.join(missing[:5])}"
@@ -167,14 +156,13 @@ def load(
     groups: Collection[str] = (),
     fraction: float = 1.0,
     parser: str | None = None,
-    recipe: dict[str, Any] | None = None,
     regions: bool = True,
     for_training: bool = False,
 ) -> ImageSplit:
     """Reads a split. It has trees unless `parser` is None: from a file of parses, or else by that parser.
 
-    The features that a table of the user's lacks are extracted, by `recipe` if there is one.
-    Without `regions`, none are read or extracted. Training needs each of the `groups`.
+    A table of the user's comes without regions, as they may have to be made. So does any split without
+    `regions`. Training needs each of the `groups`.
     """
     dataset = recognize(folder)
     if folder is None:
@@ -183,11 +171,7 @@ def load(
         data = ImageSplit(table.read(folder, split), _no_regions())
     else:
         data = _read_benchmark(folder, dataset, split)
-    if for_training:
-        require_groups(groups, (group for question in data.questions for group in question.groups))
-    kept = _kept(data.questions, groups, fraction)
-    if not kept:
-        raise MissingSplit(f"the split {split!r} of {folder or 'the built-in task'} has no such questions")
+    kept = chosen_places(data.questions, groups, fraction, for_training, split_name(folder, split))
 
     if parser is not None and (parse_file := _beside(folder, split, "parses")):
         trees = list(parses.from_file(parse_file, data.questions, numbered=dataset == folders.TABLE))
@@ -201,13 +185,10 @@ def load(
             )
         data.trees = list(parses.parse(parser, data.questions))
 
-    if not regions:
+    if not regions or dataset == folders.TABLE:
         data.regions = _no_regions()
         return data
-    if folder and dataset == folders.TABLE:
-        images = {question.image for question in data.questions}
-        data.regions, data.image_digests = table.regions(folder, split, images, recipe)
-    elif folder:
+    if folder:
         data.regions = _benchmark_regions(folder, dataset, _images_of(split))
     _require_regions(data)
     return data

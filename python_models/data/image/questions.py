@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..text import Words
+from ...core.text import Words
 
 
 class Mention(NamedTuple):
@@ -26,3 +26,11 @@ class ImageQuestion(NamedTuple):
     mentions: tuple[Mention, ...] = ()
     kind: str = ""  # what the majority baseline goes by, in place of the first group
     options: tuple[Words, ...] = ()
+
+    @property
+    def medium(self) -> str:
+        return self.image
+
+    @property
+    def majority_kind(self) -> str:
+        return self.kind or self.groups[0]

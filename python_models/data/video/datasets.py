@@ -3,16 +3,15 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from ...digests import digest, feature_digests
-from ...errors import InputError, MissingSplit
+from ...core.digests import digest, feature_digests
+from ...core.errors import InputError, MissingSplit
 from .. import folders
 from ..io.files import find_files
 from ..io.recipes import recipe_differences
-from ..splits import kept_names, require_groups
+from ..splits import chosen_places, split_name
 from . import gestures, msvd, next_qa, pickled, subtitles, svqa, table, tgif, tvqa
 from .features import DATASETS, Features, open_features
 from .questions import Questions, VideoQuestion
@@ -37,7 +36,6 @@ class VideoSplit:
     subtitles: dict[str, list[Cue]] | None = None
     word_vectors: dict[str, np.ndarray] = field(default_factory=dict)
     video_digests: dict[str, str] = field(default_factory=dict)  # where the features follow from the files
-    cuts_subtitles: bool = False  # to `subtitles.MOST_WORDS`, which is TVQA's protocol
 
     def fingerprint(self) -> dict[str, str]:
         """Checksums of the content, which are the same for a copy of the data."""
@@ -99,16 +97,7 @@ def _read_benchmark(folder: Path, dataset: str, task: str, split: str) -> Questi
     return _READERS[dataset](folder, task, split)
 
 
-def _chosen(asked: list[VideoQuestion], groups: Collection[str], fraction: float) -> list[VideoQuestion]:
-    videos = kept_names((question.video for question in asked), fraction)
-    return [
-        question
-        for question in asked
-        if question.video in videos and (not groups or question.group in groups)
-    ]
-
-
-def _check_agreement(features: dict[str, Features]) -> None:
+def require_agreement(features: dict[str, Features]) -> None:
     if len(features) < 2:
         return
     appearance = features["appearance"]
@@ -130,12 +119,11 @@ def load(
     inputs: Collection[str],
     groups: Collection[str] = (),
     fraction: float = 1.0,
-    recipe: dict[str, Any] | None = None,
     for_training: bool = False,
 ) -> VideoSplit:
     """`inputs` are those that the model reads: `appearance`, `motion` and `subtitles`.
 
-    The features that a table of the user's lacks are extracted, by `recipe` if there is one.
+    A table of the user's comes without features, as they may have to be made.
     Training needs each of the `groups`.
     """
     dataset, task = recognize(folder, task)
@@ -145,13 +133,10 @@ def load(
         found = table.read(folder, split)
     else:
         found = _read_benchmark(folder, dataset, task, split)
-    if for_training:
-        require_groups(groups, (question.group for question in found.asked))
-    questions = _chosen(found.asked, groups, fraction)
-    if not questions:
-        raise MissingSplit(f"the split {split!r} of {folder or 'the built-in task'} has no such questions")
+    kept = chosen_places(found.asked, groups, fraction, for_training, split_name(folder, split))
+    questions = [found.asked[place] for place in kept]
 
-    data = VideoSplit(questions, word_vectors=found.word_vectors or {}, cuts_subtitles=dataset == "tvqa")
+    data = VideoSplit(questions, word_vectors=found.word_vectors or {})
     if "subtitles" in inputs and folder is None:
         data.subtitles = {question.video: gestures.narrate(question.video) for question in questions}
     elif "subtitles" in inputs and folder:
@@ -159,9 +144,7 @@ def load(
     kinds = [kind for kind in DATASETS if kind in inputs]
     if folder is None:
         data.features = {kind: gestures.GestureFeatures(kind) for kind in kinds}
-    elif dataset == folders.TABLE and kinds:
-        data.features, data.video_digests = table.features(folder, split, kinds, questions, recipe)
-    else:
+    elif dataset != folders.TABLE:
         data.features = {kind: open_features(folder, task, kind, questions, split) for kind in kinds}
-    _check_agreement(data.features)
+    require_agreement(data.features)
     return data

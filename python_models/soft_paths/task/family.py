@@ -1,0 +1,131 @@
+"""The record of soft paths."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from torch import Tensor, nn
+
+from ...core.errors import tell
+from ...core.family import Batches, Family, Stage, Trained
+from ...core.settings import Settings
+from ...data.folders import require_dataset
+from ...data.graph import datasets, everyday
+from ...data.graph.graphs import GENERATED, GraphQuestions
+from ..answers import Targets
+from ..config import PathConfig
+from ..forms import SoftPathConfig
+from ..inputs import GraphBatch
+from ..model import SoftPathModel
+from ..schema import Schema
+from . import fine_tuning, predict, presets, scoring
+from .batches import Batcher
+from .doubts import Experience
+from .pictures import pictures_of
+from .schemas import own_schema, schema_of
+from .scoring import majority_answers
+
+# As shares of training:
+_PENALTY_ENDS = 0.8
+# Earlier, no word would ever try a move. Later, only the moves that questions need are worth their cost.
+_MOVE_COST_BEGINS = 0.1
+_MOVE_COST_RISES_FOR = 0.4
+
+
+class Saved(msgspec.Struct, frozen=True):
+    """The model's part of a run's configuration."""
+
+    config: Any  # a `PathConfig`
+    schema: Schema
+    majority: dict[str, str]
+    experience: Experience = Experience()
+
+
+def _read_training(
+    folder: Path | None, config: PathConfig, settings: Settings, recipe: object
+) -> GraphQuestions:
+    return datasets.load(folder, settings.split, settings.groups, settings.fraction, config.everyday)
+
+
+def _read(trained: Trained, folder: Path | None, split: str, settings: Settings) -> GraphQuestions:
+    require_dataset(trained.dataset, datasets.recognize(folder), folder)
+    return datasets.load(folder, split, settings.groups, for_training=False)
+
+
+def _describe(config: PathConfig, data: GraphQuestions) -> Saved:
+    schema = own_schema(data) if data.has_names else schema_of(data, config.most_relations)
+    if schema.labels and config.form != "hops" and config.follows_paths:
+        tell(
+            f"form={config.form} suits questions like CLEVR's, whose anchor follows its relation; "
+            "on other wording the default form=hops learns far better."
+        )
+    if config.everyday:
+        known = set(schema.words)
+        synonyms = {
+            word: usual for word, usual in everyday.SYNONYMS.items() if usual in known and word not in known
+        }
+        schema = msgspec.structs.replace(schema, synonyms=synonyms)
+    return Saved(config, schema, majority_answers(data), Experience.of(Batcher(data, schema)))
+
+
+def _extended(saved: Saved, earlier: Saved) -> Saved:
+    schema = fine_tuning.joined_schema(saved.schema, earlier.schema)
+    return msgspec.structs.replace(
+        saved, schema=schema, experience=saved.experience.joined(earlier.experience)
+    )
+
+
+def _lengths_for_curriculum(data: GraphQuestions) -> np.ndarray:
+    """Everyday questions count as long ones. Met first, their "Is the…" would hide CLEVR's comparisons."""
+    is_generated = data.group == data.groups.get(GENERATED, -1)
+    if is_generated.all():
+        return data.length
+    return np.where(is_generated, int(np.quantile(data.length[~is_generated], 0.95)) + 1, data.length)
+
+
+def _batches(trained: Trained, data: GraphQuestions, pad_to: int) -> Batches:
+    schema = trained.saved.schema
+    lengths = _lengths_for_curriculum(data)
+    if data.exact_words != schema.exact_words:  # an older run, which is resumed
+        data = GraphQuestions(data.examples, keep=True, exact_words=schema.exact_words)
+    looks = trained.saved.config.image_features != "none"
+    batcher = Batcher(data, schema, pad_to, pictures_of(data) if looks else None)
+    return Batches(batcher.with_targets, lengths, data.nodes)
+
+
+def _has_shortcuts(config: PathConfig, progress: float) -> bool:
+    return progress >= config.shortcuts_from
+
+
+def _loss(trained: Trained, model: nn.Module, batch: tuple[GraphBatch, Targets], stage: Stage) -> Tensor:
+    inputs, targets = batch
+    out = model(inputs, stage.choices)
+    loss = -(out.prediction.likelihood(targets) + 1e-6).log().mean()
+    loss = loss + (1 - stage.progress / _PENALTY_ENDS).clamp(min=0) * out.penalty
+    if out.effort is None:
+        return loss
+    risen = ((stage.progress - _MOVE_COST_BEGINS) / _MOVE_COST_RISES_FOR).clamp(0, 1)
+    return loss + risen * trained.saved.config.move_cost * out.effort
+
+
+SOFT_PATHS = Family(
+    name="soft-paths",
+    config=SoftPathConfig,
+    saved=Saved,
+    preset=presets.preset,
+    check=presets.check,
+    read_training=_read_training,
+    describe=_describe,
+    model=lambda saved: SoftPathModel(saved.config, saved.schema),
+    read=_read,
+    batches=_batches,
+    loss=_loss,
+    scores=scoring.scores,
+    answers=predict.predict,
+    drawing=predict.explain,
+    parameter_groups=SoftPathModel.parameter_groups,
+    choices=_has_shortcuts,
+    labels=fine_tuning.weight_labels,
+    extended=_extended,
+)

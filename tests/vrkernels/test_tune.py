@@ -237,20 +237,20 @@ def test_the_tile_search_keeps_what_is_faster_right_and_does_not_spill(capsys, m
         with launch.trying(on_trial):
             settings = launch.tiles_for(slot.row, CPU, torch.float32)
         return tiles.Cost(
-            4 - (settings["ROWS"] == 32) - (settings["num_warps"] == 4), settings["num_warps"] // 4
+            4 - (settings["ROWS"] == 16) - (settings["num_warps"] == 8), settings["num_warps"] // 8
         )
 
     monkeypatch.setattr(tiles, "cost_of", cost_of)
     monkeypatch.setattr(tiles, "slots_of", lambda case, real=tiles.slots_of: real(case)[:1])
     monkeypatch.setattr(timing, "backends_for", lambda *_: ["reference", "triton"])
     monkeypatch.setattr(timing, "_ROUNDS", 1)
-    monkeypatch.setitem(shapes.GRIDS, "propagate", shapes.Grid("B", [1], "N", [3], {"T": 2}))
+    monkeypatch.setitem(shapes.GRIDS, "propagate", shapes.Grid("B", [1], "N", [65], {"T": 2}))
     assert session.Session(CPU, {}, [], 1).tunes_tiles
     try:
         assert tune() == 0
         launch.forget_launches()
-        settings = launch.KERNELS["propagate_forward"].on(torch.ones(1), "16").settings
+        settings = launch.KERNELS["propagate_begin"].on(torch.ones(1)).settings
     finally:
         launch.forget_launches()
-    assert (settings["ROWS"], settings["COLUMNS"], settings["num_warps"]) == (32, 16, 2)
-    assert "ROWS=32" in capsys.readouterr().out
+    assert (settings["ROWS"], settings["COLUMNS"], settings["num_warps"]) == (16, 128, 4)
+    assert "ROWS=16" in capsys.readouterr().out

@@ -244,8 +244,7 @@ def test_the_tile_search_keeps_what_is_faster_right_and_does_not_spill(capsys, m
     monkeypatch.setattr(tiles, "slots_of", lambda case, real=tiles.slots_of: real(case)[:1])
     monkeypatch.setattr(timing, "backends_for", lambda *_: ["reference", "triton"])
     monkeypatch.setattr(timing, "_ROUNDS", 1)
-    monkeypatch.setitem(shapes.GRIDS, "propagate", shapes.Grid("B", [1], "N", [3], {"T": 2}))
-    monkeypatch.setattr("vrkernels.ops.propagate.triton._WHOLE_SIDES", ())  # whose kernels have no tiles
+    monkeypatch.setitem(shapes.GRIDS, "propagate", shapes.Grid("B", [1], "N", [65], {"T": 2}))
     assert session.Session(CPU, {}, [], 1).tunes_tiles
     try:
         assert tune() == 0

@@ -3,6 +3,7 @@
 import importlib.util
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -85,7 +86,9 @@ def training_steps(bench: Bench, work: Workload, compiles: bool = True) -> dict[
 
 def graph_attention(bench: Bench) -> Rows:
     for name, work in WORKLOADS.items():
-        yield name, bench.time_and_memory(training_steps(bench, work))
+        # A step of PyTorch Geometric's layer takes seconds on the largest graph.
+        own = replace(bench, rounds=min(bench.rounds, 3)) if work.nodes > 10**5 else bench
+        yield name, own.time_and_memory(training_steps(bench, work))
 
 
 def _plain_step(module: Any, query: Tensor, key: Tensor, *, mask: Tensor, projected_key: Tensor) -> Any:

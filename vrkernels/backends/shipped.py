@@ -17,8 +17,8 @@ SIZES = {
     "conditional_relation": ("rows", "d"),  # a row is one of the K of a subset of a sample
     "lowrank_gcn": ("nodes", "d", "r"),
     "additive_attention": ("pairs", "h", "sample_work"),  # N S (h + d)
-    "graph_attention": ("edges", "channels", "F"),  # channels are H C
-    "pair_scores": ("pairs", "h", "sample_pairs", "E"),
+    "graph_attention": ("edges", "channels", "F", "row_work"),  # channels are H C
+    "pair_scores": ("pairs", "h", "E", "units", "sample_units"),  # hidden units: B N S h, and N S h
     "soft_path": ("pairs", "h", "N", "E"),
     "propagate": ("graph_steps", "N"),
     "propagate_sparse": ("edges", "steps"),
@@ -88,6 +88,14 @@ _SLOW_ON_CPU = (
         "the products with the factor dominate, and the kernel takes them a row at a time"),
     ("additive_attention", "any", "sample_work <= 24 and pairs > 512",
         "the kernel would take longer to start each sample than to compute it"),
+    ("graph_attention", "any", "row_work <= 0",
+        "the kernel would spend its time on nodes that have no edge"),
+    ("pair_scores", "any", "units <= 32_768", "so few hidden units do not repay the call"),
+    ("pair_scores", "any", "sample_units <= 16",
+        "the kernel would take longer to start each sample than to compute it"),
+    ("pair_scores", "any", "h <= 1", "the kernel's vectors would be mostly padding"),
+    ("pair_scores", "multiplies", "sample_units <= 256 and E > 32",
+        "the kernel would copy the edges' weights for each tiny sample"),
     ("soft_path", "any", "h <= 1 and E > 0 and pairs > 8_192",
         "the kernel would project each edge onto vectors that are mostly padding"),
     ("soft_path", "multiplies", "h <= 4 and E > 32 and pairs > 8_192",

@@ -127,6 +127,7 @@ def graph_attention(
         check.integers("seed", seed, 1)
 
     sizes = {"edges": all_edges, "channels": H * C, "F": 0 if edges is None else edges.shape[1]}
+    sizes["row_work"] = all_edges * H * C // (N + 1)
     backend = choose_backend("graph_attention", check.device, check.dtype, **sizes)
     edge_index = checked_edges(edge_index, S, N)
     seed = seed.long() if dropout_p and seed is not None else None

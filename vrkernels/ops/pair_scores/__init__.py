@@ -78,7 +78,13 @@ def pair_scores(
     B, N, h = a.shape
     in_a_sample = N * b.shape[1]
     E = 0 if edges is None else edges.shape[3]
-    sizes = {"pairs": B * in_a_sample, "h": h, "sample_pairs": in_a_sample, "E": E}
+    sizes = {
+        "pairs": B * in_a_sample,
+        "h": h,
+        "E": E,
+        "units": B * in_a_sample * h,
+        "sample_units": in_a_sample * h,
+    }
     backend = choose_backend("pair_scores", check.device, check.dtype, **sizes)
     if backend == "reference":
         with check.without_autocast():

@@ -97,10 +97,10 @@ def test_it_is_fused_under_to_hetero_and_after_pickling(geometric):
     peer.load_state_dict(trained.state_dict())
     assert_close(out, peer((x["user"], x["film"]), edges))
     for twin in (trained, copy.deepcopy(trained), pickle.loads(pickle.dumps(trained))):
-        with torch.profiler.profile() as profile:
+        with torch.autograd.profiler.profile() as profile:
             assert torch.equal(twin((x["user"], x["film"]), edges), out)
         assert vrkernels._native.cpu is None or "vrkernels_graph_attention" in {
-            e.name for e in profile.events()
+            e.name for e in profile.function_events
         }
 
 

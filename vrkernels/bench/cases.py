@@ -156,7 +156,7 @@ CASES: dict[str, Callable[[], Case]] = {
     "kg-fb15k237": lambda: relations_case(4, 14_541, 272_115, 237, d=64),
     "gat-arxiv": lambda: graph_attention_case(169_343, 1_166_243, 4, 32),
     "gat-cora": lambda: graph_attention_case(2_708, 10_556, 8, 8),
-    "gat-molecules": lambda: graph_attention_case(3_328, 7_168, 4, 32, F=16),
+    "gat-molecules": lambda: graph_attention_case(3_328, 6_912, 4, 32, F=16),
 }
 
 

@@ -14,6 +14,7 @@ from .._torch_state import has_hooks
 from ..ops.arguments import Arguments, check_tensor
 from ..ops.dense import dense
 from ..ops.graph_attention import graph_attention
+from ..ops.graph_attention.reference import count_loops
 from .init import Device, is_plain
 from .self_loops import with_loop_features, without_replaced_loops
 
@@ -136,7 +137,7 @@ class GATv2Conv(_Base):
         source = _project(self.lin_l, senders).unflatten(1, by_head)
         is_shared = self.share_weights and isinstance(x, Tensor)
         target = source if is_shared else _project(self.lin_r, receivers).unflatten(1, by_head)
-        loops = torch.sym_min(source.shape[0], target.shape[0]) if self.add_self_loops else 0
+        loops = count_loops(source, target) if self.add_self_loops else 0
         edges, edge_weight = self._edge_term(edge_index, edge_attr, loops)
         fused_bias = self.bias.view(by_head) if self.concat and self.bias is not None else None
         attended = graph_attention(

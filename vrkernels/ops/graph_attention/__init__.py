@@ -119,7 +119,7 @@ def graph_attention(
     check.integers("edge_index", edge_index, 2, "E")
     S, H, C = source.shape
     N = target.shape[0]
-    loops: Any = torch.sym_min(S, N) if self_loops else 0
+    loops = reference.count_loops(source, target) if self_loops else 0
     all_edges = check.sizes["E + L"] = edge_index.shape[1] + loops
     edges = check.optional("edges", edges, "E + L", "F")
     edge_weight = check.optional("edge_weight", edge_weight, "H", "C", "F")

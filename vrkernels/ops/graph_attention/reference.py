@@ -1,9 +1,18 @@
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..dropout import seeded_dropout
 from ..masking import keep_rows
+
+
+def count_loops(source: Tensor, target: Tensor) -> Any:
+    """`min` would bound the sizes of an export, and PyTorch 2.11 cannot compile `sym_min` of plain ones."""
+    sizes = source.shape[0], target.shape[0]
+    is_symbolic = isinstance(sizes[0], torch.SymInt) or isinstance(sizes[1], torch.SymInt)
+    return torch.sym_min(*sizes) if is_symbolic else min(sizes[0], sizes[1])
 
 
 def _softmax_by_target(scores: Tensor, receiver: Tensor, nodes: int) -> Tensor:
@@ -33,7 +42,7 @@ def graph_attention(
     edge_index = edge_index.long()
     used = None
     if self_loops:  # the given loops are masked and not removed, so that no size depends on the data
-        node = torch.arange(torch.sym_min(source.shape[0], target.shape[0]), device=source.device)
+        node = torch.arange(count_loops(source, target), device=source.device)
         used = torch.cat([edge_index[0] != edge_index[1], torch.ones_like(node, dtype=torch.bool)])
         edge_index = torch.cat([edge_index, node.expand(2, -1)], 1)
     sender, receiver = edge_index.unbind()

@@ -85,7 +85,7 @@ def pair_scores_backward(
                     features = read_features(pairs + turn * E, listed, feature_block, E, FEATURES)
                 run += ((grad, passing, features, is_real),)
                 sums += (read(running + turn * h + column, only_if(writes, is_key & (first > group * ROWS))),)
-                live += (grad != 0 if MASKS_PAIRS else is_real).to(tl.int32)
+                live |= (grad != 0 if MASKS_PAIRS else is_real).to(tl.int32)
 
             if tl.max(live, 0) > 0 if MASKS_PAIRS or target_mask is not None else True:
                 earlier = sums

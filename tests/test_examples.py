@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-# Steps, and an accuracy in percent that they reach. Guessing gives 0, 0.3 and 59.
-RUNS = {"bahdanau_attention.py": (50, 10), "knowledge_graph.py": (10, 90), "video_classifier.py": (70, 72)}
+# Steps, and an accuracy in percent that they reach. Guessing gives 0 and 59.
+RUNS = {"bahdanau_attention.py": (50, 10), "video_classifier.py": (70, 72)}
 # link_prediction.py takes a folder, and has a file of tests to itself.
 SCRIPTS = sorted(set(EXAMPLES.glob("*.py")) - {EXAMPLES / "link_prediction.py"})
 

@@ -48,6 +48,7 @@ def find_family(model: Model) -> Family:
 
 def read_saved(family: Family, record: RunConfig) -> Any:
     """The model's part of a run's record, as its family's struct."""
+    family = family.on(record.dataset)
     settings = record.details["config"]
     try:
         config = checked(settings, type(family.config(**settings)))
@@ -58,5 +59,6 @@ def read_saved(family: Family, record: RunConfig) -> Any:
 
 def build(family: Family, record: RunConfig) -> Trained:
     """With fresh weights."""
+    family = family.on(record.dataset)
     saved = read_saved(family, record)
     return Trained(family, record.dataset, saved, family.model(saved), record.settings, record.data)

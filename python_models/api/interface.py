@@ -126,7 +126,8 @@ def evaluate(
 
     Returns:
         `count` and `refused`, and where the split has answers `accuracy` (0 to 1), `groups`, `mse` for
-        counts, and the same for the `majority` baseline. A refusal counts as wrong. `warnings` is there if
+        counts, `f1` on a knowledge graph, and the same for the `majority` baseline.
+        A refusal counts as wrong. `warnings` is there if
         the data is not what the run recorded.
 
     Raises:

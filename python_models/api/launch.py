@@ -34,6 +34,7 @@ def plan(
     `earlier` is the config of the model that the run starts from.
     """
     dataset, model, training = family.preset(folder, overrides, earlier)
+    family = family.on(dataset)
     if earlier:  # a trained model needs no easing in, and would forget long questions meanwhile
         training = training | {"curriculum_steps": 0}
     config, settings = with_overrides(overrides, family.config(**model), Settings(**training))
@@ -62,6 +63,7 @@ class Launch:
             self._plan_resumed(self.resumed, overrides, init)
         else:
             self._plan_new(overrides, init)
+        self.family = family.on(self.dataset)
 
     def _plan_new(self, overrides: dict[str, Any], init: str) -> None:
         self.init = str(Path(init).resolve()) if init and Path(init).exists() else init

@@ -16,6 +16,7 @@ from ..core.errors import InputError, NeverMet, refusing_file_errors, warn
 from ..core.family import Trained
 from ..data.io.question_tables import Row, read_questions
 from ..data.io.text import reading_as
+from ..data.io.triples import find_shared_graph
 from ..training.loading import evaluating
 
 if TYPE_CHECKING:
@@ -75,7 +76,8 @@ class Predictor:
         With a list of questions, each keyword takes one value for all, or a list with one for each.
 
         Args:
-            scene: A graph or scene file, or a dict of what it would hold.
+            scene: A graph or scene file, or a dict of what it would hold. For a model of a knowledge graph,
+                it is by default the `graph.tsv` of the `data` that `load` or `train` was given.
             image, video: A file; or an id in the feature files of the `data` that `load` was given.
             options: For multiple choice.
             index: Which scene of a file that holds several. By default, the first.
@@ -107,9 +109,13 @@ class Predictor:
         A row that cannot be answered gets an `Answer` of None with the cause, and stops no other.
         """
         with reading_as(context.get("encoding")):
-            return self._answer_rows(read_questions(Path(table)), context)
+            return self._answer_rows(read_questions(Path(table)), Path(table).parent, context)
 
-    def _answer_rows(self, rows: list[Row], context: Mapping[str, Any]) -> list[tuple[str, Answer]]:
+    def _answer_rows(
+        self, rows: list[Row], folder: Path, context: Mapping[str, Any]
+    ) -> list[tuple[str, Answer]]:
+        if context.get("scene") is None and (shared := find_shared_graph(folder)):
+            context = {**context, "scene": shared}
         queries = []
         for row, query in zip(rows, self._queries([row.question for row in rows], context), strict=True):
             own: dict[str, Any] = {"options": row.options} if row.options else {}

@@ -30,4 +30,5 @@ def run(options: argparse.Namespace) -> None:
     if options.json:
         print_json({**fields_of(found.answer), **found.details, "picture": str(options.out)})
     else:
-        print(printable(str(found.answer)), f"Drew {options.out}.", sep="\n")
+        chains = [f"  {printable(chain['text'])}" for chain in found.details.get("chains", ())]
+        print(printable(str(found.answer)), *chains, f"Drew {options.out}.", sep="\n")

@@ -35,6 +35,10 @@ def print_scores(split: str, scores: dict[str, Any]) -> None:
         for name, accuracy in scores["groups"].items():
             _print_row(name, accuracy, majority["groups"][name])
     _print_row("accuracy", scores["accuracy"], majority["accuracy"])
+    if "f1" in scores:
+        for name, f1 in scores["f1_groups"].items() if len(scores["groups"]) > 1 else ():
+            _print_row(f"F1, {name}", f1, majority["f1_groups"][name])
+        _print_row("F1", scores["f1"], majority["f1"])
     for size, consensus in scores.get("consensus", {}).items():
         _print_row(f"CS({size})", consensus, majority["consensus"][size])
     if "mse" in scores:
@@ -45,8 +49,9 @@ def print_scores(split: str, scores: dict[str, Any]) -> None:
 
 
 def fields_of(answer: Answer) -> dict[str, Any]:
+    several = {"answers": answer.answers} if len(answer.answers) > 1 else {}
     doubts = {"warnings": answer.warnings} if answer.warnings else {}
-    return {"answer": answer.answer, "probability": answer.probability, **doubts}
+    return {"answer": answer.answer, "probability": answer.probability, **several, **doubts}
 
 
 def print_json(value: Any) -> None:

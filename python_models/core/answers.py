@@ -1,7 +1,7 @@
 """What a user asks of a trained model, and what comes back."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
@@ -43,15 +43,24 @@ class Answer:
         answer: A word, one of the options, a count, or a point `(x, y)`. None for a refusal.
         probability: From 0 to 1. None for a refusal, and for a video model's count, which is a regression.
         warnings: The causes of a refusal, or the doubts that `allow_unknown` overruled.
+        answers: Each answer that the model holds to be right, with its probability, best first. Only a
+            model of a knowledge graph gives more than one.
     """
 
     answer: str | int | tuple[float, float] | None
     probability: float | None
     warnings: tuple[str, ...] = ()
+    answers: tuple[tuple[Any, float | None], ...] = field(default=(), repr=False)
+
+    def __post_init__(self) -> None:
+        if self.answer is not None and len(self.answers) <= 1:
+            object.__setattr__(self, "answers", ((self.answer, self.probability),))
 
     def __str__(self) -> str:
         if self.answer is None:
             return ": ".join(["no answer", *self.warnings[:1]])
+        if len(self.answers) > 1:
+            return " | ".join(str(Answer(*one)) for one in self.answers)
         text = "({:.3f}, {:.3f})".format(*self.answer) if isinstance(self.answer, tuple) else str(self.answer)
         return text if self.probability is None else f"{text} ({self.probability:.0%})"
 

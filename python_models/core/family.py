@@ -82,6 +82,8 @@ class Family:
         labels: The weights with an axis of words, answers or the like, which fine-tuning matches by name.
             Without them, it needs the same words and answers.
         extended: `saved`, with the words and answers of the model that the run starts from too.
+        concluded: `saved`, with what only the trained model can show of its training data.
+        variants: For some datasets, the record that takes over from this one, under the same name.
     """
 
     name: str
@@ -105,6 +107,11 @@ class Family:
     choices: Callable[[Any, float], Hashable] = lambda config, progress: None
     labels: Callable[[Any], AxisNames] | None = None
     extended: Callable[[Any, Any], Any] = _with_earlier_words
+    concluded: Callable[[Trained, Any], Any] | None = None
+    variants: Mapping[str, Family] = field(default_factory=dict, compare=False)
+
+    def on(self, dataset: str) -> Family:
+        return self.variants.get(dataset, self)
 
 
 @dataclass

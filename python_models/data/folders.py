@@ -9,9 +9,11 @@ from ..core.text import normalize_value
 from .io.files import find_files
 from .io.question_tables import COLUMNS, KINDS, Kind, read_questions
 from .io.tables import find_header, split_line
-from .io.text import text_start
+from .io.text import read_text, text_start
+from .io.triples import ENDINGS, find_shared_graph, is_triples_file
 
 TABLE = "table"  # the user's own questions
+TRIPLES = "triples"  # questions about knowledge graphs, the user's own or MetaQA's
 MSVD = "msvd-qa/msrvtt-qa"
 NEXT_QA = "next-qa"
 SVQA = "svqa"
@@ -39,6 +41,7 @@ _LAYOUTS = (
     Layout("graph", "clevr", r"CLEVR_\w+_questions\.json", "CLEVR_train_questions.json"),
     Layout("graph", "cog", r"cog_\w+\.json", "cog_0.json"),
     Layout("graph", "gqa", r"\w+_sceneGraphs\.json", "train_sceneGraphs.json"),
+    Layout("graph", TRIPLES, r"qa_(train|dev|test)\.txt", "1-hop/vanilla/qa_train.txt"),
     Layout("graph", "ai2d", r".+\.png\.json", "questions/0.png.json"),
     Layout(
         "image",
@@ -107,7 +110,18 @@ def _own_tables(folder: Path) -> list[Path]:
     return find_files(folder, rf"{_SPLIT}\.(csv|tsv|jsonl)", depth=0)
 
 
+def _is_about_triples(table: Path) -> bool:
+    """Whether its rows name files of triples, or name nothing and lie beside one."""
+    if not (kinds := _own_table_kinds(table)):
+        return bool(find_shared_graph(table.parent))
+    if kinds != ["graph"] or not re.search(ENDINGS, read_text(table), re.IGNORECASE):
+        return False
+    return any(is_triples_file(row.name) for row in read_questions(table))
+
+
 def _datasets(folder: Path, kind: Kind) -> list[str]:
+    if kind == "graph" and any(map(_is_about_triples, _own_tables(folder))):
+        return [TRIPLES]
     if any(kind in _own_table_kinds(path) for path in _own_tables(folder)):
         return [TABLE]
     found = {
@@ -151,5 +165,5 @@ def require_dataset(trained_on: str, found: str, folder: Path | None) -> None:
     """An authors' checkpoint may not name its dataset, and then takes any."""
     if trained_on and found != trained_on:
         given = f"{folder} holds {found}" if folder else "no --data was given"
-        own = "a table of your own" if trained_on == TABLE else trained_on
+        own = {TABLE: "a table of your own", TRIPLES: "a graph of triples"}.get(trained_on, trained_on)
         raise InputError(f"the model was trained on {own}, but {given}")

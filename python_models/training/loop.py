@@ -126,7 +126,8 @@ class Trainer:
         if self.best:
             self.model.load_state_dict(self.best["model"])
         if processes.is_first():
-            self.run.finish(self.config, self.model)
+            details = self.task.concluded(self.config.details)
+            self.run.finish(msgspec.structs.replace(self.config, details=details), self.model)
         return self.best["row"] if self.best else self.history[-1]
 
     @property

@@ -19,6 +19,7 @@ class Training:
     def __init__(self, trained: Trained, data: Any, settings: Settings) -> None:
         self.trained = trained
         self.family = trained.family
+        self.data = data if self.family.concluded else None
         batches = self.family.batches(trained, data, settings.pad_to)
         if settings.cuda_graphs and not batches.capturable:
             raise InputError(
@@ -52,6 +53,12 @@ class Training:
             if settings.val_split:
                 raise
             tell(f"Training without validation: {missing}.")
+
+    def concluded(self, details: dict[str, Any]) -> dict[str, Any]:
+        """The model's part of the run's record, once the weights are final."""
+        if self.family.concluded is None:
+            return details
+        return msgspec.to_builtins(self.family.concluded(self.trained, self.data))
 
     def validate(self) -> dict[str, Any]:
         if self.validation is None:

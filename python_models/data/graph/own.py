@@ -12,6 +12,9 @@ from ...core.errors import InputError
 from ...core.text import NAME, as_written, normalize, normalize_value, refuse_clash_of_case
 from ..io.files import read_json
 from ..io.question_tables import Row, read_split
+from ..io.tables import LIST_SEPARATOR
+from ..io.text import text_start
+from ..io.triples import is_triples_file, read_triples
 from .graphs import Example, Node, Point, Question, Scene, check_coordinates, check_size
 
 _Value = str | bool | int | float
@@ -30,6 +33,14 @@ class _Label(NamedTuple):
     attribute: str
     written: str
     exact: str
+
+
+def read_record(path: Path) -> GraphRecord:
+    """From JSON, or from triples, whose nodes have no attributes."""
+    if not is_triples_file(path) or text_start(path).lstrip().startswith("{"):
+        return read_json(path, GraphRecord)
+    edges: list[list[str | int]] = [[as_written(cell) for cell in triple] for triple in read_triples(path)]
+    return GraphRecord({str(name): {} for edge in edges for name in edge[::2]}, edges)
 
 
 def _text(value: _Value) -> str:
@@ -117,6 +128,8 @@ def _question(row: Row, scene: Scene) -> Question:
     answer = scene.label_of(row.written_answer) if row.answer is not None else None
     if answer is not None and answer not in scene.spellings:
         rivals = sorted({text for text in scene.spellings.values() if normalize_value(text) == answer})
+        if "|" in row.written_answer or LIST_SEPARATOR in row.written_answer:
+            raise InputError(f"{row.where} has several answers, which needs its graph as a file of triples")
         if rivals:
             raise InputError(f"{row.where}: the answer {row.written_answer!r} could be any of {rivals}")
     return Question(row.question, answer, row.type, candidates=[*map(scene.label_of, row.options)])
@@ -125,7 +138,7 @@ def _question(row: Row, scene: Scene) -> Question:
 def _scene_of(row: Row) -> Scene:
     assert row.path
     try:
-        return to_scene(read_json(row.path, GraphRecord), str(row.path))
+        return to_scene(read_record(row.path), str(row.path))
     except InputError as error:
         raise InputError(f"{row.where}: {error}") from error
 

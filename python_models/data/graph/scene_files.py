@@ -9,6 +9,8 @@ import msgspec
 from ...core.errors import InputError
 from ..folders import TABLE
 from ..io.files import decode, decode_each, read_json_text, standard_json
+from ..io.text import text_start
+from ..io.triples import is_triples_file
 from . import ai2d, clevr, cog, gqa, own
 from .graphs import Scene
 
@@ -83,6 +85,12 @@ def _as_json(scene: Mapping[str, Any]) -> str:
         raise InputError(f"the scene must hold what a JSON file could: {error}") from error
 
 
+def read_graph_record(source: Path | Mapping[str, Any]) -> own.GraphRecord:
+    if isinstance(source, Mapping):
+        return decode(standard_json(_as_json(source), "the scene"), own.GraphRecord, "the scene")
+    return own.read_record(source)
+
+
 def read_scene(dataset: str, path: Path | Mapping[str, Any], wanted: str | None = None) -> ChosenScene:
     """`path` may also be what such a file holds.
 
@@ -90,6 +98,8 @@ def read_scene(dataset: str, path: Path | Mapping[str, Any], wanted: str | None 
     """
     if isinstance(path, Mapping):
         name, text = "the scene", _as_json(path)
+    elif is_triples_file(path) and not text_start(path).lstrip().startswith("{"):
+        return ChosenScene(own.to_scene(own.read_record(path), str(path)), is_graph_file=True)
     else:
         name, text = str(path), read_json_text(path)
     source = _Source(name, standard_json(text, name), wanted)

@@ -235,9 +235,13 @@ def _refuse_repeats(rows: Sequence[Row], path: Path, training: Path, contents_of
         return contents.get(row.name), treebank_words(row.question.rstrip(" .?")), row.answer
 
     seen = set(map(key, trained_on))
-    repeats = sum(key(row) in seen for row in rows)
-    problem = f"{repeats:,} of the {len(rows):,} rows of {path} repeat rows of {training.name}"
-    if repeats > _MOST_REPEATED * len(rows):
+    refuse_many_repeats(sum(key(row) in seen for row in rows), len(rows), path, training)
+
+
+def refuse_many_repeats(repeats: int, rows: int, path: Path, training: Path) -> None:
+    """A few only get a note."""
+    problem = f"{repeats:,} of the {rows:,} rows of {path} repeat rows of {training.name}"
+    if repeats > _MOST_REPEATED * rows:
         raise InputError(
             f"{problem}; take them out of one, or remove {path.name} to hold out a tenth instead"
         )

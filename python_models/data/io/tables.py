@@ -15,6 +15,7 @@ from .text import read_text
 
 T = TypeVar("T")
 Cells = dict[str, str]  # a row's filled cells, by their column's name
+LIST_SEPARATOR = "\x1f"  # joins the answers that a JSON line lists, as any visible mark may be in a name
 _MOST_TITLE_LINES = 20
 _LEAST_CELLS = 3  # of a line that looks like a row
 _MOST_HEADER_LETTERS = 10_000
@@ -135,11 +136,18 @@ def _cell(value: Any) -> str:
 
 
 def read_json_rows(path: Path, scalars: Collection[str]) -> Iterator[tuple[str, Cells]]:
-    """JSON lines as rows, each with its place. The `scalars` columns must not hold lists or objects."""
+    """JSON lines as rows, each with its place. The `scalars` columns must not hold lists or objects.
+
+    Only a question that is about no image or video may list its answers.
+    """
     for where, record in read_json_lines(path, dict[str, Any]):
         named = {_column_name(key): value for key, value in record.items()}
         if len(named) < len(record):
             raise InputError(f"{where} has a key twice, in different letter case or spacing")
+        answers = named.get("answer")
+        is_flat_list = isinstance(answers, list) and not any(isinstance(one, list | dict) for one in answers)
+        if answers is not None and is_flat_list and not named.keys() & {"image", "video"}:
+            named["answer"] = LIST_SEPARATOR.join(map(_cell, answers))
         for name in scalars:
             if isinstance(named.get(name), list | dict):
                 raise InputError(f"{where}: {name} must be text or a number")

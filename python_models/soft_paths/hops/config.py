@@ -1,7 +1,10 @@
 """The settings of `form=hops`."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
+import msgspec
+
+from ...core.settings import Width
 from ..config import Encoder, Few, PathConfig
 
 
@@ -9,3 +12,12 @@ class HopsConfig(PathConfig, frozen=True, kw_only=True):
     form: Literal["hops"] = "hops"
     guide: Encoder = "lstm"
     length: Few = 4  # nodes on the longest path
+
+
+class KnowledgeConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """On a graph of triples, whose nodes have no attributes to filter by."""
+
+    form: Literal["hops"] = "hops"
+    word_dim: Width = 64
+    guide_dim: Width = 96  # each way
+    length: Annotated[int, msgspec.Meta(ge=2, le=16)] = 5  # nodes on the longest path

@@ -30,6 +30,7 @@ class Experience(msgspec.Struct, frozen=True):
     usual_relations: list[str] | None = None  # those that nearly every scene had
     forms: list[str] = []  # of questions about CLEVR-like things, in place of `followers`; see `grammar`
     habits: Habits = Habits()
+    singles: list[str] = []  # see `singles.find_singles`
 
     @classmethod
     def of(cls, batcher: Batcher) -> "Experience":

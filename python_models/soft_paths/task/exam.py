@@ -14,7 +14,7 @@ from ...core.errors import InputError
 from ...core.text import tokenize
 from ...data.graph.graphs import GraphQuestions, Point, Question, Scene
 from ..model import SoftPathModel
-from . import doubts, grammar, wording
+from . import doubts, grammar, singles, wording
 from .batches import Batcher
 from .doubts import Experience, SceneDoubts
 from .pictures import picture_reader
@@ -115,6 +115,9 @@ class Exam:
             answers.append(self._judged(row, _Guess(label, chance, share), account))
         return answers
 
+    def outline(self, row: int) -> list[str]:
+        return wording.outline_of(self.batcher, int(self.data.text[row]))
+
     def _usual_words(self, words: Sequence[str]) -> list[str]:
         return [self.model.schema.synonyms.get(word, word) for word in words]
 
@@ -177,6 +180,7 @@ class Exam:
         )
         if self.model.schema.labels:
             yield from doubts.about_lists(account, scene.scene, self.questions[row].candidates)
+            yield from singles.doubts(self.outline(row), account, self.experience.singles)
 
     def _judged(self, row: int, guess: _Guess, account: Account) -> Verdict:
         asked = self.asked[row]

@@ -1,5 +1,6 @@
 """The record of soft paths."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -7,21 +8,24 @@ import msgspec
 import numpy as np
 from torch import Tensor, nn
 
-from ...core.errors import tell
-from ...core.family import Batches, Family, Stage, Trained
+from ...core.errors import InputError, tell
+from ...core.family import Batches, Family, Preset, Stage, Trained
 from ...core.settings import Settings
-from ...data.folders import require_dataset
+from ...data.folders import TRIPLES, require_dataset
 from ...data.graph import datasets, everyday
 from ...data.graph.graphs import GENERATED, GraphQuestions
-from ..answers import Targets
+from ...training.loading import evaluating
+from ..answers import Targets, count_of, is_truth
 from ..config import PathConfig
 from ..forms import SoftPathConfig
 from ..inputs import GraphBatch
 from ..model import SoftPathModel
 from ..schema import Schema
-from . import fine_tuning, predict, presets, scoring
+from . import fine_tuning, predict, presets, scoring, singles
 from .batches import Batcher
 from .doubts import Experience
+from .exam import Asked, Exam
+from .knowledge.family import ON_TRIPLES
 from .pictures import pictures_of
 from .schemas import own_schema, schema_of
 from .scoring import majority_answers
@@ -32,6 +36,8 @@ _PENALTY_ENDS = 0.8
 _MOVE_COST_BEGINS = 0.1
 _MOVE_COST_RISES_FOR = 0.4
 
+_MOST_STUDIED = 2000  # training questions
+
 
 class Saved(msgspec.Struct, frozen=True):
     """The model's part of a run's configuration."""
@@ -40,6 +46,13 @@ class Saved(msgspec.Struct, frozen=True):
     schema: Schema
     majority: dict[str, str]
     experience: Experience = Experience()
+
+
+def _preset(folder: Path | None, given: Mapping[str, Any], earlier: Any) -> Preset:
+    on_triples = datasets.recognize(folder) == TRIPLES
+    if earlier and on_triples == isinstance(earlier, PathConfig):
+        raise InputError("--init cannot carry a model between graphs of triples and other graphs")
+    return (ON_TRIPLES.preset if on_triples else presets.preset)(folder, given, earlier)
 
 
 def _read_training(
@@ -74,6 +87,29 @@ def _extended(saved: Saved, earlier: Saved) -> Saved:
     return msgspec.structs.replace(
         saved, schema=schema, experience=saved.experience.joined(earlier.experience)
     )
+
+
+def _concluded(trained: Trained, data: GraphQuestions) -> Saved:
+    """Records which descriptions in counts and yes-or-no questions always fitted one node."""
+    saved = trained.saved
+    if saved.config.form != "hops" or not saved.config.follows_paths or saved.config.image_features != "none":
+        return saved
+    asked = [
+        Asked(scene, one, allow_unknown=True)
+        for scene, questions in data.examples
+        for one in questions
+        if is_truth(str(one.answer)) or count_of(str(one.answer)) is not None
+    ]
+    if not asked:
+        return saved
+    exam = Exam(trained.model, asked[:: 1 + len(asked) // _MOST_STUDIED], saved.experience, lambda _: Path())
+    with evaluating(trained.model):
+        found = singles.find_singles(
+            (exam.outline(row), verdict.account)
+            for index in exam.batches()
+            for row, verdict in zip(index.tolist(), exam.answer(index), strict=True)
+        )
+    return msgspec.structs.replace(saved, experience=msgspec.structs.replace(saved.experience, singles=found))
 
 
 def _lengths_for_curriculum(data: GraphQuestions) -> np.ndarray:
@@ -113,7 +149,7 @@ SOFT_PATHS = Family(
     name="soft-paths",
     config=SoftPathConfig,
     saved=Saved,
-    preset=presets.preset,
+    preset=_preset,
     check=presets.check,
     read_training=_read_training,
     describe=_describe,
@@ -128,4 +164,6 @@ SOFT_PATHS = Family(
     choices=_has_shortcuts,
     labels=fine_tuning.weight_labels,
     extended=_extended,
+    concluded=_concluded,
+    variants={TRIPLES: ON_TRIPLES},
 )

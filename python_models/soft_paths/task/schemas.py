@@ -42,10 +42,14 @@ def schema_of(data: GraphQuestions, most_relations: int | str = "all") -> Schema
     )
 
 
+def check_relation_count(count: int) -> None:
+    if count > MOST_RELATIONS:
+        raise InputError(f"the graphs have {count:,} different relations; the limit is {MOST_RELATIONS:,}")
+
+
 def own_schema(data: GraphQuestions) -> Schema:
     """Leaves out the values of attributes that have very many, and the words that only spell those."""
-    if (count := len(data.relation_names)) > MOST_RELATIONS:
-        raise InputError(f"the graphs have {count:,} different relations; the limit is {MOST_RELATIONS:,}")
+    check_relation_count(len(data.relation_names))
     full = schema_of(data)
     attributes = {name: values for name, values in full.attributes.items() if len(values) <= MOST_VALUES}
     exclusive = [name for name in full.exclusive if name in attributes]

@@ -30,7 +30,7 @@ def word_classes(batcher: Batcher, text: int | None = None) -> tuple[list[str], 
     return batcher.class_names, classes
 
 
-def _outline(batcher: Batcher, text: int) -> list[str]:
+def outline_of(batcher: Batcher, text: int) -> list[str]:
     names, classes = word_classes(batcher, text)
     return [names[number] for number in classes.tolist()]
 
@@ -66,7 +66,7 @@ def first_new_pair(
     batcher: Batcher, text: int, words: Sequence[str], followers: dict[str, str]
 ) -> str | None:
     """The first two of `words` that never followed each other, as the end of "training had no question"."""
-    for place, (first, second) in enumerate(pairwise([_START, *_outline(batcher, text), _END])):
+    for place, (first, second) in enumerate(pairwise([_START, *outline_of(batcher, text), _END])):
         within_a_label = first == second and _is_label(first)
         if not within_a_label and second not in followers.get(first, "").split():
             if first == _START:
@@ -87,7 +87,7 @@ class Anchor(NamedTuple):
 
 def find_anchors(batcher: Batcher, text: int) -> Iterator[Anchor]:
     assert batcher.mentions
-    outline = [*_outline(batcher, text), _END]
+    outline = [*outline_of(batcher, text), _END]
     for start in (place + 1 for place, word in enumerate(outline) if word == "the"):
         end = next(place for place in range(start, len(outline)) if not _is_label(outline[place]))
         if end > start:
@@ -137,7 +137,7 @@ class Habits(msgspec.Struct, frozen=True):
 
     def doubts(self, batcher: Batcher, text: int, words: Sequence[str], naming: set[str]) -> Iterator[str]:
         """`naming` are the schema's `relation_words`."""
-        outline = _outline(batcher, text)
+        outline = outline_of(batcher, text)
         if not self.longest:  # an older run recorded none
             return
         if sum(word in naming for word in outline) > self.most_relation_words:

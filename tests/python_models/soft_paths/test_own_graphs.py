@@ -163,6 +163,28 @@ def test_a_question_that_cannot_be_answered_as_asked_is_refused(plant, question,
 
 
 @pytest.mark.xdist_group("plant")
+def test_a_yes_or_no_about_one_node_needs_exactly_one(plant):
+    model, graph = python_models.load(plant / "run"), pair_of_pumps("A1", "A2")
+    assert model.predict("Is the node that feeds east idle?", scene=graph).answer == "yes"
+    graph["edges"].append(["west", "feeds", "east"])
+    assert model.predict("How many nodes count as the node that feeds east?", scene=graph).answer == "2"
+    for question, cause in (
+        ("Is the node that feeds east idle?", "several nodes"),
+        ("Is the node that feeds A1 idle?", "no node fits"),
+        ("Is the node fed by the idle pump full?", "several nodes"),
+    ):
+        with pytest.warns(InputWarning, match=cause):
+            assert model.predict(question, scene=graph).answer is None
+
+
+def test_several_answers_are_not_taken_for_one_class(tmp_path):
+    zoo.write(tmp_path / "g.json", pair_of_pumps("A1", "A2"))
+    zoo.write(tmp_path / "val.csv", "graph,question,answer\ng.json,Which?,A1|A2")
+    with pytest.raises(InputError, match="row 2 has several answers"):
+        datasets.load(tmp_path, "val")
+
+
+@pytest.mark.xdist_group("plant")
 def test_a_list_keeps_all_its_values(plant):
     graph = pair_of_pumps("A1", "A2")
     graph["nodes"]["east"]["role"] = ["tank", "filter"]
@@ -196,7 +218,7 @@ def test_a_path_that_is_too_long_for_the_model_is_refused_even_if_training_had_i
     question = "Which feeds what feeds what feeds east?"
     graph = zoo.write(tmp_path / "g.json", pair_of_pumps("A1", "A2"))
     zoo.write(tmp_path / "train.csv", f"graph,question,answer\ng.json,{question},A1")
-    model = python_models.train("soft-paths", data=tmp_path, out=tmp_path / "run", steps=1)
+    model = python_models.train("soft-paths", data=tmp_path, out=tmp_path / "run", steps=1, length=3)
     with pytest.warns(InputWarning, match="needs 3 hops, and the model takes 2; train with length=4"):
         assert model.predict(question, scene=graph).answer is None
 

@@ -1,0 +1,1 @@
+"""`form=hops` on a knowledge graph: its batches, answers, scores and drawing."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from ..core.errors import InputError
 from ..data.io.feature_names import names_in_tables
 from ..data.io.media import IMAGE_ENDINGS, VIDEO_ENDINGS
+from ..data.io.triples import find_shared_graph
 
 _TABLE = re.compile(r"(train|val|valid|validation|dev|test)\.(csv|tsv|jsonl)(\.gz)?", re.IGNORECASE)
 _ANSWER_FIELDS = {"question_id", "answer"}, {"questionId", "prediction"}  # of VQA's and GQA's servers
@@ -63,5 +64,8 @@ def refuse_to_replace_data(out: Path, folder: Path | None, answers: Iterable[str
     )
     if is_inside and _TABLE.fullmatch(out.name):
         raise InputError(f"{out} is the name of a table of the data; choose another")
-    if out.is_file() and (is_inside or is_medium) and not _holds_predictions(out, answers):
+    is_graph = out.is_file() and out.resolve() == find_shared_graph(
+        out.resolve().parent
+    )  # MetaQA's lies above
+    if out.is_file() and (is_inside or is_medium or is_graph) and not _holds_predictions(out, answers):
         raise InputError(f"writing {out} would overwrite a file of the data; choose another name")

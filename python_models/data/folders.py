@@ -116,7 +116,7 @@ def _is_about_triples(table: Path) -> bool:
         return bool(find_shared_graph(table.parent))
     if kinds != ["graph"] or not re.search(ENDINGS, read_text(table), re.IGNORECASE):
         return False
-    return any(is_triples_file(row.name) for row in read_questions(table))
+    return any(map(is_triples_file, {row.path for row in read_questions(table) if row.path}))
 
 
 def _datasets(folder: Path, kind: Kind) -> list[str]:

@@ -23,7 +23,7 @@ class Training:
         batches = self.family.batches(trained, data, settings.pad_to)
         if settings.cuda_graphs and not batches.capturable:
             raise InputError(
-                "cuda_graphs needs batches of few shapes, which a model with trees does not have"
+                "cuda_graphs needs batches of few shapes, which trees and graphs of very different sizes lack"
             )
         self.batcher = batches.make
         self.order = BatchOrder(settings, batches.lengths, batches.sizes)

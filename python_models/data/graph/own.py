@@ -13,7 +13,6 @@ from ...core.text import NAME, as_written, normalize, normalize_value, refuse_cl
 from ..io.files import read_json
 from ..io.question_tables import Row, read_split
 from ..io.tables import LIST_SEPARATOR
-from ..io.text import text_start
 from ..io.triples import is_triples_file, read_triples
 from .graphs import Example, Node, Point, Question, Scene, check_coordinates, check_size
 
@@ -37,7 +36,7 @@ class _Label(NamedTuple):
 
 def read_record(path: Path) -> GraphRecord:
     """From JSON, or from triples, whose nodes have no attributes."""
-    if not is_triples_file(path) or text_start(path).lstrip().startswith("{"):
+    if not is_triples_file(path):
         return read_json(path, GraphRecord)
     edges: list[list[str | int]] = [[as_written(cell) for cell in triple] for triple in read_triples(path)]
     return GraphRecord({str(name): {} for edge in edges for name in edge[::2]}, edges)

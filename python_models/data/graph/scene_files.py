@@ -9,7 +9,6 @@ import msgspec
 from ...core.errors import InputError
 from ..folders import TABLE
 from ..io.files import decode, decode_each, read_json_text, standard_json
-from ..io.text import text_start
 from ..io.triples import is_triples_file
 from . import ai2d, clevr, cog, gqa, own
 from .graphs import Scene
@@ -98,7 +97,7 @@ def read_scene(dataset: str, path: Path | Mapping[str, Any], wanted: str | None 
     """
     if isinstance(path, Mapping):
         name, text = "the scene", _as_json(path)
-    elif is_triples_file(path) and not text_start(path).lstrip().startswith("{"):
+    elif is_triples_file(path):
         return ChosenScene(own.to_scene(own.read_record(path), str(path)), is_graph_file=True)
     else:
         name, text = str(path), read_json_text(path)

@@ -11,6 +11,8 @@ from ..image.bottom_up import TsvFiles
 from ..image.trees import read_brackets
 from ..io.question_tables import read_questions
 from ..io.tables import find_header
+from ..io.triples import is_triples_file
+from ..knowledge.graphs import read_graph
 from ..video import msvd, next_qa, subtitles, svqa, tgif
 from .reports import Report, counted, of_questions, of_table
 
@@ -18,6 +20,7 @@ _SUBRIP_TIMES = re.compile(r"\d --> \d")
 _BOTTOM_UP_LINE = re.compile(r"^\S+(\t\d+){2}\t(\d+\t)?\S{16}", re.MULTILINE)  # an id, a size, then base64
 _CLIP_NAME_LINE = re.compile(r"\S+\s+vid\d+")
 _WORD_VECTOR_LINE = re.compile(r"^\S+([ \t]+-?\d*\.\d+(e-?\d+)?){2}", re.MULTILINE)
+_THREE_CELLS = re.compile(r"\w.*([\t,;|]).+\1.")
 _PARSE_START = re.compile(r"\S*\s*\(\s*[A-Z(]")  # perhaps an id, and then a bracket with its label
 
 
@@ -65,4 +68,8 @@ def inspect(path: Path, start: str) -> Report:
         return counted("penn-parses", trees)
     if line.isdecimal():
         return counted("ids", svqa.read_ids(path))
+    if is_triples_file(path) and _THREE_CELLS.search(start):
+        graph = read_graph(path)
+        sizes = {"nodes": len(graph.names), "relations": len(graph.relations)}
+        return {"format": "triples", "count": graph.facts.shape[1], **sizes}
     raise InputError(f"{path} is in none of the formats that vrzoo reads; it begins {line[:60]!r}")

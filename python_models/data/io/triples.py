@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...core.errors import InputError
 from .files import find_files
-from .text import read_text
+from .text import read_text, text_start
 
 ENDINGS = r"\.(?:tsv|csv|txt)"
 _SEPARATORS = "\t|;,"
@@ -21,8 +21,10 @@ _COLUMN_NAMES = (
 )
 
 
-def is_triples_file(name: str | Path) -> bool:
-    return bool(re.search(rf"{ENDINGS}(\.gz)?$", str(name), re.IGNORECASE))
+def is_triples_file(path: Path) -> bool:
+    """By its ending, unless it holds JSON."""
+    has_ending = re.search(rf"{ENDINGS}(\.gz)?$", path.name, re.IGNORECASE)
+    return bool(has_ending) and not text_start(path).lstrip().startswith("{")
 
 
 def find_shared_graph(folder: Path) -> Path | None:

@@ -59,6 +59,11 @@ class KnowledgeGraph:
         return digest(self.names, self.relations, self.facts)
 
     @functools.cached_property
+    def degrees(self) -> list[int]:
+        """How many facts each node is in."""
+        return np.bincount(self.facts[::2].ravel(), minlength=len(self.names)).tolist()
+
+    @functools.cached_property
     def by_loose_words(self) -> dict[Words, list[int]]:
         found = defaultdict(list)
         for number, name in enumerate(self.names):

@@ -94,7 +94,7 @@ def read_question(text: str, graph: KnowledgeGraph) -> Reading:
         return _marked(pieces, graph)
     words = loose_words(text)
     chosen: list[Mention] = []
-    for mention in sorted(_spelled_names(text, words, graph), key=lambda one: one.start - one.end):
+    for mention in sorted(_spelled_names(text, words, graph), key=lambda one: -len(one.written)):
         if all(mention.end <= other.start or other.end <= mention.start for other in chosen):
             chosen.append(mention)
     return Reading(words, sorted(chosen))

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...core.family import AxisNames
@@ -67,9 +68,11 @@ class Planner(WholeModel):
         read = attention @ states
         by_hop, whole = read[:, :-1], read[:, -1]
         moves = self.to_moves(by_hop) + attention[:, :-1] @ self.hints[words]
+        # The first hop returns to the topic only by a fact that says so.
+        keeps = F.pad(self.to_keeps(whole).float().sigmoid()[:, 1:], (1, 0), value=1.0)
         return Plan(
             moves.float().softmax(-1),
-            self.to_keeps(whole).float().sigmoid(),
+            keeps,
             self.to_depths(whole).float().log_softmax(-1),
             self.to_kinds(whole).float().log_softmax(-1),
             self.to_trust(whole).float()[:, 0],

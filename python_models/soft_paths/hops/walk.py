@@ -18,7 +18,7 @@ class Targets(NamedTuple):
     """The answers of B questions. One such as "3" may be both a node and a count."""
 
     nodes: Tensor  # [B, A], padded with -1
-    count: Tensor  # [B], or -1
+    number: Tensor  # [B]: the count, or -1
     truth: Tensor  # [B]: 1, 0, or -1
 
 
@@ -70,7 +70,7 @@ def fits(reached: Reached, targets: Targets, faint: Tensor) -> Tensor:
     enough = _COVERED * right.sum(2, keepdim=True).detach() / answers + 1e-12
     recall = ((right / enough).clamp(max=1) / answers).sum(2)
 
-    count = targets.count[:, None]
+    count = targets.number[:, None]
     gap = (reached.size + 0.5).log() - (count.clamp(min=0) + 0.5).log()
     of_count = (1 + _COUNT_SHARPNESS * gap.abs()) ** -2 * (count >= 0)
 

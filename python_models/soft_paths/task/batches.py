@@ -15,6 +15,7 @@ from ..inputs import GraphBatch, Labels, Pictures
 from ..schema import OTHER, Schema
 from .mentions import Mentions
 
+SMALL_GRAPH = 32  # nodes, up to which padding costs little
 PictureReader = Callable[[int], tuple[np.ndarray, tuple[int, int]]]  # a scene's pixels, and their former size
 
 
@@ -72,6 +73,11 @@ class Batcher:
 
     def with_targets(self, index: np.ndarray) -> tuple[GraphBatch, Targets]:
         return self(index), self.targets(index)
+
+    def in_parts(self, index: np.ndarray) -> list[tuple[GraphBatch, Targets]]:
+        """Each with graphs of similar size, so that a large one pads no small ones."""
+        scale = np.ceil(np.log2(self.data.nodes[index].clip(min=SMALL_GRAPH)))
+        return [self.with_targets(index[scale == own]) for own in np.unique(scale)]
 
     def __call__(self, index: np.ndarray) -> GraphBatch:
         data = self.data

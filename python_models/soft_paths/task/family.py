@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from ...core.errors import InputError, tell
@@ -22,7 +23,7 @@ from ..inputs import GraphBatch
 from ..model import SoftPathModel
 from ..schema import Schema
 from . import fine_tuning, predict, presets, scoring, singles
-from .batches import Batcher
+from .batches import SMALL_GRAPH, Batcher
 from .doubts import Experience
 from .exam import Asked, Exam
 from .knowledge.family import ON_TRIPLES
@@ -37,6 +38,8 @@ _MOVE_COST_BEGINS = 0.1
 _MOVE_COST_RISES_FOR = 0.4
 
 _MOST_STUDIED = 2000  # training questions
+
+_Part = tuple[GraphBatch, Targets]
 
 
 class Saved(msgspec.Struct, frozen=True):
@@ -127,6 +130,8 @@ def _batches(trained: Trained, data: GraphQuestions, pad_to: int) -> Batches:
         data = GraphQuestions(data.examples, keep=True, exact_words=schema.exact_words)
     looks = trained.saved.config.image_features != "none"
     batcher = Batcher(data, schema, pad_to, pictures_of(data) if looks else None)
+    if data.has_names and data.nodes.max() > 2 * max(SMALL_GRAPH, data.nodes.min()):
+        return Batches(batcher.in_parts, lengths, data.nodes, capturable=False)
     return Batches(batcher.with_targets, lengths, data.nodes)
 
 
@@ -134,7 +139,10 @@ def _has_shortcuts(config: PathConfig, progress: float) -> bool:
     return progress >= config.shortcuts_from
 
 
-def _loss(trained: Trained, model: nn.Module, batch: tuple[GraphBatch, Targets], stage: Stage) -> Tensor:
+def _loss(trained: Trained, model: nn.Module, batch: _Part | list[_Part], stage: Stage) -> Tensor:
+    if isinstance(batch, list):
+        shares = [_loss(trained, model, part, stage) * len(part[0].words) for part in batch]
+        return torch.stack(shares).sum() / sum(len(inputs.words) for inputs, _ in batch)
     inputs, targets = batch
     out = model(inputs, stage.choices)
     loss = -(out.prediction.likelihood(targets) + 1e-6).log().mean()

@@ -177,6 +177,19 @@ def test_a_yes_or_no_about_one_node_needs_exactly_one(plant):
             assert model.predict(question, scene=graph).answer is None
 
 
+def test_a_large_graph_pads_no_small_ones(tmp_path):
+    zoo.write(tmp_path / "small.json", pair_of_pumps("A1", "A2"))
+    large = pair_of_pumps("A1", "A2")
+    large["nodes"] |= {f"n{number}": {} for number in range(96)}
+    zoo.write(tmp_path / "large.json", large)
+    rows = ["small.json,What does A1 feed?,east", "small.json,What does A2 feed?,west"]
+    zoo.write(tmp_path / "train.csv", "\n".join(["graph,question,answer", *rows, "large.json,Which?,east"]))
+    zoo.write(tmp_path / "val.csv", "graph,question,answer\nlarge.json,What does A1 feed?,east")
+    trained = python_models.train("soft-paths", data=tmp_path, out=tmp_path / "run", steps=1)._trained
+    parts = trained.family.batches(trained, datasets.load(tmp_path, "train"), 1).make(np.arange(3))
+    assert [tuple(inputs.mask.shape) for inputs, _ in parts] == [(2, 4), (1, 100)]
+
+
 def test_several_answers_are_not_taken_for_one_class(tmp_path):
     zoo.write(tmp_path / "g.json", pair_of_pumps("A1", "A2"))
     zoo.write(tmp_path / "val.csv", "graph,question,answer\ng.json,Which?,A1|A2")

@@ -64,10 +64,12 @@ def _destinations(
     return found
 
 
-def _in_all(destinations: Sequence[dict[int, float]]) -> list[int]:
-    """The nodes with the most paths to them come first."""
+def _in_all(destinations: Sequence[dict[int, float]], graph: KnowledgeGraph) -> list[int]:
+    """The nodes with the most paths to them come first, and of those the best connected."""
     first, last = destinations[0], destinations[-1]
-    return sorted(first.keys() & last.keys(), key=lambda node: (-first[node] * last[node], node))
+    return sorted(
+        first.keys() & last.keys(), key=lambda node: (-first[node] * last[node], -graph.degrees[node], node)
+    )
 
 
 def meaning_of(answer: str, graph: KnowledgeGraph) -> object:
@@ -135,7 +137,7 @@ def judge(
             verdicts.append(refusal)
             continue
         program = programs[reading.outline]
-        nodes = _in_all([next(destinations) for _ in reading.topics])
+        nodes = _in_all([next(destinations) for _ in reading.topics], one.graph)
         unknown = never_met("question", set(reading.outline) - vocabulary, words)
         doubts = [*filter(None, [unknown or trained.kept["familiarity"].doubt(reading.outline, program)])]
         verdict = Verdict(Answer(None, None, tuple(doubts)), reading, program, nodes, unknown)

@@ -35,7 +35,7 @@ def draw(question: str, answer: Answer, topics: Sequence[str], chains: Sequence[
     shown = chains[:_MOST_CHAINS]
     last = max(map(len, shown), default=0)
     columns = defaultdict(list, {0: [] if shown else list(topics)})
-    links = {}
+    links: dict[tuple[int, Link], None] = {}
     for chain in shown:
         for column, link in enumerate(chain, last - len(chain)):
             links[column, link] = None

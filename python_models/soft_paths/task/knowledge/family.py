@@ -23,12 +23,12 @@ from . import answering, explaining, lessons, scoring
 from .wording import OTHER_TOPIC
 
 _TRAINING = {
-    "steps": 1000,
+    "steps": 800,
     "batch_size": 32,
     "warmup_steps": 20,
     "decay_share": 0.33,
     "weight_decay": 0,
-    "checkpoint_every": 500,
+    "checkpoint_every": 400,
 }
 
 

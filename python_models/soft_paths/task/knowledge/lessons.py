@@ -32,7 +32,7 @@ class Lesson(NamedTuple):
     graph: KnowledgeGraph
     topics: tuple[int, ...]
     nodes: list[int]
-    count: int  # or -1
+    number: int  # as a count, or -1
     truth: int  # or -1
 
 
@@ -71,12 +71,12 @@ def _count_and_truth(question: Question) -> tuple[int, int]:
 def lessons_of(split: Split) -> Lessons:
     """Leaves out the questions whose topic or answer is not in the graph, and says so."""
     usable = []
-    problems = []
+    problems: list[str] = []
     for one, reading in zip(split.questions, training_readings(split.questions), strict=True):
         lesson = Lesson(reading.outline, one.graph, reading.topics, one.answer_nodes, *_count_and_truth(one))
         if doubt := doubt_about(reading, one.graph, suggests=not problems):
             problems.append(f"{one.where}: {doubt}")
-        elif not lesson.nodes and lesson.count < 0 and lesson.truth < 0:
+        elif not lesson.nodes and lesson.number < 0 and lesson.truth < 0:
             problems.append(f"{one.where}: the answer {one.answers[0]!r} is no one node, count, yes or no")
         else:
             usable.append(lesson)
@@ -95,7 +95,7 @@ def _part(lessons: Sequence[Lesson], first_walk: int, numbers: dict[KnowledgeGra
     nodes = np.full((len(lessons), max(1, *(len(one.nodes) for one in lessons))), -1)
     for row, one in zip(nodes, lessons, strict=True):
         row[: len(one.nodes)] = np.add(one.nodes, first_node[one.graph])
-    counts, truths = torch.tensor([(one.count, one.truth) for one in lessons]).T
+    counts, truths = torch.tensor([(one.number, one.truth) for one in lessons]).T
     walks = first_walk + torch.arange(topics.numel()).view_as(topics)
     targets = walk.Targets(torch.from_numpy(nodes), counts, truths)
     return Part([numbers[graph] for graph in graphs], walks, topics, targets, bool((counts >= 0).any()))

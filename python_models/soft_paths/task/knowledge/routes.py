@@ -54,7 +54,7 @@ def _program(plan: Plan) -> Program:
 def programs_of(trained: Trained, outlines: Iterable[Words]) -> dict[Words, Program]:
     numbers = WordNumbers(trained.saved.schema.words)
     distinct = list(dict.fromkeys(outlines))
-    programs = {}
+    programs: dict[Words, Program] = {}
     for first in range(0, len(distinct), _BATCH_SIZE):
         batch = distinct[first : first + _BATCH_SIZE]
         views = [views_of(outline) for outline in batch]

@@ -1,6 +1,6 @@
 """Writes a graph of made-up films, and questions about it of up to three hops.
 
-python examples/films/generate.py data/films --films 300 --questions 5000
+python examples/films/make_films.py data/films --films 300 --questions 5000
 """
 
 import argparse

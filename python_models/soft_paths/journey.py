@@ -16,8 +16,6 @@ class Journey(NamedTuple):
     moves: Tensor | None = None  # [B, paths, T - 1, kinds]: the kinds of edge that each step follows
     operations: Tensor | None = None  # [B, S, 8]: what each step does, where each word is one
     order: Tensor | None = None  # [B, S]: the word that each such step reads
-    # [B, 3, N], of hops: what fits the start's words, what the last hop reaches, and what fits the end's
-    described: Tensor | None = None
 
 
 class Endings(NamedTuple):

@@ -12,6 +12,7 @@ class HopsConfig(PathConfig, frozen=True, kw_only=True):
     form: Literal["hops"] = "hops"
     guide: Encoder = "lstm"
     length: Few = 4  # nodes on the longest path
+    deepens: bool = False  # whether a new run raises `length`, up to 5, to what its questions need
 
 
 class KnowledgeConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):

@@ -93,8 +93,7 @@ class Hops(nn.Module):
             transitions = self._transitions(graph, moves)
             arrivals = _follow(transitions, filters)
             arrivals_backwards = _follow(transitions.flip(1), filters)
-        reached = torch.cat([arrivals, arrivals_backwards[:, -1:]], 1)
-        ends = reached * filters[:, -1:]
+        ends = torch.cat([arrivals, arrivals_backwards[:, -1:]], 1) * filters[:, -1:]
         if self.hops > 1:  # a path may have to leave its start behind, as the word "other" asks
             ends = torch.cat([ends[:, :2], ends[:, 2:] * (1 - leaving * filters[:, 0])[:, None]], 1)
         endings = Endings(ends, log_endings.exp())
@@ -106,7 +105,6 @@ class Hops(nn.Module):
             moves.lerp(moves.flip(1), backwards),
             steering.lerp(steering.flip(1), backwards),
             failing,
-            torch.stack([filters[:, 0], (endings.weights[..., None] * reached).sum(1), filters[:, -1]], 1),
         )
         penalty = ((log_slots.mean(-1) * real).sum(1) / real.sum(1)).mean() + log_endings.mean()
         penalty = penalty + (steering.detach() * log_ways.mean(-1)[:, None]).sum(2).mean()
@@ -150,9 +148,7 @@ def _follow(transitions: Tensor, filters: Tensor) -> Tensor:
     return torch.stack(arrivals, 1)
 
 
-def _journey(
-    arrivals: Tensor, endings: Endings, moves: Tensor, steering: Tensor, failing: Tensor, described: Tensor
-) -> Journey:
+def _journey(arrivals: Tensor, endings: Endings, moves: Tensor, steering: Tensor, failing: Tensor) -> Journey:
     """For display. A path that has ended stays where it is, and the last step applies the end's filter."""
     early = endings.weights[:, :-2, None]
     going_on = 1 - early.cumsum(1)  # the chance of making each hop
@@ -163,4 +159,4 @@ def _journey(
     # A word serves a step if it turns nodes away there, or names the hop that leads there.
     served = (failing.amax(-1) + F.pad(going_on * steering, (0, 0, 1, 0))).mT
     served = torch.cat([served, 1 - served.sum(-1, keepdim=True)], -1)
-    return Journey(path[:, None], served[:, :, None], {}, moves[:, None], described=described)
+    return Journey(path[:, None], served[:, :, None], {}, moves[:, None])

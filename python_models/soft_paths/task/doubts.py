@@ -134,10 +134,15 @@ def about_names(batcher: Batcher, text: int, scene: Scene) -> Iterator[str]:
         yield f"a name is ambiguous: it could be any of {_quoted(rivals)}; spell it exactly"
 
 
-def about_hops(words: Sequence[str], schema: Schema, hops: int) -> Iterator[str]:
-    """Training may have had longer paths than the model can take. Short names such as "is" prove nothing."""
+def count_named_relations(words: Sequence[str], schema: Schema) -> int:
+    """Short names such as "is" prove nothing."""
     names = {name for name in schema.relations if len(name) > _SHORT_NAME and name not in schema.labels}
-    if (named := sum(word in names for word in words)) > hops:
+    return sum(word in names for word in words)
+
+
+def about_hops(words: Sequence[str], schema: Schema, hops: int) -> Iterator[str]:
+    """Training may have had longer paths than the model can take."""
+    if (named := count_named_relations(words, schema)) > hops:
         yield f"the question needs {named} hops, and the model takes {hops}; train with length={named + 1}"
 
 

@@ -180,7 +180,7 @@ class Exam:
         )
         if self.model.schema.labels:
             yield from doubts.about_lists(account, scene.scene, self.questions[row].candidates)
-            yield from singles.doubts(self.outline(row), account, self.experience.singles)
+            yield from singles.doubts(self.outline(row), account, scene.scene, self.experience.singles)
 
     def _judged(self, row: int, guess: _Guess, account: Account) -> Verdict:
         asked = self.asked[row]

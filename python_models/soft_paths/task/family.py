@@ -19,11 +19,13 @@ from ...training.loading import evaluating
 from ..answers import Targets, count_of, is_truth
 from ..config import PathConfig
 from ..forms import SoftPathConfig
+from ..hops.config import HopsConfig
 from ..inputs import GraphBatch
 from ..model import SoftPathModel
 from ..schema import Schema
 from . import fine_tuning, predict, presets, scoring, singles
 from .batches import SMALL_GRAPH, Batcher
+from .depth import hops_needed
 from .doubts import Experience
 from .exam import Asked, Exam
 from .knowledge.family import ON_TRIPLES
@@ -76,6 +78,8 @@ def _describe(config: PathConfig, data: GraphQuestions) -> Saved:
             f"form={config.form} suits questions like CLEVR's, whose anchor follows its relation; "
             "on other wording the default form=hops learns far better."
         )
+    if isinstance(config, HopsConfig) and config.deepens and schema.labels:
+        config = msgspec.structs.replace(config, length=max(config.length, hops_needed(data, schema) + 1))
     if config.everyday:
         known = set(schema.words)
         synonyms = {
@@ -108,7 +112,7 @@ def _concluded(trained: Trained, data: GraphQuestions) -> Saved:
     exam = Exam(trained.model, asked[:: 1 + len(asked) // _MOST_STUDIED], saved.experience, lambda _: Path())
     with evaluating(trained.model):
         found = singles.find_singles(
-            (exam.outline(row), verdict.account)
+            (exam.outline(row), verdict.account, exam.asked[row].scene)
             for index in exam.batches()
             for row, verdict in zip(index.tolist(), exam.answer(index), strict=True)
         )

@@ -62,7 +62,7 @@ _STEPS: _Changes = (
     {"steps": 2000, "checkpoint_every": 2000, "warmup_steps": 50, "decay_share": 0.3, "weight_decay": 0},
 )
 _HOPS: _Changes = (
-    {"length": 5, "guide_dim": 32, "slot_penalty": 0.05, "gate_penalty": 0.05},
+    {"guide_dim": 32, "slot_penalty": 0.05, "gate_penalty": 0.05},
     {
         "steps": 2500,
         "curriculum_steps": 250,
@@ -122,7 +122,10 @@ def preset(folder: Path | None, given: Mapping[str, Any], earlier: PathConfig | 
     model, training = _for_form(dataset, form)
     if dataset == "clevr" and form == "steps" and not given.keys() & _CHOSEN_QUESTIONS:
         model["everyday"] = 2  # CLEVR never asks "Is the cube red?"
-    return Preset(dataset, model | (_inherited(earlier, form) if earlier else {}), training)
+    model |= _inherited(earlier, form) if earlier else {}
+    if form == "hops":
+        model["deepens"] = "length" not in given and not (earlier and earlier.form == form)
+    return Preset(dataset, model, training)
 
 
 def check(config: PathConfig, dataset: str, given: Collection[str]) -> None:

@@ -1,6 +1,5 @@
 """Puts one question's journey into words: which paths mattered, and which words steered each step."""
 
-from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -30,7 +29,6 @@ class Account(NamedTuple):
     choices: dict[str, str]  # of the gates that mattered
     routes: list[Route]
     word_steps: list[tuple[str, str]]  # each word, and what it did
-    fitting: Sequence[int] = ()  # how many nodes are in each of `Journey.described`
 
 
 def _what_mattered(chosen: dict[str, str], paths: int) -> tuple[dict[str, str], dict[int, str]]:
@@ -133,5 +131,4 @@ def account_for(model: SoftPathModel, journey: Journey, row: int, words: list[st
     choices, names = _what_mattered(chosen, model.config.paths)
     describe = _by_slots if journey.operations is None else _by_words
     routes, roles = describe(model, journey, row, words, journey.paths[row, :, :, :nodes].numpy(), names)
-    fitting = [] if journey.described is None else (journey.described[row, :, :nodes] > 0.5).sum(1).tolist()
-    return Account(choices, routes, list(zip(words, roles, strict=True)), fitting)
+    return Account(choices, routes, list(zip(words, roles, strict=True)))

@@ -190,6 +190,15 @@ def test_a_large_graph_pads_no_small_ones(tmp_path):
     assert [tuple(inputs.mask.shape) for inputs, _ in parts] == [(2, 4), (1, 100)]
 
 
+@pytest.mark.parametrize(("hops", "length"), [(1, 3), (3, 4), (4, 5)])
+def test_a_path_is_as_long_as_the_training_answers_need(tmp_path, hops, length):
+    edges = [[f"n{number}", "next", f"n{number + 1}"] for number in range(6)]
+    zoo.write(tmp_path / "g.json", {"nodes": {f"n{number}": {} for number in range(7)}, "edges": edges})
+    zoo.write(tmp_path / "train.csv", f"graph,question,answer\ng.json,What lies beyond n0?,n{hops}")
+    model = python_models.train("soft-paths", data=tmp_path, out=tmp_path / "run", steps=1)
+    assert model.module.config.length == length
+
+
 def test_several_answers_are_not_taken_for_one_class(tmp_path):
     zoo.write(tmp_path / "g.json", pair_of_pumps("A1", "A2"))
     zoo.write(tmp_path / "val.csv", "graph,question,answer\ng.json,Which?,A1|A2")

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from ...core.errors import InputError
 from .files import find_files
@@ -15,10 +16,17 @@ _SEPARATORS = "\t|;,"
 _SAMPLED_LINES = 200
 _MOST_TITLE_LINES = 20
 _COLUMN_NAMES = (
-    {"head", "subject", "source", "from", "src", "h", "s", "entity1", "node1"},
-    {"relation", "predicate", "relationship", "property", "type", "edge", "label", "rel", "r", "p"},
-    {"tail", "object", "target", "to", "dst", "destination", "t", "o", "entity2", "node2"},
+    ("head", "subject", "source", "from", "src", "h", "s", "entity1", "node1"),
+    ("relation", "predicate", "relationship", "property", "type", "edge", "label", "rel", "r", "p"),
+    ("tail", "object", "target", "to", "dst", "destination", "t", "o", "entity2", "node2"),
 )
+
+
+class _Layout(NamedTuple):
+    separator: str
+    first_line: int  # of facts, from 0
+    header: list[str]
+    columns: list[int]  # of the head, the relation and the tail
 
 
 def is_triples_file(path: Path) -> bool:
@@ -53,7 +61,8 @@ def _separator(lines: list[str], path: Path) -> str:
     best, *rivals = [mark for mark in _SEPARATORS if fits[mark] == max(fits.values())]
     if not fits[best]:
         raise InputError(
-            f"{path} has no facts; a line needs a head, a relation and a tail, between tabs, commas, ; or |"
+            f"{path} has no facts; a line needs a head, a relation and a tail, between tabs, commas, ; or |, "
+            "and more columns need the header head, relation, tail"
         )
     if rivals and best != "\t":
         raise InputError(f"{path}: its separator could be {best!r} or {rivals[0]!r}; save it with tabs")
@@ -63,29 +72,35 @@ def _separator(lines: list[str], path: Path) -> str:
 def _column_order(cells: list[str]) -> list[int] | None:
     """Where a header has the head, the relation and the tail. None for any other line."""
     names = [re.sub(r"[\s#_]", "", cell).lower() for cell in cells]
-    order = [place for known in _COLUMN_NAMES for place, name in enumerate(names) if name in known]
-    return order if len(names) == 3 and sorted(order) == [0, 1, 2] else None
+    # The clearer name wins, as beside `head` a column `source` says where a fact is from.
+    places = [[names.index(name) for name in known if name in names] for known in _COLUMN_NAMES]
+    return [found[0] for found in places] if all(places) else None
 
 
-def read_triples(path: Path) -> Iterator[list[str]]:
-    """A header is optional. It may have a title above it, and may put the columns in another order."""
-    lines = read_text(path).split("\n")
-    separator = _separator(lines, path)
-    header, first = None, 0
+def _layout(lines: list[str], path: Path) -> _Layout:
     for number, line in enumerate(lines[:_MOST_TITLE_LINES], 1):
-        if _column_order(cells := _cells(line, separator)):
-            header, first = cells, number
-            break
-        if len(cells) == 3:
-            break
-    order = _column_order(header) if header else None
+        for separator in _SEPARATORS:
+            cells = _cells(line, separator)
+            is_below_facts = any(len(_cells(above, separator)) == 3 for above in lines[: number - 1])
+            if (order := _column_order(cells)) and not is_below_facts:
+                return _Layout(separator, number, cells, order)
+    return _Layout(_separator(lines, path), 0, [], [0, 1, 2])
+
+
+def read_triples(path: Path) -> Iterator[tuple[str, str, str]]:
+    """A header is optional. With one, a title may stand above it, and columns may be added or reordered."""
+    lines = read_text(path).split("\n")
+    separator, first, header, (head, relation, tail) = _layout(lines, path)
+    widths = range(max(head, relation, tail) + 1, max(3, len(header)) + 1)
     for number, line in enumerate(lines[first:], first + 1):
         cells = _cells(line, separator)
         if not cells or cells == header:
             continue
-        if len(cells) != 3 or not (cells[0].strip() and cells[1].strip()):
+        if len(cells) not in widths or not (
+            cells[head].strip() and cells[relation].strip() and cells[tail].strip()
+        ):
             raise InputError(
                 f"{path}: line {number} is not a head, a relation and a tail between {separator!r}: "
                 f"{line[:80]!r}; put quotes around a name with that mark, and a header below a title"
             )
-        yield [cells[place] for place in order] if order else cells
+        yield cells[head], cells[relation], cells[tail]

@@ -4,7 +4,7 @@ import difflib
 import functools
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from ...core.digests import digest
 from ...core.errors import InputError
-from ...core.text import Numbering, Words, as_written, tokenize
+from ...core.text import Numbering, Words, as_written, normalize_value, refuse_clash_of_case, tokenize
 from ..graph.scene_files import read_graph_record
 from ..io.text import named_encoding
 from ..io.triples import is_triples_file, read_triples
@@ -25,12 +25,18 @@ def loose_words(text: str) -> Words:
     return tuple(word.casefold() for word in tokenize(text.replace("_", " "), exact=True))
 
 
-def _sorted_names(numbers: Numbering) -> tuple[list[str], np.ndarray]:
-    """The distinct names in order, and the place among them of each that was numbered."""
-    written = [as_written(name) for name in numbers]
+def _sorted_names(written: list[str]) -> tuple[list[str], np.ndarray]:
+    """The distinct names in order, and the place of each among them."""
     names = sorted(set(written))
     place = {name: number for number, name in enumerate(names)}
     return names, np.array([place[name] for name in written], np.int64)
+
+
+def in_one_spelling(relations: Collection[str]) -> list[str]:
+    """Unlike nodes, `starring` and `STARRING` are one relation, as they are in a JSON graph."""
+    refuse_clash_of_case(relations, "the graph", "relations")
+    spelling = {normalize_value(name): as_written(name) for name in sorted(relations)}
+    return [spelling[normalize_value(name)] for name in relations]
 
 
 class KnowledgeGraph:
@@ -46,8 +52,10 @@ class KnowledgeGraph:
         numbers = array("i")
         for head, relation, tail in triples:
             numbers.extend((nodes[head], relations[relation], nodes[tail]))
-        self.names, node_place = _sorted_names(nodes)
-        self.relations, relation_place = _sorted_names(relations)
+        if not numbers:
+            raise InputError("the graph has no facts")
+        self.names, node_place = _sorted_names([as_written(name) for name in nodes])
+        self.relations, relation_place = _sorted_names(in_one_spelling(relations))
         self.number = {name: number for number, name in enumerate(self.names)}
         heads, kinds, tails = np.asarray(numbers).reshape(-1, 3).T
         facts = np.stack([node_place[heads], relation_place[kinds], node_place[tails]])

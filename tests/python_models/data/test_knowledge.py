@@ -23,7 +23,8 @@ def written(path, text, encoding="utf-8"):
     [
         (TABS, "utf-16"),
         (TABS.replace("\n", "\r\n\r\n") + TABS, "utf-8-sig"),
-        (TABS.replace("\t", "|"), "utf-8"),
+        (TABS.replace("\t", "|") + "Alien|TAG|drama", "utf-8"),
+        ("source\thead\trelation\ttail\n" + "".join(f"web\t{line}\n" for line in TABS.splitlines()), "utf-8"),
         ("My films;;\n;;\nSubject;Predicate;Object\n" + TABS.replace("\t", "; "), "utf-8"),
         ("head,tail,relation\n" + "".join(f'"{h}","{t}",{r},\n' for h, r, t in FACTS), "utf-8"),
     ],
@@ -38,6 +39,7 @@ def test_a_graph_is_the_same_however_it_is_saved(tmp_path, text, encoding):
     ("text", "cause"),
     [
         ("", "has no facts"),
+        ("head,relation,tail\n", "has no facts"),
         (TABS + "Alien\tyear\n", "line 4 is not a head"),
         (TABS + "Alien\t\t1979\n", "line 4 is not a head"),
         (TABS.replace("\t", ","), "line 2 .* put quotes"),

@@ -12,18 +12,16 @@ from ....core.plotting import new_figure
 from .links import Link
 
 _MOST_CHAINS = 12
+_HALF_A_BOX = 0.22  # of a column's width
 _TOPIC, _BETWEEN, _ANSWER = "#cfe2f8", "#eeeeee", "#ffd9bf"
 _Place = tuple[float, float]
 
 
 def _draw_link(axes: Axes, link: Link, start: _Place, end: _Place) -> None:
     """The arrow points from the fact's head to its tail."""
-    style = {
-        "arrowstyle": "<|-" if link.is_reversed else "-|>",
-        "color": "gray",
-        "shrinkA": 48,
-        "shrinkB": 48,
-    }
+    start = start[0] + _HALF_A_BOX, start[1]
+    end = end[0] - _HALF_A_BOX, end[1]
+    style = {"arrowstyle": "<|-" if link.is_reversed else "-|>", "color": "gray"}
     axes.annotate("", end, start, arrowprops=style, zorder=1)
     x, y = ((first + second) / 2 for first, second in zip(start, end, strict=True))
     ground = {"facecolor": "white", "edgecolor": "none", "pad": 1}

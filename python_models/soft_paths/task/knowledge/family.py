@@ -13,6 +13,7 @@ from ....core.settings import Settings
 from ....core.text import PAD, UNKNOWN, normalize_value
 from ....data import folders
 from ....data.knowledge import questions
+from ....data.knowledge.graphs import in_one_spelling
 from ....data.knowledge.topics import TOPIC
 from ...hops.config import KnowledgeConfig
 from ...hops.planner import Planner
@@ -67,7 +68,8 @@ def _read_training(
 
 
 def _describe(config: KnowledgeConfig, data: lessons.Lessons) -> Saved:
-    relations = sorted({name for graph in {one.graph for one in data.usable} for name in graph.relations})
+    spelled = {name for graph in {one.graph for one in data.usable} for name in graph.relations}
+    relations = sorted(set(in_one_spelling(spelled)))
     check_relation_count(len(relations))
     words = sorted({word for one in data.usable for word in one.outline} - {TOPIC})
     schema = Schema([PAD, UNKNOWN, TOPIC, OTHER_TOPIC, *words], {}, [], relations, [], 1, exact_words=True)

@@ -9,6 +9,7 @@ import torch
 from vrkernels import RelationGraph
 
 from ....core.family import Trained
+from ....core.text import normalize_value
 from ....data.knowledge.graphs import KnowledgeGraph
 
 
@@ -17,9 +18,9 @@ def edges_of(graph: KnowledgeGraph, relations: Sequence[str]) -> np.ndarray:
 
     No question that the model can read asks about a relation that it never met, so those are left out.
     """
-    number = {name: place for place, name in enumerate(relations)}
+    number = {normalize_value(name): place for place, name in enumerate(relations)}
     heads, kinds, tails = graph.facts
-    moves = np.array([number.get(name, -1) for name in graph.relations], np.int64)[kinds]
+    moves = np.array([number.get(normalize_value(name), -1) for name in graph.relations], np.int64)[kinds]
     edges = np.stack([heads, moves, tails])[:, moves >= 0]
     return np.concatenate([edges, edges[::-1] + np.array([[0], [len(relations)], [0]])], 1)
 

@@ -12,6 +12,7 @@ from .planner import Plan
 
 _COVERED = 0.1  # of the right answers' mean mass, from which one counts as found
 _COUNT_SHARPNESS = 4.0
+_HOP_COST = 0.15
 
 
 class Targets(NamedTuple):
@@ -78,6 +79,12 @@ def fits(reached: Reached, targets: Targets, faint: Tensor) -> Tensor:
     exists = reached.total / (reached.total + faint)
     of_truth = exists.where(truth == 1, 1 - exists) * (truth >= 0)
     return torch.stack([precision * recall, of_count, of_truth], 2)
+
+
+def detour_cost(plan: Plan) -> Tensor:
+    """`[B]`, for pairs of walks. They could meet anywhere, and going back and forth would add paths."""
+    hops = torch.arange(plan.log_depths.shape[1], device=plan.log_depths.device)
+    return _HOP_COST * (plan.log_depths.exp() * hops).sum(1).view(-1, 2).sum(1)
 
 
 def losses(reached: Reached, targets: Targets, plan: Plan, progress: Tensor) -> Tensor:

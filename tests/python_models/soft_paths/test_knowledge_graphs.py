@@ -109,6 +109,15 @@ def test_explain_prints_each_chain_and_draws_only_those(run, graph, capsys):
     assert drawn == {"Alien", "Ridley Scott", "Gladiator", "$x^2$"}
 
 
+def test_two_paths_meet_without_a_detour(run, graph):
+    question = "Which films were directed by Ridley Scott and star Weaver?"
+    chains = python_models.load(run).explanation(question, scene=graph).details["chains"]
+    assert [one["text"] for one in chains] == [
+        "Ridley Scott <-directed_by- Alien",
+        "Weaver <-starring- Alien",
+    ]
+
+
 def test_a_run_is_resumed_and_fine_tuned(run, tmp_path):
     tuned = python_models.train("soft-paths", data=EXAMPLE, out=tmp_path / "tuned", init=run, steps=1)
     shutil.copytree(run, tmp_path / "more")

@@ -12,7 +12,7 @@ from .planner import Plan
 
 _COVERED = 0.1  # of the right answers' mean mass, from which one counts as found
 _COUNT_SHARPNESS = 4.0
-_HOP_COST = 0.15
+_HOP_COST = 0.25
 
 
 class Targets(NamedTuple):
@@ -30,6 +30,7 @@ class Reached(NamedTuple):
     size: Tensor  # [B, K]: how many nodes hold it
     right: Tensor  # [B, K, A]: the mass on each right answer
     log_chances: Tensor  # [B, K]
+    hops: Tensor  # [K]
 
 
 def walk(graph: vrkernels.RelationGraph, topics: Tensor, moves: Tensor, keeps: Tensor) -> list[Tensor]:
@@ -47,7 +48,8 @@ def from_one_topic(masses: list[Tensor], plan: Plan, answers: Tensor, counts: bo
     total = torch.stack([mass.sum(1) for mass in masses[1:]], 1)
     size = torch.stack([mass.clamp(max=1).sum(1) for mass in masses[1:]], 1) if counts else total
     right = torch.stack([mass.gather(1, answers.clamp(min=0)) for mass in masses[1:]], 1)
-    return Reached(total, size, right, plan.log_depths[:, 1:].log_softmax(1))
+    hops = torch.arange(1, len(masses), device=total.device)
+    return Reached(total, size, right, plan.log_depths[:, 1:].log_softmax(1), hops)
 
 
 def from_two_topics(masses: list[Tensor], plan: Plan, answers: Tensor, counts: bool) -> Reached:
@@ -59,7 +61,8 @@ def from_two_topics(masses: list[Tensor], plan: Plan, answers: Tensor, counts: b
     right = first.gather(2, places)[:, :, None] * second.gather(2, places)[:, None]
     log_chances = plan.log_depths[0::2, :, None] + plan.log_depths[1::2, None]
     total, size, right, log_chances = (one.flatten(1, 2)[:, 1:] for one in (total, size, right, log_chances))
-    return Reached(total, size, right, log_chances.log_softmax(1))
+    hops = torch.arange(len(masses), device=total.device)
+    return Reached(total, size, right, log_chances.log_softmax(1), (hops[:, None] + hops).flatten()[1:])
 
 
 def fits(reached: Reached, targets: Targets, faint: Tensor) -> Tensor:
@@ -81,19 +84,16 @@ def fits(reached: Reached, targets: Targets, faint: Tensor) -> Tensor:
     return torch.stack([precision * recall, of_count, of_truth], 2)
 
 
-def detour_cost(plan: Plan) -> Tensor:
-    """`[B]`, for pairs of walks. They could meet anywhere, and going back and forth would add paths."""
-    hops = torch.arange(plan.log_depths.shape[1], device=plan.log_depths.device)
-    return _HOP_COST * (plan.log_depths.exp() * hops).sum(1).view(-1, 2).sum(1)
-
-
 def losses(reached: Reached, targets: Targets, plan: Plan, progress: Tensor) -> Tensor:
     """`[B]`. `plan` is that of each question's first walk."""
     # At first any path may show. Later only sure choices count, as answering takes only those.
     faint = 10 ** (-3 + 2.3 * (2 * progress - 0.5).clamp(0, 1))
     chances = reached.log_chances[..., None] + plan.log_kinds[:, None]
-    likelihood = (chances.exp() * fits(reached, targets, faint)).sum((1, 2))
+    by_ending = (chances.exp() * fits(reached, targets, faint)).sum(2)
+    likelihood = by_ending.sum(1)
+    # Going back and forth often gives the same answers by more paths, and would be wrong on other facts.
+    discounted = (by_ending * (-_HOP_COST * reached.hops).exp()).sum(1)
     # Without this, the depth that is learned first would hide what another could do.
     openness = -0.3 * (1 - 2 * progress).clamp(min=0) * reached.log_chances.mean(1)
     trust = F.binary_cross_entropy_with_logits(plan.trust, (likelihood > 0.5).float(), reduction="none")
-    return -(likelihood + 1e-6).log() + openness + trust
+    return -(discounted + 1e-6).log() + openness + trust

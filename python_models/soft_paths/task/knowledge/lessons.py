@@ -138,9 +138,7 @@ def loss(trained: Trained, model: nn.Module, batch: tuple[Tensor, list[Part]], s
         graph = prepared(trained, [trained.kept["training graphs"][number] for number in part.graphs])
         plan = _rows(plans, part.walks.flatten())
         masses = walk.walk(graph, part.topics.flatten(), plan.moves, plan.keeps)
-        has_two = part.topics.shape[1] == 2
-        join = walk.from_two_topics if has_two else walk.from_one_topic
+        join = walk.from_one_topic if part.topics.shape[1] == 1 else walk.from_two_topics
         reached = join(masses, plan, part.targets.nodes, part.has_counts)
-        own = walk.losses(reached, part.targets, _rows(plans, part.walks[:, 0]), stage.progress)
-        losses.append(own + walk.detour_cost(plan) if has_two else own)
+        losses.append(walk.losses(reached, part.targets, _rows(plans, part.walks[:, 0]), stage.progress))
     return torch.cat(losses).mean()

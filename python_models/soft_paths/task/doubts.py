@@ -30,6 +30,7 @@ class Experience(msgspec.Struct, frozen=True):
     usual_relations: list[str] | None = None  # those that nearly every scene had
     forms: list[str] = []  # of questions about CLEVR-like things, in place of `followers`; see `grammar`
     habits: Habits = Habits()
+    singles: list[str] = []  # see `singles.find_singles`
 
     @classmethod
     def of(cls, batcher: Batcher) -> "Experience":
@@ -133,10 +134,15 @@ def about_names(batcher: Batcher, text: int, scene: Scene) -> Iterator[str]:
         yield f"a name is ambiguous: it could be any of {_quoted(rivals)}; spell it exactly"
 
 
-def about_hops(words: Sequence[str], schema: Schema, hops: int) -> Iterator[str]:
-    """Training may have had longer paths than the model can take. Short names such as "is" prove nothing."""
+def count_named_relations(words: Sequence[str], schema: Schema) -> int:
+    """Short names such as "is" prove nothing."""
     names = {name for name in schema.relations if len(name) > _SHORT_NAME and name not in schema.labels}
-    if (named := sum(word in names for word in words)) > hops:
+    return sum(word in names for word in words)
+
+
+def about_hops(words: Sequence[str], schema: Schema, hops: int) -> Iterator[str]:
+    """Training may have had longer paths than the model can take."""
+    if (named := count_named_relations(words, schema)) > hops:
         yield f"the question needs {named} hops, and the model takes {hops}; train with length={named + 1}"
 
 

@@ -1,27 +1,34 @@
 """The record of soft paths."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
+import torch
 from torch import Tensor, nn
 
-from ...core.errors import tell
-from ...core.family import Batches, Family, Stage, Trained
+from ...core.errors import InputError, tell
+from ...core.family import Batches, Family, Preset, Stage, Trained
 from ...core.settings import Settings
-from ...data.folders import require_dataset
+from ...data.folders import TRIPLES, require_dataset
 from ...data.graph import datasets, everyday
 from ...data.graph.graphs import GENERATED, GraphQuestions
-from ..answers import Targets
+from ...training.loading import evaluating
+from ..answers import Targets, count_of, is_truth
 from ..config import PathConfig
 from ..forms import SoftPathConfig
+from ..hops.config import HopsConfig
 from ..inputs import GraphBatch
 from ..model import SoftPathModel
 from ..schema import Schema
-from . import fine_tuning, predict, presets, scoring
-from .batches import Batcher
+from . import fine_tuning, predict, presets, scoring, singles
+from .batches import SMALL_GRAPH, Batcher
+from .depth import hops_needed
 from .doubts import Experience
+from .exam import Asked, Exam
+from .knowledge.family import ON_TRIPLES
 from .pictures import pictures_of
 from .schemas import own_schema, schema_of
 from .scoring import majority_answers
@@ -32,6 +39,10 @@ _PENALTY_ENDS = 0.8
 _MOVE_COST_BEGINS = 0.1
 _MOVE_COST_RISES_FOR = 0.4
 
+_MOST_STUDIED = 2000  # training questions
+
+_Part = tuple[GraphBatch, Targets]
+
 
 class Saved(msgspec.Struct, frozen=True):
     """The model's part of a run's configuration."""
@@ -40,6 +51,13 @@ class Saved(msgspec.Struct, frozen=True):
     schema: Schema
     majority: dict[str, str]
     experience: Experience = Experience()
+
+
+def _preset(folder: Path | None, given: Mapping[str, Any], earlier: Any) -> Preset:
+    on_triples = datasets.recognize(folder) == TRIPLES
+    if earlier and on_triples == isinstance(earlier, PathConfig):
+        raise InputError("--init cannot carry a model between graphs of triples and other graphs")
+    return (ON_TRIPLES.preset if on_triples else presets.preset)(folder, given, earlier)
 
 
 def _read_training(
@@ -60,6 +78,8 @@ def _describe(config: PathConfig, data: GraphQuestions) -> Saved:
             f"form={config.form} suits questions like CLEVR's, whose anchor follows its relation; "
             "on other wording the default form=hops learns far better."
         )
+    if isinstance(config, HopsConfig) and config.deepens and schema.labels:
+        config = msgspec.structs.replace(config, length=max(config.length, hops_needed(data, schema) + 1))
     if config.everyday:
         known = set(schema.words)
         synonyms = {
@@ -74,6 +94,29 @@ def _extended(saved: Saved, earlier: Saved) -> Saved:
     return msgspec.structs.replace(
         saved, schema=schema, experience=saved.experience.joined(earlier.experience)
     )
+
+
+def _concluded(trained: Trained, data: GraphQuestions) -> Saved:
+    """Records which descriptions in counts and yes-or-no questions always fitted one node."""
+    saved = trained.saved
+    if saved.config.form != "hops" or not saved.config.follows_paths or saved.config.image_features != "none":
+        return saved
+    asked = [
+        Asked(scene, one, allow_unknown=True)
+        for scene, questions in data.examples
+        for one in questions
+        if is_truth(str(one.answer)) or count_of(str(one.answer)) is not None
+    ]
+    if not asked:
+        return saved
+    exam = Exam(trained.model, asked[:: 1 + len(asked) // _MOST_STUDIED], saved.experience, lambda _: Path())
+    with evaluating(trained.model):
+        found = singles.find_singles(
+            (exam.outline(row), verdict.account, exam.asked[row].scene)
+            for index in exam.batches()
+            for row, verdict in zip(index.tolist(), exam.answer(index), strict=True)
+        )
+    return msgspec.structs.replace(saved, experience=msgspec.structs.replace(saved.experience, singles=found))
 
 
 def _lengths_for_curriculum(data: GraphQuestions) -> np.ndarray:
@@ -91,6 +134,8 @@ def _batches(trained: Trained, data: GraphQuestions, pad_to: int) -> Batches:
         data = GraphQuestions(data.examples, keep=True, exact_words=schema.exact_words)
     looks = trained.saved.config.image_features != "none"
     batcher = Batcher(data, schema, pad_to, pictures_of(data) if looks else None)
+    if data.has_names and data.nodes.max() > 2 * max(SMALL_GRAPH, data.nodes.min()):
+        return Batches(batcher.in_parts, lengths, data.nodes, capturable=False)
     return Batches(batcher.with_targets, lengths, data.nodes)
 
 
@@ -98,7 +143,10 @@ def _has_shortcuts(config: PathConfig, progress: float) -> bool:
     return progress >= config.shortcuts_from
 
 
-def _loss(trained: Trained, model: nn.Module, batch: tuple[GraphBatch, Targets], stage: Stage) -> Tensor:
+def _loss(trained: Trained, model: nn.Module, batch: _Part | list[_Part], stage: Stage) -> Tensor:
+    if isinstance(batch, list):
+        shares = [_loss(trained, model, part, stage) * len(part[0].words) for part in batch]
+        return torch.stack(shares).sum() / sum(len(inputs.words) for inputs, _ in batch)
     inputs, targets = batch
     out = model(inputs, stage.choices)
     loss = -(out.prediction.likelihood(targets) + 1e-6).log().mean()
@@ -113,7 +161,7 @@ SOFT_PATHS = Family(
     name="soft-paths",
     config=SoftPathConfig,
     saved=Saved,
-    preset=presets.preset,
+    preset=_preset,
     check=presets.check,
     read_training=_read_training,
     describe=_describe,
@@ -128,4 +176,6 @@ SOFT_PATHS = Family(
     choices=_has_shortcuts,
     labels=fine_tuning.weight_labels,
     extended=_extended,
+    concluded=_concluded,
+    variants={TRIPLES: ON_TRIPLES},
 )

@@ -136,6 +136,7 @@ def test_the_build_is_skipped_only_without_its_tools_and_with_both_extensions(tm
 def test_a_failed_nvcc_fails_the_build(tmp_path, monkeypatch):
     """The real setup.py, on sources that are empty."""
     pytest.importorskip("pybind11")
+    pytest.importorskip("setuptools", minversion="77")
     (tmp_path / "setup.py").write_bytes((gpu_check.ROOT / "setup.py").read_bytes())
     for name in ("csrc/call.cpp", "vrkernels/__init__.py"):
         (tmp_path / name).parent.mkdir()

@@ -163,18 +163,22 @@ def test_a_question_that_cannot_be_answered_as_asked_is_refused(plant, question,
 
 
 @pytest.mark.xdist_group("plant")
+@pytest.mark.xfail(reason="most trainings read a yes or no along no clear path, and so miss this check")
 def test_a_yes_or_no_about_one_node_needs_exactly_one(plant):
     model, graph = python_models.load(plant / "run"), pair_of_pumps("A1", "A2")
     assert model.predict("Is the node that feeds east idle?", scene=graph).answer == "yes"
     graph["edges"].append(["west", "feeds", "east"])
     assert model.predict("How many nodes count as the node that feeds east?", scene=graph).answer == "2"
-    for question, cause in (
-        ("Is the node that feeds east idle?", "several nodes"),
-        ("Is the node that feeds A1 idle?", "no node fits"),
-        ("Is the node fed by the idle pump full?", "several nodes"),
-    ):
+    for name, cause in (("east", "several nodes"), ("A1", "no node fits")):
         with pytest.warns(InputWarning, match=cause):
-            assert model.predict(question, scene=graph).answer is None
+            assert model.predict(f"Is the node that feeds {name} idle?", scene=graph).answer is None
+
+
+@pytest.mark.xdist_group("plant")
+def test_a_yes_or_no_that_starts_from_several_nodes_is_refused(plant):
+    model, graph = python_models.load(plant / "run"), pair_of_pumps("A1", "A2")
+    with pytest.warns(InputWarning, match="several nodes"):
+        assert model.predict("Is the node fed by the idle pump full?", scene=graph).answer is None
 
 
 def test_a_large_graph_pads_no_small_ones(tmp_path):

@@ -163,7 +163,7 @@ def dot(left: Block, right: Block, total: Block, PRECISION: constexpr) -> Block:
     """`total + left right`, on tensor cores.
 
     With TF32 off, float32 operands are split in two, and three products give float32's accuracy.
-    That is several times faster than Triton's exact product, which reads shared memory for every term.
+    Triton's own exact product would instead read shared memory for every term.
     """
     if left.dtype == tl.float32 and PRECISION == "ieee":
         left_high, left_low = _split(left)

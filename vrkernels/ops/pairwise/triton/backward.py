@@ -79,7 +79,7 @@ def pair_scores_backward(
                 passing = tl.load(
                     target + own_target + turn * h + column, only_if(is_unit, is_real), other=0.0
                 )
-                features = grad
+                features = grad  # without edges, this only fills the tuple's place
                 if edges is not None:
                     listed = grad != 0 if MASKS_PAIRS else only_if(real, is_real)
                     features = read_features(pairs + turn * E, listed, feature_block, E, FEATURES)
@@ -142,7 +142,7 @@ def pair_edges_backward(
     """A program sums the gradient of one tile of pairs' features over all steps and columns.
 
     Grid: (B, N / ROWS, S / KEYS times E / FEATURES).
-    The first six pointers are as in `pair_scores_backward`. grad_edges: [B, N, S, E].
+    The inputs and `grad_scores` are as in `pair_scores_backward`. grad_edges: [B, N, S, E].
     """
     # From 64 pairs on, Hopper feeds a warp-group product from registers, which Triton has miscompiled.
     tl.static_assert(ROWS * KEYS <= 32)

@@ -19,7 +19,7 @@ class Baseline(nn.Module):
         super().__init__()
         self.builder = GraphBuilder(config, schema)
         self.reader = QuestionEncoder(config, len(schema.words))
-        self.question = nn.Linear(2 * config.guide_dim, _HIDDEN)
+        self.question = nn.Linear(self.reader.question_dim, _HIDDEN)
         sees_nodes = config.reasoning == "nodes" and not config.question_only
         chooses = "choice" in config.heads
         self.node = nn.Linear(self.builder.node_dim, _HIDDEN) if sees_nodes else None

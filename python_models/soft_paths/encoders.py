@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..layers.text import BiLstm
+from .averages import AVERAGES, AveragesEncoder
 from .config import PathConfig
 
 
@@ -35,7 +36,8 @@ class ConvEncoder(nn.Module):
 
 def new_encoder(config: PathConfig) -> nn.Module:
     """From word vectors and their mask, it gives each word's state and the question's."""
-    return (LstmEncoder if config.guide == "lstm" else ConvEncoder)(config.word_dim, config.guide_dim)
+    encoder = {"lstm": LstmEncoder, "conv": ConvEncoder, "averages": AveragesEncoder}[config.guide]
+    return encoder(config.word_dim, config.guide_dim)
 
 
 class QuestionEncoder(nn.Module):
@@ -43,6 +45,7 @@ class QuestionEncoder(nn.Module):
         super().__init__()
         self.embedding = KnownWordEmbedding(words, config.word_dim, 1.0)
         self.encoder = new_encoder(config)
+        self.question_dim = 2 * config.guide_dim * (AVERAGES if config.guide == "averages" else 1)
 
     def forward(self, words: Tensor) -> tuple[Tensor, Tensor]:
         """Each word's state, and the question's."""

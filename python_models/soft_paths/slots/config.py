@@ -10,7 +10,8 @@ class SlotsConfig(PathConfig, frozen=True, kw_only=True):
     """Under `slots` all steps share the traveler's weights, and under `paper` each has its own."""
 
     form: Literal["slots", "paper"] = "slots"
-    guide: Encoder = "lstm"
+    # `conv` averages the words once. `averages` has several self-attentions, and knows each word's position.
+    guide: Encoder | Literal["averages"] = "lstm"
     paths: Few = 2
     length: Few = 4  # T: nodes on a path
     # Each word chooses a step (`slots`), or the whole question is projected as in the paper.
@@ -26,3 +27,6 @@ class SlotsConfig(PathConfig, frozen=True, kw_only=True):
     # Sigmoid destinations are a set; softmax ones are a single node, or none.
     destinations: Literal["sigmoid", "softmax"] = "sigmoid"
     activation: Literal["relu", "tanh"] = "relu"
+    # The paper's hidden layers start out matching features with the question: see `switches.py`.
+    switches: bool = False
+    sums: bool = False  # the paper's answer layer also reads the sum over sigmoid destinations

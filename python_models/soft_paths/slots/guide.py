@@ -13,7 +13,7 @@ _SLOT_HIDDEN = 64
 
 
 class Guidance(NamedTuple):
-    question: Tensor  # [B, 2 * guide_dim]
+    question: Tensor  # [B, question_dim]
     directions: Tensor  # [B, paths, length, direction_dim]
     slots: Tensor | None  # [B, S, paths, length + 1], the last being "unused"
     penalty: Tensor  # the slots' cross-entropy to uniform
@@ -23,15 +23,15 @@ class Guide(nn.Module):
     def __init__(self, config: SlotsConfig, words: int) -> None:
         super().__init__()
         self.shape = (config.paths, config.length)
-        width = 2 * config.guide_dim
         self.reader = QuestionEncoder(config, words)
+        width = self.reader.question_dim
         self.meanings = None
         if config.directions == "question":
             self.project = nn.Linear(width, config.paths * config.length * config.direction_dim)
             return
         # What a word means does not depend on its context; only the step that it serves does.
         self.meanings = KnownWordEmbedding(words, config.direction_dim, 0.5)
-        self.from_word = nn.Linear(width, _SLOT_HIDDEN)
+        self.from_word = nn.Linear(2 * config.guide_dim, _SLOT_HIDDEN)
         self.from_question = nn.Linear(width, _SLOT_HIDDEN, bias=False)
         self.sharing = config.slots
         self.reading_order = config.reading_order

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+import msgspec
+import torch
 from torch import nn
 
 from ...core.family import AxisNames
@@ -12,6 +14,7 @@ from ..journey import Journey, Travel
 from ..model import SoftPathModel
 from .config import SlotsConfig
 from .guide import Guide
+from .prediction import SumsReadout
 from .traveler import PaperTraveler, Traveler
 
 
@@ -23,12 +26,18 @@ class SlotsModel(SoftPathModel, config=SlotsConfig):
         self.guide = Guide(config, len(self.schema.words))
         kind = Traveler if config.form == "slots" else PaperTraveler
         self.traveler = kind(config, self.builder.node_dim, self.builder.edge_dim)
-        self.heads = Heads(config, self.schema, image_dim, config.direction_dim)
+        question_dim = self.guide.reader.question_dim
+        of_heads = msgspec.structs.replace(config, guide_dim=question_dim // 2)  # which is each way
+        self.heads = heads = Heads(of_heads, self.schema, image_dim, config.direction_dim)
+        if config.sums and heads.learned is not None:
+            heads.learned = SumsReadout(config, question_dim, heads.features, len(heads.words.names))
 
     def _travel(self, batch: GraphBatch, graph: Graph) -> Travel:
         guidance = self.guide(batch.words)
         walked = self.traveler(graph, guidance.directions)
         paths, singled_out = walked if self.config.form == "paper" else (walked, None)
+        if self.config.sums:
+            singled_out = torch.cat([singled_out, paths[:, :, -1]], 1)
         journey = Journey(paths, guidance.slots, {})
         return Travel(
             journey, guidance.question, guidance.penalty, guidance.directions, singled_out=singled_out

@@ -8,6 +8,7 @@ from vrkernels.nn import SoftPath
 
 from ..graph import Graph
 from .config import SlotsConfig
+from .switches import SCORE, THRESHOLD, pair_switches, switches, twinned
 
 
 def _new_walk(config: SlotsConfig, edge_dim: int, tied: bool) -> SoftPath:
@@ -94,6 +95,25 @@ class PaperTraveler(nn.Module):
         self.destinations = config.destinations
         self.activation = torch.relu if config.activation == "relu" else torch.tanh
         self.walk = _new_walk(config, edge_dim, tied=False)
+        if config.switches:
+            self._start_as_switches(node_dim, edge_dim)
+
+    @torch.no_grad()
+    def _start_as_switches(self, node_dim: int, edge_dim: int) -> None:
+        units = self.start.in_features
+        half = (units + 1) // 2
+        self.target[0] = twinned(switches(node_dim, half), units)
+        self.directions[0].bias.fill_(THRESHOLD)
+        for move in range(self.walk.steps):
+            of_pair, biases = (twinned(part, units) for part in pair_switches(node_dim, edge_dim, half))
+            self.directions[move + 1].bias.copy_(biases)
+            self.target[move + 1], of_edge, self.source[move] = of_pair.split([node_dim, edge_dim, node_dim])
+            if self.walk.edge_weight is not None:
+                self.walk.edge_weight[move] = of_edge.T
+        for steer in self.directions:
+            steer.weight.copy_(twinned(steer.weight[:half].T, units, -1).T)
+        for score in (self.start.weight, self.walk.weight):
+            score.copy_(twinned(torch.full((half,), SCORE), units, -1))
 
     def reset_parameters(self) -> None:
         nn.init.normal_(self.source, std=0.3)

@@ -88,6 +88,11 @@ _PAPER: _Changes = (
     },
     {"steps": 20000, "learning_rate": 0.004},
 )
+# What the paper leaves open, as it was chosen on CLEVR.
+_PAPER_ON_CLEVR: _Changes = (
+    {"guide": "averages", "switches": True, "sums": True, "gate_penalty": 0.1},
+    {"curriculum_steps": 2000, "learning_rate": 0.003, "weight_decay": 0},
+)
 _PAPER_HEADS = {"cog": ("learned", "point"), "ai2d": ("choice",), "gqa": ("learned", "exist")}
 # Studies and baselines that these settings make are about the dataset's own questions.
 _CHOSEN_QUESTIONS = {"groups", "question_only", "reasoning"}
@@ -100,6 +105,9 @@ def _for_form(dataset: str, form: str) -> _Changes:
     model |= model_changes | {"form": form}
     if form == "paper":
         model["heads"] = _PAPER_HEADS.get(dataset, ("learned", "exist", "count"))
+    if form == "paper" and dataset == "clevr":
+        model |= _PAPER_ON_CLEVR[0]
+        training_changes = training_changes | _PAPER_ON_CLEVR[1]
     if form == "steps" and dataset == "clevr":
         training = training | {"curriculum_steps": 900}
     return model, training | training_changes

@@ -80,6 +80,9 @@ class LOGNet(ReleasedModule):
         """The logits and, with `vis`, the attention of `vrkernels.compat.LOGUnits`."""
         asked = Tokens(question, torch.as_tensor(question_len, device=question.device))
         out = self.model(ImageBatch(asked, object_feat, spatial_feat, object_mask))
+        if not vis:
+            return out.logits, {}
         steps = out.reasoning
-        heads = steps.word_attention.unflatten(1, (-1, 2))
-        return out.logits, attention_arrays(heads, steps.adjacency_factor, steps.binding) if vis else {}
+        longest = int(asked.lengths.max())  # the release's LSTM drops the padding beyond it
+        heads = steps.word_attention[..., :longest].unflatten(1, (-1, 2))
+        return out.logits, attention_arrays(heads, steps.adjacency_factor, steps.binding[..., :longest])

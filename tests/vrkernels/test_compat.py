@@ -84,8 +84,8 @@ def test_log_units_dropout_and_attentions():
 
 
 def test_mismatches_name_their_cause():
-    with pytest.raises(ValueError, match="3 objects, but num_objects is 4"):
-        compat.CRN(2, 4, 4)([torch.zeros(1, 2)] * 3, torch.zeros(1, 2))
+    with pytest.raises(ValueError, match="5 objects, but num_objects is 4"):
+        compat.CRN(2, 4, 4)([torch.zeros(1, 2)] * 5, torch.zeros(1, 2))
     with pytest.raises(ValueError, match="num_frames=4"):
         compat.RelationModuleMultiScale(2, 4, 3)(torch.zeros(1, 5, 2))
     cfg = Record("log-units").module().cfg

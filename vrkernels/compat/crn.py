@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 from typing_extensions import Unpack
 
-from ..nn import ConditionalRelation
+from ..nn import ConditionalRelation, SubsetSampler
 from ..nn.init import Device, Factory, xavier
 from ..ops.arguments import check_int, check_tensor
+from ..ops.conditional_relation import conditional_relation
 from .layout import Layout, stacked_layout, unused
 from .released import ReleasedModule
 
@@ -49,12 +50,64 @@ def crn_layout(
     return layout
 
 
+def _follow_stack(spare: Tensor, stack: Tensor) -> None:
+    """Layer 0 is frozen while it never runs. Once it does, it trains if the other layers do."""
+    if not torch.is_grad_enabled() or spare.requires_grad == stack.requires_grad:
+        return
+    is_shared = torch.distributed.is_available() and torch.distributed.is_initialized()
+    if stack.requires_grad and (not stack.is_leaf or (is_shared and torch.distributed.get_world_size() > 1)):
+        raise RuntimeError(
+            "fewer objects than were configured need a CRN's layer 0, which was frozen when the model was "
+            "spread over several devices. Before you wrap the model, call it once on such a batch"
+        )
+    spare.requires_grad_(stack.requires_grad)
+
+
+def relate(
+    relation: ConditionalRelation,
+    x: Tensor,
+    cond: Tensor,
+    max_subset_size: int,
+    spl_resolution: int,
+    spare: nn.ParameterDict,
+    prefix: str = "",
+) -> Tensor:
+    """As `relation(x, cond)`, but for any number of objects that the release has layers for.
+
+    `spare` and `prefix` are those that `crn_layout` was given.
+    """
+    n = x.shape[-3]
+    if n == relation.sampler.n:
+        return relation(x, cond)
+    layers = layers_in_use(n, max_subset_size)
+    stacked = layers_in_use(relation.sampler.n, max_subset_size)
+    weights = []
+    for kind in ("", "gate_") if relation.gate_weight is not None else ("",):
+        for part in ("weight", "bias"):
+            stack = getattr(relation, f"{kind}{part}")
+            rows = stack[max(0, layers.start - stacked.start) : layers.stop - stacked.start]
+            if layers.start < stacked.start:
+                first = spare[f"{prefix}{kind}k_objects_fusion_{part}".replace(".", "_")]
+                _follow_stack(first, stack)
+                rows = torch.cat([first, rows])
+            weights.append(rows)
+    sizes = [n - layer for layer in layers]
+    sampler = SubsetSampler(n, sizes, _draws(spl_resolution, n, sizes)).train(relation.training)
+    clips = x.shape[1:-3] if relation.training else ()  # each draws its own subsets
+    subsets = sampler(x.device, math.prod(clips))
+    return conditional_relation(x, cond, subsets.view(*clips, *subsets.shape[1:]), *weights)
+
+
+def _draws(spl_resolution: int, n: int, sizes: list[int]) -> int:
+    return min(spl_resolution, max(math.comb(n, size) for size in sizes))
+
+
 class CRN(ReleasedModule):
     """The Conditional Relation Network of `thaolmk54/hcrn-videoqa`, with fixed subsets in evaluation.
 
     Args:
         module_dim: the width of objects, the condition and the results.
-        num_objects: the length of `object_list`.
+        num_objects: the length of `object_list`. As in the release, a shorter list is taken too.
         max_subset_size: despite its name, limits how many sizes are used, counted from the largest.
         gating: multiply each subset's result by a sigmoid gate.
         spl_resolution: subsets drawn for each size.
@@ -84,7 +137,7 @@ class CRN(ReleasedModule):
         sizes = [num_objects - layer for layer in layers]
         self.relation = None
         if sizes:
-            t = min(spl_resolution, max(math.comb(num_objects, size) for size in sizes))
+            t = _draws(spl_resolution, num_objects, sizes)
             self.relation = ConditionalRelation(
                 self.module_dim, num_objects, sizes=sizes, t=t, gated=gating, **factory
             )
@@ -95,12 +148,13 @@ class CRN(ReleasedModule):
 
     def forward(self, object_list: Sequence[Tensor], cond_feat: Tensor) -> list[Tensor]:
         """n tensors `[B, d]` or `[B, K, d]` give a list of such, largest subsets first."""
-        if len(object_list) != self.num_objects:
+        layers = layers_in_use(len(object_list), self.max_subset_size)
+        if layers.stop > layers_in_use(self.num_objects, self.max_subset_size).stop:
             raise ValueError(
                 f"object_list has {len(object_list)} objects, but num_objects is {self.num_objects}"
             )
         check_tensor("cond_feat", cond_feat)
-        if self.relation is None:
+        if self.relation is None or not layers:
             return []
         x = torch.stack(list(object_list), 1)
         if x.dim() not in (3, 4):
@@ -108,5 +162,6 @@ class CRN(ReleasedModule):
         if cond_feat.dim() != 2 and (cond_feat.dim() != 3 or cond_feat.shape[1] != 1):
             raise ValueError(f"cond_feat must be [B, d] or [B, 1, d], not {list(cond_feat.shape)}")
         cond = cond_feat if cond_feat.dim() == 3 else cond_feat[:, None]
-        out = self.relation(x, cond) if x.dim() == 4 else self.relation(x[:, :, None], cond)[:, :, 0]
-        return list(out.unbind(1))
+        objects = x if x.dim() == 4 else x[:, :, None]
+        out = relate(self.relation, objects, cond, self.max_subset_size, self.spl_resolution, self.unused)
+        return list((out if x.dim() == 4 else out[:, :, 0]).unbind(1))

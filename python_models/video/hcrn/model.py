@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -67,16 +68,20 @@ class Hcrn(WholeModel):
         self.decoder = AnswerDecoder(config, schema, findings, deep=not released, normalize=released)
         self.to(device=device, dtype=dtype)
 
-    def forward(self, batch: VideoBatch) -> Tensor:
-        """`[B, answers]`, `[B, options]`, or counts `[B, 1]`."""
+    def forward(self, batch: VideoBatch, see: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+        """`[B, answers]`, `[B, options]`, or counts `[B, 1]`.
+
+        `see` takes the visual stream's place: from the question, it gives the rows that are pooled.
+        """
         # torch.compile cannot trace an LSTM. Those of text and motion come first, so the rest is one graph.
         reading = self._read(batch)
-        motions = [] if self.visual is None else self.visual.motion_by_level(batch.motion)
+        motions = [] if self.visual is None or see else self.visual.motion_by_level(batch.motion)
 
         queries = [reading.question] if reading.options is None else [reading.question, reading.options]
         findings = []
         if self.visual is not None:
-            rows = self.visual(batch, motions, reading.question, reading.options)
+            question = reading.question
+            rows = see(question) if see else self.visual(batch, motions, question, reading.options)
             findings += self._pooled(rows, queries)
         if self.averaged_frames is not None:
             findings.append(self.averaged_frames(batch.appearance))

@@ -29,12 +29,14 @@ def test_every_trainable_weight_gets_a_gradient(name):
     assert [key for key, p in module.named_parameters() if p.requires_grad and p.grad is None] == []
 
 
-def test_hcrn_names_a_wrong_number_of_frames():
-    record = Record("hcrn-count")
-    inputs = record.inputs()
-    inputs[2] = inputs[2][:, :, 1:]
-    with pytest.raises(ValueError, match="k_max_frame_level"):
-        record.module()(*inputs)
+def test_lognets_attention_is_as_wide_as_the_longest_question():
+    record = Record("lognet")
+    module = record.build(module_dim=8).eval()
+    question, lengths, *objects = record.inputs()
+    tight = module(question[:, : lengths.max()], lengths, *objects, vis=True)[1]
+    loose = module(torch.nn.functional.pad(question, (0, 5)), lengths, *objects, vis=True)[1]
+    torch.testing.assert_close(loose, tight)
+    assert tight["ctrl_head_1"].shape[-1] == tight["ling_vis_binding"].shape[-1] == lengths.max()
 
 
 def test_lognet_ignores_masked_objects_and_shows_its_attention():

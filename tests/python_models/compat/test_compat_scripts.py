@@ -126,7 +126,8 @@ def test_a_script_trains_saves_resumes_and_evaluates(name):
         return wrapped, torch.optim.Adam([p for p in wrapped.parameters() if p.requires_grad], 1e-3), inputs
 
     model, optimizer, inputs = start()
-    assert all(value.eq(0.25).all() for key, value in model.state_dict().items() if "encoder_embed" in key)
+    vectors = [value.unique().tolist() for key, value in model.state_dict().items() if "encoder_embed" in key]
+    assert vectors == [[0.25]] * name.startswith(("hcrn", "lognet"))
     average = copy.deepcopy(model)
     before = backward(model.eval(), inputs)
     for _ in range(2):

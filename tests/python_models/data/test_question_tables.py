@@ -135,7 +135,7 @@ def test_a_tenth_of_the_images_is_held_out_whatever_the_order(folder, capsys):
 def test_one_image_is_not_held_out(folder):
     zoo.write(folder / "train.csv", TABLE.replace("1.png", "0.png"))
     assert len(read_split(folder, "train", "image")) == 2
-    with pytest.raises(MissingSplit):
+    with pytest.raises(MissingSplit, match="val"):
         read_split(folder, "val", "image")
 
 

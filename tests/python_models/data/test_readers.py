@@ -1,5 +1,4 @@
 import base64
-import contextlib
 import gzip
 import pickle
 
@@ -109,6 +108,7 @@ def test_a_bad_row_is_named(tmp_path):
 
 def test_video_features_are_joined_by_id(tmp_path):
     data = videos.load(zoo.tgif(tmp_path), "", "test", ("appearance", "motion"))
+    assert data.features.keys() == {"appearance", "motion"}
     for features in data.features.values():
         assert [round(features(question).mean() * 32) for question in data.questions] == list(range(30))
 
@@ -289,5 +289,10 @@ def test_a_damaged_file_gives_a_report_or_a_message(every_file, data):
     content = path.read_bytes()
     start, junk = data.draw(st.integers(0, len(content))), data.draw(st.binary(max_size=4))
     damaged = content[:start] + junk + content[start + data.draw(st.integers(0, 30)) :]
-    with contextlib.suppress(InputError):
-        assert inspect(zoo.write(every_file[0].parent / "damaged", damaged))["count"] >= 0
+    written = zoo.write(every_file[0].parent / "damaged", damaged)
+    try:
+        report = inspect(written)
+    except InputError as error:
+        assert str(written) in str(error)
+    else:
+        assert damaged != content or report["count"] == inspect(path)["count"]

@@ -39,7 +39,9 @@ def test_unanimous_answers_are_not_normalised():
 
 @given(st.lists(st.lists(st.sampled_from([0, 0.3, 1]), min_size=4, max_size=4), min_size=1))
 def test_consensus_is_the_share_of_wholly_right_subsets(groups):
-    for k, found in metrics.consensus(groups).items():
+    scores = metrics.consensus(groups)
+    assert list(scores) == ["1", "2", "3", "4"]
+    for k, found in scores.items():
         subsets = [all(subset) for group in groups for subset in itertools.combinations(group, int(k))]
         assert found == pytest.approx(sum(subsets) / len(subsets))
 

@@ -79,28 +79,50 @@ def test_typed_questions(vrzoo, question, expected):
     assert answer(vrzoo, question) == expected
 
 
+UNFAMILIAR = "wording is unfamiliar"
+TRUTHS = {"yes", "no"}
+COUNTS = set("0123456")
+
+
 @pytest.mark.parametrize(
-    ("question", "changes", "cause"),
+    ("question", "changes", "cause", "guesses"),
     [
-        ("Cube the of left color what?", {}, "wording is unfamiliar"),
-        ("Are the cylinders the same color?", {}, "wording is unfamiliar"),
-        ("Is the cylinder that is left of the cube behind the cyan ball?", {}, "wording is unfamiliar"),
-        ("Count the cubes and spheres left of the gray ball", {}, "wording is unfamiliar"),
-        ("What color is the sphere?", {}, r"several things \(3\) fit 'the sphere'"),
-        ("Is the sphere cyan?", {}, "several things"),
-        ("Is the ball left of the cube?", {}, "several things"),
-        ("How many things are left of the cylinder?", {}, "several things"),
-        ("There is a cylinder; how many things are left of it?", {}, "several things"),
-        ("What is left of the cube?", {}, "several things"),
-        ("Is the blue cube large?", {}, "nothing in the scene fits 'the blue cube'"),
-        ("Is the cube the same size as the brown ball?", {}, "nothing in the scene fits 'the brown ball'"),
-        ("How many things are left of it?", {}, "refers to nothing"),
-        ("How many things are left of the cube?", {"relationships": {}}, "needs the relation 'left'"),
-        ("Is the cube behind the cyan ball?", {"directions": {"left": [-1, 0, 0]}}, "the relation 'behind'"),
+        # The scene has an answer, or one for each thing that fits, and no other will do.
+        ("Are the cylinders the same color?", {}, UNFAMILIAR, {"no"}),
+        ("Is the cylinder that is left of the cube behind the cyan ball?", {}, UNFAMILIAR, {"yes"}),
+        ("Count the cubes and spheres left of the gray ball", {}, UNFAMILIAR, {"3"}),
+        (
+            "What color is the sphere?",
+            {},
+            r"several things \(3\) fit 'the sphere'",
+            {"cyan", "yellow", "gray"},
+        ),
+        ("What is left of the cube?", {}, "several things", {"sphere", "cylinder"}),
+        # No answer is right, so a guess need only be of the kind that was asked for.
+        ("Cube the of left color what?", {}, UNFAMILIAR, TRUTHS | set(clevr.MEANINGS)),
+        ("Is the sphere cyan?", {}, "several things", TRUTHS),
+        ("Is the ball left of the cube?", {}, "several things", TRUTHS),
+        ("How many things are left of the cylinder?", {}, "several things", COUNTS),
+        ("There is a cylinder; how many things are left of it?", {}, "several things", COUNTS),
+        ("Is the blue cube large?", {}, "nothing in the scene fits 'the blue cube'", TRUTHS),
+        (
+            "Is the cube the same size as the brown ball?",
+            {},
+            "nothing in the scene fits 'the brown ball'",
+            TRUTHS,
+        ),
+        ("How many things are left of it?", {}, "refers to nothing", COUNTS),
+        ("How many things are left of the cube?", {"relationships": {}}, "needs the relation 'left'", COUNTS),
+        (
+            "Is the cube behind the cyan ball?",
+            {"directions": {"left": [-1, 0, 0]}},
+            "the relation 'behind'",
+            TRUTHS,
+        ),
     ],
 )
 def test_what_cannot_be_answered_as_asked_is_refused_unless_a_guess_is_allowed(
-    model, question, changes, cause
+    model, question, changes, cause, guesses
 ):
     scene = json.loads(SCENE.read_text()) | changes
     with pytest.warns(InputWarning, match=cause):
@@ -108,17 +130,15 @@ def test_what_cannot_be_answered_as_asked_is_refused_unless_a_guess_is_allowed(
     with pytest.warns(InputWarning, match=cause):
         guessed = model.predict(question, scene=scene, allow_unknown=True)
     assert (refused.answer, refused.probability) == (None, None) and re.search(cause, str(refused))
-    assert guessed.answer is not None
+    assert guessed.answer in guesses
 
 
 def test_a_scene_need_not_have_the_relations_that_a_question_does_not_use(model):
     scene = json.loads(SCENE.read_text())
     assert model.predict("How many cubes are there?", scene=scene | {"relationships": {}}).answer == "1"
     in_a_row = [thing | {"3d_coords": [x, 0, 0]} for x, thing in enumerate(scene["objects"])]
-    assert (
-        model.predict("How many things are behind the cube?", scene=scene | {"objects": in_a_row}).answer
-        == "0"
-    )
+    asked = [f"How many things are {side} the cube?" for side in ("behind", "right of")]
+    assert [found.answer for found in model.predict(asked, scene=scene | {"objects": in_a_row})] == ["0", "5"]
 
 
 def test_a_graph_files_edge_also_gives_its_opposite(model):
@@ -170,12 +190,22 @@ def test_a_question_about_one_thing_is_answered_rightly_just_where_one_thing_fit
 
 @pytest.mark.filterwarnings("ignore::python_models.InputWarning")
 def test_the_score_is_that_of_the_answers_with_a_refusal_as_wrong(model, tmp_path):
-    asked = {"How many things are in front of the cube?": "2", "Is the cube big or tiny?": "large"}
-    asked |= {"Is the cube red?": "no", "Is the sphere cyan?": "yes", "Is there a nice cube?": "yes"}
-    records = [{"image_index": 0, "question": text, "answer": right} for text, right in asked.items()]
+    """Each question is a group of its own, so that one wrong answer cannot make up for another."""
+    asked = [
+        ("counted", "How many things are in front of the cube?", "2"),
+        ("reworded", "Is the cube big or tiny?", "large"),
+        ("mislabelled", "Is the cube red?", "no"),
+        ("ambiguous", "Is the sphere cyan?", "no"),
+        ("unknown", "Is there a nice cube?", "yes"),
+    ]
+    records = [
+        {"image_index": 0, "question": text, "answer": label, "program": [{"function": group}]}
+        for group, text, label in asked
+    ]
     zoo.write(tmp_path / "CLEVR_val_questions.json", {"questions": records})
     zoo.write(tmp_path / "CLEVR_val_scenes.json", {"scenes": [json.loads(SCENE.read_text())]})
     scores = python_models.evaluate(model, data=tmp_path)
+    assert scores["groups"] == {"counted": 1, "reworded": 1, "mislabelled": 0, "ambiguous": 0, "unknown": 0}
     assert (scores["accuracy"], scores["refused"]) == (0.4, 2)
 
 

@@ -277,7 +277,7 @@ def test_running_out_of_memory_is_one_line(exhaust, clevr, tmp_path, vrzoo, monk
 
 def test_a_fault_of_ours_keeps_its_traceback(clevr, tmp_path, vrzoo, monkeypatch):
     monkeypatch.setattr(Step, "__call__", lambda *_: torch.ones(2) @ torch.ones(3))
-    with pytest.raises(RuntimeError):
+    with pytest.raises(RuntimeError, match="inconsistent tensor size"):
         vrzoo.train("updn", clevr, tmp_path)
 
 

@@ -83,6 +83,7 @@ def test_autocast_equals_casting_by_hand(backend, operator):
             return getattr(vrkernels, operator)(**arguments)
 
     found, expected = results(under_autocast, case), run(case.to(dtype=torch.bfloat16))
+    assert found.keys() == expected.keys()
     for name, value in found.items():
         assert value.dtype == (torch.bfloat16 if name.startswith("output") else torch.float32)
         torch.testing.assert_close(value.cpu().bfloat16(), expected[name])

@@ -91,7 +91,9 @@ def test_any_one_input_alone_may_need_a_gradient(backend, operator):
     for name in case.leaves:
         others = {k: v.detach() for k, v in case.leaves.items() if k != name}
         found = run(case.with_arguments(**others))
-        torch.testing.assert_close(found, {key: expected[key] for key in found})
+        outputs = {key for key in expected if key.startswith("output")}
+        assert len(found.keys() - outputs) == 1
+        torch.testing.assert_close(found, {key: expected[key] for key in {*outputs, *found}})
 
 
 @each_operator

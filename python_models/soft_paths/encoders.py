@@ -15,7 +15,7 @@ class LstmEncoder(BiLstm):
 
 
 class ConvEncoder(nn.Module):
-    """The paper's guide: convolutions, averaged by self-attention. Dilation spans 31 words."""
+    """Convolutions, averaged by one self-attention. Dilation spans 31 words."""
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()

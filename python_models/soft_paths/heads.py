@@ -91,7 +91,9 @@ class Heads(nn.Module):
                 nn.Linear(2 * config.guide_dim, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, choices)
             )
         self.features = features = self.values + image_dim
-        self.learned = Readout(config, features, len(self.words.names)) if "learned" in self.heads else None
+        self.learned: nn.Module | None = None
+        if "learned" in self.heads:
+            self.learned = Readout(config, features, len(self.words.names))
         self.other = Readout(config, features, len(schema.other_answers)) if schema.other_answers else None
         self.choice = Choice(config, features) if "choice" in self.heads else None
 
@@ -192,7 +194,7 @@ class Heads(nn.Module):
         return Prediction(words, places, points, labels, batch.labels.answers.flatten(1))
 
     def _from_the_learned_layer(
-        self, layer: Readout, batch: GraphBatch, travel: Travel, ends: Tensor
+        self, layer: nn.Module, batch: GraphBatch, travel: Travel, ends: Tensor
     ) -> Tensor:
         if travel.singled_out is None:
             return layer(batch, travel.question, ends).softmax(-1)

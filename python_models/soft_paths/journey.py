@@ -33,4 +33,4 @@ class Travel(NamedTuple):
     gate_logits: dict[str, Tensor] | None = None  # where the guide sets the heads' gates itself
     effort: Tensor | None = None  # see `Output`
     endings: Endings | None = None
-    singled_out: Tensor | None = None  # [B, paths, N]: what the learned head reads, if not the paths' ends
+    singled_out: Tensor | None = None  # [B, sets, N]: what the learned head reads, if not the paths' ends

@@ -30,3 +30,7 @@ class SlotsConfig(PathConfig, frozen=True, kw_only=True):
     # The paper's hidden layers start out matching features with the question: see `switches.py`.
     switches: bool = False
     sums: bool = False  # the paper's answer layer also reads the sum over sigmoid destinations
+
+    def __post_init__(self) -> None:
+        if self.form != "paper" and (self.switches or self.sums):
+            raise ValueError("switches and sums need form=paper")

@@ -6,7 +6,7 @@ import msgspec
 import torch
 from torch import nn
 
-from ...core.family import AxisNames
+from ...core.family import AxisNames, labelled_rows
 from ..graph import Graph
 from ..heads import Heads
 from ..inputs import GraphBatch
@@ -36,7 +36,7 @@ class SlotsModel(SoftPathModel, config=SlotsConfig):
         guidance = self.guide(batch.words)
         walked = self.traveler(graph, guidance.directions)
         paths, singled_out = walked if self.config.form == "paper" else (walked, None)
-        if self.config.sums:
+        if self.config.sums and singled_out is not None:
             singled_out = torch.cat([singled_out, paths[:, :, -1]], 1)
         journey = Journey(paths, guidance.slots, {})
         return Travel(
@@ -51,6 +51,8 @@ class SlotsModel(SoftPathModel, config=SlotsConfig):
         of_nodes = "node.weight", "key.weight", "source", "target"
         return {
             "guide.meanings.weight": {0: self.schema.words},
+            "heads.learned.features": {1: self.builder.node_names[: self.heads.features]},
+            **labelled_rows("heads.learned.answer", self.answers),
             "traveler.walk.edge_weight": {2: self.builder.edge_names},
             **{f"traveler.{name}": {1: self.builder.node_names} for name in of_nodes},
         }

@@ -95,12 +95,14 @@ class PaperTraveler(nn.Module):
         self.destinations = config.destinations
         self.activation = torch.relu if config.activation == "relu" else torch.tanh
         self.walk = _new_walk(config, edge_dim, tied=False)
+        self.starts_as_switches = config.switches
         if config.switches:
-            self._start_as_switches(node_dim, edge_dim)
+            self._start_as_switches()
 
     @torch.no_grad()
-    def _start_as_switches(self, node_dim: int, edge_dim: int) -> None:
-        units = self.start.in_features
+    def _start_as_switches(self) -> None:
+        _, node_dim, units = self.target.shape
+        edge_dim = 0 if self.walk.edge_weight is None else self.walk.edge_weight.shape[-1]
         half = (units + 1) // 2
         self.target[0] = twinned(switches(node_dim, half), units)
         self.directions[0].bias.fill_(THRESHOLD)
@@ -118,6 +120,8 @@ class PaperTraveler(nn.Module):
     def reset_parameters(self) -> None:
         nn.init.normal_(self.source, std=0.3)
         nn.init.normal_(self.target, std=0.3)
+        if self.starts_as_switches:
+            self._start_as_switches()
 
     def forward(self, graph: Graph, directions: Tensor) -> tuple[Tensor, Tensor]:
         """The path, as `Traveler` gives it, and its destinations `[B, paths, N]` under a softmax.

@@ -31,6 +31,11 @@ MODELS = {
     "tree": functools.partial(ImageModel, ImageConfig(**SMALL, gap="full", hops=2, layers=1), IMAGES),
     "steps": functools.partial(SoftPathModel, SoftPathConfig(form="steps"), GRAPHS),
     "paper": functools.partial(SoftPathModel, SoftPathConfig(form="paper"), GRAPHS),
+    "switches": functools.partial(
+        SoftPathModel,
+        SoftPathConfig(form="paper", guide="averages", switches=True, sums=True, heads=("learned",)),
+        GRAPHS,
+    ),
     "choice": functools.partial(SoftPathModel, SoftPathConfig(heads=("choice",)), GRAPHS),
 }
 

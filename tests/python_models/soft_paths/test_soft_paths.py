@@ -34,6 +34,12 @@ LOGICAL = {
 CONFIGS = [{}, {"guide": "conv"}, {"directions": "question"}, {"slots": "alike", "reading_order": 6}, LOGICAL]
 CONFIGS += [{"length": 1}, {"heads": ("learned",)}, {"question_only": True}, {"reasoning": "nodes"}]
 CONFIGS += [{"form": "steps"}, {"form": "paper"}, {"form": "paper", "length": 1}]
+OPEN_CHOICES = {"form": "paper", "guide": "averages", "switches": True, "sums": True, "heads": ("learned",)}
+CONFIGS += [
+    OPEN_CHOICES,
+    OPEN_CHOICES | {"length": 1, "hidden": 1},
+    {"guide": "averages", "question_only": True},
+]
 
 
 def build(clevr, **changes):
@@ -116,13 +122,13 @@ def test_the_papers_form_has_untied_steps_and_sees_an_edges_source(clevr):
     batch, targets = batcher.with_targets(np.arange(8))
     model(batch).prediction.likelihood(targets).sum().backward()
     assert (config.guide, config.directions, model.builder.edge_names) == (
-        "conv",
+        "averages",
         "question",
         model.schema.relations,
     )
     for weight in (model.traveler.source, model.traveler.walk.weight):
         assert len(weight) == config.length - 1 and weight.grad.flatten(1).any(1).all()
-    assert model.heads.learned.mlp[-1].weight.grad.any()
+    assert model.heads.learned.features.grad.flatten(1).any(1).all()
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ DATA = {
 def store_as(run, version, changes):
     record = json.loads((run / "config.json").read_text())
     config = record["details"]["config"]
-    lacking = {"most_relations", "subtitle_words"}
+    lacking = {"most_relations", "subtitle_words", "switches", "sums"}
     if record["model"] == "soft-paths":
         config = ALL_FORMS | config
         lacking.update(OF_FORMAT_2 if version == 1 else ())

@@ -22,6 +22,6 @@ nav:
   - index.md
   - tutorial.md
   - Kernels: [operators.md, graph-attention.md, knowledge-graphs.md, speed.md, benchmarks.md, gpu.md, migrating.md, export.md]
-  - The zoo: [python.md, own-data.md, own-knowledge-graph.md, training.md, data.md, models.md, soft-paths.md, adding-a-model.md]
+  - The zoo: [python.md, own-data.md, own-knowledge-graph.md, training.md, data.md, models.md, soft-paths.md, reproducing.md, adding-a-model.md]
   - Reference: [reference/vrkernels.md, reference/python_models.md]
   - The project: [compatibility.md, platforms.md, architecture.md]

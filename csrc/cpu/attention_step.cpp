@@ -1,6 +1,6 @@
 // One step of decoding with additive attention: one query for each sample. Keys and values are read
 // where they lie, with their heads side by side, and may be shared by all samples.
-#include "pair_tiles.h"
+#include "pair_forms.h"
 #include "parallel.h"
 
 namespace vrk::VRK_ISA {

@@ -10,7 +10,7 @@
 #include "edge_batches.h"
 #include "gemm.h"
 #include "head_vectors.h"
-#include "pair_tiles.h"
+#include "pair_forms.h"
 
 namespace vrk::VRK_ISA {
 namespace {

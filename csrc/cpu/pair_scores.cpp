@@ -1,20 +1,17 @@
 // The core of additive attention, where t is a head, and of soft paths, where it is a step:
 //   scores[b, t, i, j] = weight[t] . act(source[b, t, i] + target[b, t, j] + extra[i, j]),
 //   extra[i, j] = edge_weight[t] edges[b, i, j].
-// Hidden units live only in registers, or with edge features in one L1-sized block. Masked pairs
-// are skipped: their scores are zero, and those scores' gradients unread. With `packed`,
+// Hidden units live only in registers; the gradient of `extra` waits in one L1-sized block. Masked
+// pairs are skipped: their scores are zero, and those scores' gradients unread. With `packed`,
 // a row holds its unmasked pairs first, and not at their targets' places.
 #include "gemm.h"
-#include "pair_list.h"
-#include "pair_tiles.h"
-#include "stored.h"
+#include "pair_loops.h"
 
 namespace vrk::VRK_ISA {
 namespace {
 
-constexpr Index kSlice = 128;  // hidden units at a time: the targets' rows then stay near L1
 constexpr Index kChunks = 64;  // fixed, so that the bits do not depend on the number of threads
-constexpr Index kEdgeBlock = 4096;  // floats
+constexpr Index kInL1 = 4608;  // floats that a loop may read again and again
 
 // Of `count` matrices [rows, columns].
 void transpose_each(const float* in, Index count, Index rows, Index columns, float* out) {
@@ -23,189 +20,95 @@ void transpose_each(const float* in, Index count, Index rows, Index columns, flo
       for (Index j = 0; j < columns; ++j) out[j * rows + i] = *in++;
 }
 
-struct Pairs {
-  const Call& call;
-  const Team team{call};
-  const Index B = call.dim("source", 0), T = call.dim("source", 1), N = call.dim("source", 2);
-  const Index S = call.dim("target", 2), h = call.dim("source", 3);
-  const Index E = call.has("edges") ? call.dim("edges", 3) : 0;
-  const bool relu = call.integer("relu");
-  const bool packed = call.integer("packed");
-  const float negative_slope = static_cast<float>(call.real("negative_slope"));
-  const Stored source{call, "source", {B, T, N, h}}, target{call, "target", {B, T, S, h}};
-  const Stored weight{call, "weight", {T, h}};
-  const float* edges = call.optional_floats("edges", {B, N, S, E});
-  const float* edge_weight = E ? call.floats("edge_weight", {T, h, E}) : nullptr;
-  const PairMasks masks{N, S, call.optional_mask("source_mask", {B, N}),
-                        call.optional_mask("target_mask", {B, S}),
-                        call.optional_mask("edge_mask", {B, N, S})};
-  const Index slices = std::max<Index>(1, ceil_div(h, kSlice));
-  const Index widest = round_up(std::clamp<Index>(h, 1, kSlice), kPairWidth);
-  const Scratch<> projection{T * E * h};  // edge_weight as [T, E, h]
+// The length of equal parts of `count` rows of `width` floats that each fit L1, in whole fours.
+Index rows_in_l1(Index count, Index width) {
+  const Index parts = std::max<Index>(1, ceil_div(count * width, kInL1));
+  return round_up(std::max<Index>(1, ceil_div(count, parts)), 4);
+}
 
-  explicit Pairs(const Call& arguments) : call(arguments) {
-    transpose_each(edge_weight, T, h, E, projection);
-  }
-};
-
-// Some of a tile's sources, as positions in its list, and their pairs.
-struct Block {
-  Index top, end, first_pair, pairs;
-};
-
-// One thread's squeezed and padded copy of a slice of one graph's step.
-struct Tile {
+// One thread's scores for a Tile.
+struct TileScores {
   const Pairs& problem;
-  const Index most_pairs = problem.E ? std::max(problem.S, kEdgeBlock / problem.widest) : 0;
-  PairList list{problem.masks};
-  // Rows of `width` floats: the sources, the targets, and the weight.
-  const Scratch<> a{problem.N * problem.widest}, b{problem.S * problem.widest}, w{problem.widest};
-  const Scratch<> features{problem.E ? problem.N * problem.S * problem.E : 0},
-      projection{problem.E * problem.widest};
-  const Scratch<> extra{most_pairs * problem.widest};
-  Index units = 0, width = 0;  // of this slice, and padded
-  bool factored = false;
-  Index next_sources = 0, next_targets = 0;  // where the likely next slice begins
+  const Index rows;
+  Tile tile{problem, Tile::kForward, rows};
+  const Scratch<> totals{problem.E ? rows * problem.S : round_up(problem.S, 4)};
 
-  void select(Index sample, Index top, Index end) {
-    list.select(sample, top, end);
+  // `scores` is [N, S].
+  void score(Index sample, Index step, float* scores) {
+    if (problem.E) clear(totals, tile.list.count);
+    for (Index slice = 0; slice < problem.slices; ++slice) {
+      tile.fetch(sample, step, slice * kSlice);
+      if (problem.E)
+        tile.with_plain_form([&](auto form) { score_pairs(form, tile, totals); });
+      else
+        score_slice(scores, slice == 0);
+    }
     if (!problem.E) return;
-    float* out = features;
-    for_pairs(0, list.n, [&](Index pair) VRK_LAMBDA {
-      const float* in = problem.edges + (sample * problem.N * problem.S + pair) * problem.E;
-      for (Index e = 0; e < problem.E; ++e) *out++ = in[e];
+    tile.for_pairs([&](Index pair, Index i, Index j) VRK_LAMBDA {
+      const Index row = tile.list.sources[i];
+      const Index packed_place = row * problem.S + pair - tile.list.first(row);
+      scores[problem.packed ? packed_place : tile.place(i, j)] = totals[pair];
     });
   }
 
-  // body(the pair's offset in [N, S]) for each pair of the listed sources from `top` to `end`.
-  template <class Body>
-  VRK_INLINE void for_pairs(Index top, Index end, Body body) const {
-    list.visit([&](auto columns_of) VRK_LAMBDA {
-      for (Index i = top; i < end; ++i) {
-        const Index row = list.sources[i];
-        const auto columns = columns_of(row);
-        for (Index j = 0; j < columns.count; ++j) body(row * problem.S + list.targets[columns[j]]);
-      }
-    });
-  }
-
-  void fetch(Index sample, Index step, Index first_unit) {
-    units = std::min(kSlice, problem.h - first_unit);
-    width = round_up(units, kPairWidth);
-    const Index group = sample * problem.T + step;
-    const float reach = copy_rows(problem.source, group * problem.N * problem.h + first_unit,
-                                  list.sources, list.n, a) +
-                        copy_rows(problem.target, group * problem.S * problem.h + first_unit,
-                                  list.targets, list.s, b);
-    const bool last_slice = first_unit + units == problem.h;
-    const Index next_group = std::min(group + last_slice, problem.B * problem.T - 1);
-    const Index next_unit = last_slice ? 0 : first_unit + units;
-    next_sources = next_group * problem.N * problem.h + next_unit;
-    next_targets = next_group * problem.S * problem.h + next_unit;
-    copy_row(problem.weight, step * problem.h + first_unit, w);
-    for (Index e = 0; e < problem.E; ++e) {
-      const float* row = problem.projection + (step * problem.E + e) * problem.h + first_unit;
-      for_lanes(units, [&](Index u, auto lanes)
-                           VRK_LAMBDA { store(projection + e * width + u, lanes.load(row + u)); });
-      clear(projection + e * width + units, width - units);
+  void score_slice(float* scores, bool first) const {
+    if (!tile.factored)
+      return tile.with_plain_form([&](auto form) {
+        add_rows(scores, first, 0, 1, [&](auto... part) { score_row(form, tile, part...); });
+      });
+    Vec all{}, top = splat(std::numeric_limits<float>::min());
+    for (Index u = 0; u < tile.width; u += kLanes) {
+      all += load(tile.w + u);
+      top = at_least(top, magnitude(load(tile.w + u)));
     }
-    factored = !problem.relu && !problem.E && reach <= FactoredTanh::kLargestSum &&
-               reach >= FactoredTanh::kSmallestSum;
-    if (factored) exponentiate(a, list.n * width), exponentiate(b, list.s * width);
+    const float largest_weight = largest(top);
+    alignas(64) float scaled[kSlice];
+    for (Index u = 0; u < tile.width; u += kLanes)
+      store(scaled + u, load(tile.w + u) / largest_weight);
+    add_rows(scores, first, sum(all), -2 * largest_weight,
+             [&](auto... part) { score_factored_row(tile, scaled, part...); });
   }
 
-  // Spread over a slice's arithmetic, this hides the wait for the next slice's rows. Source i asks
-  // for one cache line of its own row, and of its share of the targets'.
-  VRK_INLINE void prefetch_next(Index i, Index unit) const {
-    __builtin_prefetch(problem.source.address(next_sources + list.sources[i] * problem.h + unit), 0,
-                       2);
-    for (Index j = i; j < list.s; j += list.n)
-      __builtin_prefetch(problem.target.address(next_targets + list.targets[j] * problem.h + unit),
-                         0, 2);
-  }
-
-  // body(form, has_extra, columns_of, block), with `extra` filled for the block.
-  template <class Body>
-  void for_blocks(Body body) const {
+  // Adds offset + scale * the totals of score_part(source, columns, from, to, totals).
+  template <class ScorePart>
+  void add_rows(float* scores, bool first, float offset, float scale, ScorePart score_part) const {
+    const PairList& list = tile.list;
+    float* row = totals;
+    // All sources take one part of the targets, which stays in L1, before any takes the next.
+    const Index span = std::min(kMostColumns, rows_in_l1(list.s, tile.width));
     list.visit([&](auto columns_of) {
-      if (!problem.E) {
-        const Block all{0, list.n, 0, list.count};
-        if (factored) return body(FactoredTanh{}, std::false_type{}, columns_of, all);
-        if (!problem.relu) return body(Tanh{}, std::false_type{}, columns_of, all);
-        if (problem.negative_slope == 0) return body(Relu{}, std::false_type{}, columns_of, all);
-        return body(LeakyRelu{problem.negative_slope}, std::false_type{}, columns_of, all);
-      }
-      for (Block block{}; block.end < list.n;) {
-        block = block_from(block.end);
-        project_edges(block);
-        if (problem.negative_slope != 0)
-          body(LeakyRelu{problem.negative_slope}, std::true_type{}, columns_of, block);
-        else if (problem.relu)
-          body(Relu{}, std::true_type{}, columns_of, block);
-        else
-          body(Tanh{}, std::true_type{}, columns_of, block);
-      }
+      for (Index from = 0; from < list.s; from += span)
+        for (Index i = 0; i < list.n; ++i) {
+          const auto columns = columns_of(list.sources[i]);
+          const Index to = std::min(from + span, columns.count);
+          if (from >= to) continue;
+          if (from == 0) tile.prefetch_next(i, 0, tile.units);
+          score_part(i, columns, from, to, row);
+          float* out = scores + list.sources[i] * problem.S;
+          const auto add = [=](Index target, float total) VRK_LAMBDA {
+            out[target] = (first ? 0 : out[target]) + (offset + scale * total);
+          };
+          if (problem.packed || columns.count == problem.S)
+            for (Index j = from; j < to; ++j) add(j, row[j]);
+          else
+            for (Index j = from; j < to; ++j) add(list.targets[columns[j]], row[j]);
+        }
     });
-  }
-
-  // As many sources as `extra` has room for.
-  Block block_from(Index top) const {
-    const Index first_pair = list.first(list.sources[top]);
-    const auto pairs_through = [&](Index i) {
-      return list.first(list.sources[i] + 1) - first_pair;
-    };
-    Index end = top + 1;
-    while (end < list.n && pairs_through(end) * problem.widest <= kEdgeBlock) ++end;
-    return {top, end, first_pair, pairs_through(end - 1)};
-  }
-
-  void project_edges(Block block) const {
-    const Matrix edges{features + block.first_pair * problem.E, problem.E};
-    multiply({block.pairs, width, problem.E, edges, {projection, width}, extra, width});
-    // An infinite feature times the projection's padding is NaN, which would reach the score.
-    for (Index pair = 0; pair < block.pairs && units < width; ++pair)
-      clear(extra + pair * width + units, width - units);
-  }
-
-  float* extra_of(Block block, Index row) const {
-    return extra + (list.first(row) - block.first_pair) * width;
-  }
-
-  // Returns the largest magnitudes.
-  VRK_INLINE Vec copy_row(const Stored& in, Index at, float* out) const {
-    Vec top{};
-    if (units < width) store(out + width - kLanes, Vec{});
-    in.read(at, units, [&](Index u, Vec v, auto) VRK_LAMBDA {
-      store(out + u, v);
-      top = at_least(top, magnitude(v));
-    });
-    return top;
-  }
-
-  float copy_rows(const Stored& in, Index at, const Index* kept, Index count, float* out) const {
-    Vec top{};
-    for (Index i = 0; i < count; ++i) {
-      const Index ahead = at + kept[std::min(i + 4, count - 1)] * problem.h;
-      for (Index u = 0; u < units; u += 16) __builtin_prefetch(in.address(ahead + u));
-      top = at_least(top, copy_row(in, at + kept[i] * problem.h, out + i * width));
-    }
-    return largest(top);
-  }
-
-  static void exponentiate(float* values, Index count) {
-    for (Index i = 0; i < count; i += kLanes)
-      store(values + i, exponential(2.f * load(values + i)).value());
   }
 };
 
 // One thread's gradients for a Tile, each under the name that its operand has there.
 struct TileGradient {
   const Pairs& problem;
-  Tile tile{problem};
-  const Scratch<> scores{problem.N * problem.S}, a{problem.N * problem.widest},
-      b{problem.S * problem.widest}, w{problem.widest};
-  const Scratch<> projection{problem.E * problem.widest}, weighted{problem.E * problem.widest},
-      features{tile.most_pairs * problem.E};
+  Tile tile{problem, Tile::kBackward, problem.N};
+  const Scratch<> scores{problem.N * problem.S}, w{problem.widest};
+  const Scratch<> a{PanelRows::size(problem.N, problem.widest)},
+      b{PanelRows::size(problem.S, problem.widest)};
+  // With edge features, pairs go in blocks. `slopes` is the gradient of a block's `extra`.
+  const Index slope_stride = problem.widest + 16;
+  const Index most_pairs = problem.E ? round_up(ceil_div(kInL1, slope_stride), 4) : 0;
+  const Scratch<> slopes{most_pairs * slope_stride}, features{most_pairs * problem.E};
+  const Scratch<> projection{problem.E * problem.widest}, weighted{problem.E * problem.widest};
   float score_total = 0;
 
   void read(const float* grad_scores) {
@@ -218,7 +121,8 @@ struct TileGradient {
         out =
             std::copy_n(grad_scores + row * problem.S, list.first(row + 1) - list.first(row), out);
     } else {
-      tile.for_pairs(0, list.n, [&](Index pair) VRK_LAMBDA { *out++ = grad_scores[pair]; });
+      tile.for_pairs([&](Index pair, Index i, Index j)
+                         VRK_LAMBDA { out[pair] = grad_scores[tile.place(i, j)]; });
     }
     if (problem.relu || problem.E) return;  // only the factored form needs the total
     double total = 0;
@@ -234,42 +138,55 @@ struct TileGradient {
 
   // Adds to `grad_edges`, which is [N, S, E] or null.
   void derive(float* grad_edges) const {
-    const Index width = tile.width;
-    clear(b, tile.list.s * width), clear(w, width), clear(projection, problem.E * width);
-    for (Index e = 0; e < problem.E && grad_edges; ++e)
-      for (Index u = 0; u < width; ++u)
-        weighted[e * width + u] = tile.projection[e * width + u] * tile.w[u];
-    tile.for_blocks([&](auto form, auto has_extra, auto columns_of, Block block) {
-      for (Index u = 0; u < width; u += kPairWidth)
-        for (Index i = block.top; i < block.end; ++i) {
-          const Index row = tile.list.sources[i];
-          tile.prefetch_next(i, u);
-          derive_row<decltype(has_extra)::value>(
-              form, tile.a + i * width + u, tile.b + u,
-              has_extra ? tile.extra_of(block, row) + u : nullptr, scores + tile.list.first(row),
-              columns_of(row), width, a + i * width + u, b + u, w + u);
+    clear(b, PanelRows::size(tile.list.s, tile.width)), clear(w, tile.width);
+    if (problem.E) return derive_with_edges(grad_edges);
+    if (tile.factored) return derive_rows(FactoredTanh{});
+    tile.with_plain_form([&](auto form) { derive_rows(form); });
+  }
+
+  template <class Form>
+  __attribute__((noinline)) void derive_rows(Form form) const {
+    const PairList& list = tile.list;
+    const PanelRows to_a{a, list.n}, to_b{b, list.s};
+    list.visit([&](auto columns_of) VRK_LAMBDA {
+      for (Index u = 0; u < tile.width; u += kPairWidth)
+        for (Index i = 0; i < list.n; ++i) {
+          const Index row = list.sources[i];
+          tile.prefetch_next(i, u, kPairWidth);
+          derive_row(form, tile.a.at(i, u), tile.b.at(0, u), scores + list.first(row),
+                     columns_of(row), to_a.at(i, u), to_b.at(0, u), w + u);
         }
-      if (has_extra) derive_edges(block, grad_edges);
     });
   }
 
-  void derive_edges(Block block, float* grad_edges) const {
-    const Index width = tile.width;
-    const Matrix edges{tile.features + block.first_pair * problem.E, problem.E},
-        slopes{tile.extra, width};
-    multiply({problem.E, width, block.pairs, edges.transposed(), slopes, projection, width, true});
-    if (!grad_edges) return;
-    multiply({block.pairs, problem.E, width, slopes, Matrix{weighted, width}.transposed(), features,
-              problem.E});
-    const float* in = features;
-    tile.for_pairs(block.top, block.end, [&](Index pair) VRK_LAMBDA {
-      add_scaled(grad_edges + pair * problem.E, in, 1, problem.E);
-      in += problem.E;
-    });
+  void derive_with_edges(float* grad_edges) const {
+    const Index E = problem.E, width = tile.width, count = tile.list.count;
+    clear(a, PanelRows::size(tile.list.n, width)), clear(projection, E * width);
+    for (Index e = 0; e < E && grad_edges; ++e)
+      for (Index u = 0; u < width; u += kLanes) {
+        const float* in = tile.projection + problem.projection_offset(u) + e * kPairWidth;
+        store(weighted + e * width + u, load(in) * load(tile.w + u));
+      }
+    const Index block = std::min(most_pairs, rows_in_l1(count, slope_stride));
+    const Matrix to_extra{slopes, slope_stride};
+    for (Index first = 0; first < count; first += block) {
+      const Index pairs = std::min(block, count - first);
+      tile.with_plain_form([&](auto form) {
+        derive_pairs(form, tile, first, first + pairs, scores, {a, b, w, slopes, slope_stride});
+      });
+      const Matrix edges{tile.features + first * E, E};
+      multiply({E, width, pairs, edges.transposed(), to_extra, projection, width, true});
+      if (!grad_edges) continue;
+      multiply({pairs, E, width, to_extra, Matrix{weighted, width}.transposed(), features, E});
+      for (Index pair = 0; pair < pairs; ++pair) {
+        const Ends ends = tile.ends[first + pair];
+        add_scaled(grad_edges + tile.place(ends.source, ends.target) * E, features + pair * E, 1, E);
+      }
+    }
   }
 
   // Applies the factor w, and writes zeros for the masked rows.
-  void write_rows(const float* squeezed, const Index* kept, Index count, Index rows,
+  void write_rows(const PanelRows squeezed, const Index* kept, Index count, Index rows,
                   const Stored& out, Index at) const {
     const float scale = tile.factored ? 4 : 1, *weight = tile.w;
     for (Index row = 0, i = 0; row < rows; ++row, at += problem.h) {
@@ -277,10 +194,10 @@ struct TileGradient {
         out.clear(at, tile.units);
         continue;
       }
-      const float* in = squeezed + i++ * tile.width;
       out.write(at, tile.units, [=](Index u, auto) VRK_LAMBDA {
-        return load(in + u) * (load(weight + u) * scale);
+        return load(squeezed.at(i, u)) * (load(weight + u) * scale);
       });
+      ++i;
     }
   }
 
@@ -309,8 +226,8 @@ void pair_scores_forward(const Call& call) {
   const double work =
       double(std::min(rows, problem.N)) * problem.S * problem.h * (1 + problem.E / 2);
   problem.team.run(problem.B * parts * problem.T, work, [&](Tasks& tasks) {
-    Tile tile{problem};
-    const Scratch<> row(round_up(problem.S, 4));
+    TileScores scorer{problem, std::min(rows, problem.N)};
+    Tile& tile = scorer.tile;
     for (Index task, selected = -1; tasks.next(task);) {
       const Index part = task / problem.T, step = task % problem.T, sample = part / parts,
                   top = part % parts * rows;
@@ -319,31 +236,7 @@ void pair_scores_forward(const Call& call) {
       float* step_scores = scores + (sample * problem.T + step) * problem.N * problem.S;
       const Index all_pairs = std::min(rows, problem.N - top) * problem.S;
       if (tile.list.count < all_pairs) clear(step_scores + top * problem.S, all_pairs);
-      for (Index slice = 0; slice < problem.slices; ++slice) {
-        tile.fetch(sample, step, slice * kSlice);
-        Vec weights{};
-        for (Index u = 0; u < tile.width; u += kLanes) weights += load(tile.w + u);
-        const float offset = tile.factored ? sum(weights) : 0, scale = tile.factored ? -2 : 1;
-        tile.for_blocks([&](auto form, auto has_extra, auto columns_of, Block block) {
-          for (Index i = block.top; i < block.end; ++i) {
-            const Index source = tile.list.sources[i];
-            const auto columns = columns_of(source);
-            for (Index u = 0; u < tile.units; u += 16) tile.prefetch_next(i, u);
-            score_row<decltype(has_extra)::value>(
-                form, tile.a + i * tile.width, tile.b,
-                has_extra ? tile.extra_of(block, source) : nullptr, tile.w, columns, tile.width,
-                row);
-            float* out = step_scores + source * problem.S;
-            const auto add = [&](Index target, float total) VRK_LAMBDA {
-              out[target] = (slice ? out[target] : 0) + (offset + scale * total);
-            };
-            if (problem.packed || columns.count == problem.S)
-              for (Index j = 0; j < columns.count; ++j) add(j, row[j]);
-            else
-              for (Index j = 0; j < columns.count; ++j) add(tile.list.targets[columns[j]], row[j]);
-          }
-        });
-      }
+      scorer.score(sample, step, step_scores);
     }
   });
 }
@@ -392,9 +285,9 @@ void pair_scores_backward(const Call& call) {
             gradient.tile.fetch(sample, step, unit);
             gradient.derive(advance(
                 grad_edges, (run * problem.B + sample) * problem.N * problem.S * problem.E));
-            gradient.write_rows(gradient.a, list.sources, list.n, problem.N, grad_source,
+            gradient.write_rows({gradient.a, list.n}, list.sources, list.n, problem.N, grad_source,
                                 group * problem.N * problem.h + unit);
-            gradient.write_rows(gradient.b, list.targets, list.s, problem.S, grad_target,
+            gradient.write_rows({gradient.b, list.s}, list.targets, list.s, problem.S, grad_target,
                                 group * problem.S * problem.h + unit);
             gradient.add_weights(grad_weight + partial * problem.h + unit,
                                  grad_projection + partial * problem.E * problem.h + unit,

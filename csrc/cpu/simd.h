@@ -46,6 +46,12 @@ constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
 // Subtracting zero keeps the sign of a zero, so the compiler makes this a plain broadcast.
 VRK_INLINE Vec splat(float x) { return x - Vec{}; }
 
+VRK_INLINE Vec lane_numbers() {
+  Vec lane{};
+  for (int i = 0; i < kLanes; ++i) lane[i] = i;
+  return lane;
+}
+
 // Typed rather than memcpy, so that the compiler knows that a store changes only floats.
 template <class T = Vec>
 VRK_INLINE T load(const float* p) {
@@ -97,9 +103,7 @@ struct FirstLanes {
 #endif
   // With `padding` in the other lanes.
   VRK_INLINE Vec load_or(const float* p, float padding) const {
-    Vec lane{};
-    for (int i = 0; i < kLanes; ++i) lane[i] = i;
-    return lane < static_cast<float>(count) ? load(p) : splat(padding);
+    return lane_numbers() < static_cast<float>(count) ? load(p) : splat(padding);
   }
   VRK_INLINE void add(float* p, Vec v) const { store(p, load(p) + v); }
 };
@@ -170,6 +174,10 @@ VRK_INLINE float sum(Vec v) {
 VRK_INLINE Quad sums(const Vec (&v)[4]) {
 #ifdef __aarch64__
   return vpaddq_f32(vpaddq_f32(v[0], v[1]), vpaddq_f32(v[2], v[3]));
+#elif VRK_LANES == 8 && defined(__AVX2__)
+  const Vec ab = _mm256_unpacklo_ps(v[0], v[1]) + _mm256_unpackhi_ps(v[0], v[1]);
+  const Vec cd = _mm256_unpacklo_ps(v[2], v[3]) + _mm256_unpackhi_ps(v[2], v[3]);
+  return fold(_mm256_shuffle_ps(ab, cd, 0x44) + _mm256_shuffle_ps(ab, cd, 0xEE));
 #else
   Quad a = fold(v[0]), b = fold(v[1]), c = fold(v[2]), d = fold(v[3]);
   transpose(a, b, c, d);

@@ -18,6 +18,13 @@ class Stored {
   void* address(Index at) const { return static_cast<char*>(data_) + at * (narrow ? 2 : 4); }
   void clear(Index at, Index n) const { std::memset(address(at), 0, n * (narrow ? 2 : 4)); }
 
+  // Into L2.
+  VRK_INLINE void prefetch(Index at, Index n) const {
+    const char* first = static_cast<char*>(address(at));
+    for (Index byte = 0; byte < n * (narrow ? 2 : 4); byte += 64)
+      __builtin_prefetch(first + byte, 0, 2);
+  }
+
   // body(offset, values, lanes) over the n elements from `at`; the last vector is padded with
   // zeros.
   template <class Body>

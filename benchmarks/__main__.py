@@ -14,6 +14,7 @@ from . import plots, tables
 from .suites import (
     Bench,
     Rows,
+    Skipped,
     gat,
     graph_attention,
     knowledge_graphs,
@@ -46,7 +47,11 @@ def measure(options: argparse.Namespace) -> None:
     options.results.mkdir(parents=True, exist_ok=True)
     for name in options.suites:
         torch.manual_seed(0)
-        rows = dict(tqdm(SUITES[name](bench), name, unit=" cases"))
+        try:
+            rows = dict(tqdm(SUITES[name](bench), name, unit=" cases"))
+        except Skipped as reason:
+            print(f"{name} is skipped: {reason}", flush=True)
+            continue
         write_report(options.results / f"{name}.json", about | {"rows": rows})
         print(tables.markdown(name, rows), flush=True)
 

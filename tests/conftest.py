@@ -28,7 +28,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 from .emulator.fixtures import emulator, needs_emulator  # noqa: E402, F401
-from .support.backends import backend, fused_backend, gpu, native  # noqa: E402, F401
+from .support.backends import backend, each_cpu, fused_backend, gpu, native  # noqa: E402, F401
 
 
 def pytest_configure(config):

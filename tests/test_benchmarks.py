@@ -16,6 +16,7 @@ from python_models.image import ImageConfig
 from python_models.soft_paths import SoftPathConfig
 from python_models.soft_paths.task.presets import PRESETS
 from python_models.video import ClipRnConfig, HcrnConfig
+from vrkernels.backends import bfloat16
 from vrkernels.bench import cases, forms
 from vrkernels.bench.accuracy import results
 
@@ -102,6 +103,13 @@ def test_measuring_writes_results_with_their_conditions(tmp_path, capsys):
     assert "| n = 1024 |" in capsys.readouterr().out
 
 
+def test_the_bfloat16_suites_are_skipped_on_a_cpu_without_its_products(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(bfloat16, "chip_multiplies", lambda: False)
+    main(["measure", "--suites", "bfloat16", "autocast", "--results", str(tmp_path)])
+    assert capsys.readouterr().out.count("is skipped: this CPU does not multiply bfloat16") == 2
+    assert not list(tmp_path.iterdir())
+
+
 def test_the_knowledge_graph_suites_check_their_rivals(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(cases.CASES, "tiny", lambda: cases.relations_case(2, 9, 20, 2, d=3))
     monkeypatch.setattr(knowledge_graphs, "GRAPH_CASES", ["tiny"])
@@ -118,5 +126,5 @@ def test_the_knowledge_graph_suites_check_their_rivals(tmp_path, monkeypatch, ca
 def test_the_saved_results_draw(tmp_path, capsys):
     main(["draw", "--plots", str(tmp_path)])
     printed = capsys.readouterr().out
-    assert [name for name in SUITES if f"| {name}, ms |" not in printed] == []
+    assert {name for name in SUITES if f"| {name}, ms |" not in printed} <= {"bfloat16", "autocast"}
     assert all(np.asarray(Image.open(tmp_path / f"{name}.png")).std() > 5 for name in ("operators", "sweeps"))

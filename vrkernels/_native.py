@@ -20,7 +20,7 @@ def _load(name: str, needs: str) -> tuple[ModuleType | None, str | None]:
 cpu, cpu_problem = _load("_cpu", "a C++17 compiler (GCC or Clang)")
 cuda, cuda_problem = _load("_cuda", "the CUDA toolkit's nvcc")
 instruction_sets: dict[str, ModuleType] = cpu.instruction_sets if cpu else {}
-features: set[str] = cpu.features if cpu else set()  # "amd", "amx", and the 16-bit dtypes that it multiplies
+features: set[str] = cpu.features if cpu else set()  # "amd", and "float16" if it multiplies that
 _FASTEST = next(reversed(instruction_sets), "none")
 
 
@@ -34,11 +34,8 @@ def instruction_set() -> str:
 
 
 def run_cpu(kernel: str, **arguments: Any) -> None:
-    """The argument `bfloat16` says that the float32 tensors came from that dtype, so products may use it."""
     kernels = instruction_sets[instruction_set()]
-    narrow = arguments.pop("bfloat16", False) and "bfloat16" in features
-    products = {"bfloat16_products": narrow, "amx": "amx" in features}
-    getattr(kernels, kernel)(threads=torch.get_num_threads(), **products, **arguments)
+    getattr(kernels, kernel)(threads=torch.get_num_threads(), **arguments)
 
 
 def run_cuda(kernel: str, device: torch.device, **arguments: Any) -> None:

@@ -38,6 +38,11 @@ def is_exporting() -> bool:
     return torch.compiler.is_exporting()
 
 
+def onednn_takes_bfloat16() -> bool:
+    """Whether PyTorch hands bfloat16 products to oneDNN, which on plain AVX-512 only imitates them."""
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
 def is_in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
 

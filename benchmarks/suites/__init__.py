@@ -6,9 +6,14 @@ from typing import Any
 
 import torch
 
+from vrkernels.backends import bfloat16
 from vrkernels.bench import measure
 
 Rows = Iterator[tuple[str, dict[str, Any]]]
+
+
+class Skipped(Exception):
+    """A suite has nothing to measure on this machine, for the reason given."""
 
 
 @dataclass(frozen=True)
@@ -16,6 +21,10 @@ class Bench:
     device: torch.device
     dtype: torch.dtype
     rounds: int
+
+    def require_bfloat16(self) -> None:
+        if self.device.type == "cpu" and not bfloat16.has_fast_products():
+            raise Skipped("this CPU does not multiply bfloat16, so PyTorch's products would take minutes")
 
     def time(self, steps: dict[str, measure.Step]) -> dict[str, Any]:
         return measure.interleaved(steps, self.device, self.rounds)

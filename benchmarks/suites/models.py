@@ -70,6 +70,7 @@ def models(bench: Bench) -> Rows:
 
 def autocast(bench: Bench) -> Rows:
     """The same step under bfloat16 autocast, and in float32."""
+    bench.require_bfloat16()
     for name in ("HCRN, released", "HCRN, thesis", "LOGNet, 14 objects"):
         work = MODELS[name]().to(bench.device)
         benches = {dtype: replace(bench, dtype=getattr(torch, dtype)) for dtype in ("bfloat16", "float32")}

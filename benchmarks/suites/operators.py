@@ -90,7 +90,8 @@ def cpu_settings(bench: Bench) -> Rows:
 
 
 def bfloat16(bench: Bench) -> Rows:
-    """The cases that products dominate. On a chip with AMX, this sets ours against oneDNN's."""
+    """The cases that products dominate."""
+    bench.require_bfloat16()
     for name in PAPER_CASES:
         case = build_case(name).to(bench.device, torch.bfloat16)
         if case.operator in ("conditional_relation", "lowrank_gcn"):

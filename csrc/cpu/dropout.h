@@ -19,11 +19,13 @@ class Dropout {
     std::fill_n(+factors_, padded_, scale_);
   }
 
-  // What to multiply one row by.
-  const float* factors(Index layer, Index row) const {
-    if (!threshold_) return factors_;
+  int threshold() const { return threshold_; }
+  float scale() const { return scale_; }
+
+  // The 16 bits of each element of one row, or null if nothing is dropped.
+  const std::uint16_t* random_bits(Index layer, Index row) const {
+    if (!threshold_) return nullptr;
     std::uint32_t* __restrict words = words_;
-    float* __restrict factors = factors_;
     const std::uint64_t seed = seed_;
     const auto counters = static_cast<std::uint32_t>(padded_ / 8);
     for (std::uint32_t i = 0; i < counters; ++i, words += 4) {
@@ -31,8 +33,15 @@ class Dropout {
           philox(seed, {i, std::uint32_t(layer), std::uint32_t(row), std::uint32_t(row >> 32)});
       words[0] = w.a, words[1] = w.b, words[2] = w.c, words[3] = w.d;
     }
+    return reinterpret_cast<const std::uint16_t*>(+words_);
+  }
+
+  // What to multiply one row by.
+  const float* factors(Index layer, Index row) const {
+    if (!threshold_) return factors_;
     typedef std::uint16_t __attribute__((may_alias)) Half;
-    const Half* __restrict bits = reinterpret_cast<const Half*>(+words_);
+    const Half* __restrict bits = random_bits(layer, row);
+    float* __restrict factors = factors_;
     const int threshold = threshold_;
     const float scale = scale_;
     for (Index j = 0; j < padded_; ++j) factors[j] = bits[j] >= threshold ? scale : 0.f;

@@ -2,7 +2,7 @@
 //   pooled = U^T x,  mixed = pooled W1^T,  hidden = dropout(ELU(U mixed + b1)),
 //   x' = ELU(x + hidden W2^T).
 // The products take the nodes of all samples as one matrix, with masked nodes squeezed out. The
-// passes between them take a row at a time, and do all the elementwise work on it at once.
+// passes between them take a few rows at a time, and do all the work on those while they are in L1.
 // Forward keeps x' and the two thin [B r, d] matrices; backward rebuilds `hidden` and its dropout.
 #include <cmath>
 
@@ -11,6 +11,11 @@
 
 namespace vrk::VRK_ISA {
 namespace {
+
+struct Run {
+  Index begin, end;
+  Index rows() const { return end - begin; }
+};
 
 struct Gcn {
   const Call& call;
@@ -52,9 +57,21 @@ struct Gcn {
   Index weights(Index layer) const { return layer % stack * d * d; }
   const float* u(Index row) const { return factor + node[row] * r; }
 
-  // total[q] += U[row, q] * values, for each q
-  void pool(Index row, const float* values, float* total) const {
-    for (Index q = 0; q < r; ++q) add_scaled(total + q * d, values, u(row)[q], d);
+  // body(run) over sample b's rows. A run is short, and has no masked node inside it.
+  template <class Body>
+  void for_runs(Index b, Body body) const {
+    const Index longest = std::clamp<Index>(2048 / std::max<Index>(d, 1) / 6 * 6, 6, 96);
+    for (Index begin = first[b], end; begin < first[b + 1]; begin = end) {
+      const Index limit = std::min(begin + longest, first[b + 1]);
+      for (end = begin + 1; end < limit && node[end] == node[end - 1] + 1;) ++end;
+      body(Run{begin, end});
+    }
+  }
+
+  // total += U[run]^T values
+  void pool(Run run, const float* values, float* total) const {
+    const Matrix shares{u(run.begin), r};
+    multiply({r, d, run.rows(), shares.transposed(), {values, d}, total, d, true});
   }
 
   // (U matrix)[row, j...] + base
@@ -65,9 +82,10 @@ struct Gcn {
     return base;
   }
 
-  // total[q] += values . matrix[q], for each q
-  void add_dots(const float* values, const float* matrix, float* total) const {
-    multiply({1, r, d, {values, d}, Matrix{matrix, d}.transposed(), total, r, true});
+  // grad_factor[run] += values matrix^T
+  void add_dots(Run run, const float* values, const float* matrix, float* grad_factor) const {
+    float* total = grad_factor + node[run.begin] * r;
+    multiply({run.rows(), r, d, {values, d}, Matrix{matrix, d}.transposed(), total, r, true});
   }
 
   template <class Body>
@@ -107,8 +125,7 @@ void gcn_forward(const Call& call) {
   gcn.for_samples([&](Index b) {
     float* pooled = gcn.pooled(0) + b * r * d;
     clear(pooled, r * d);
-    for (Index row = gcn.first[b]; row < gcn.first[b + 1]; ++row)
-      gcn.pool(row, gcn.input(0, row), pooled);
+    gcn.for_runs(b, [&](Run run) { gcn.pool(run, gcn.input(0, run.begin), pooled); });
     gcn.clear_masked(out, b, d);
   });
   for (Index layer = 0; layer < gcn.layers; ++layer) {
@@ -121,17 +138,17 @@ void gcn_forward(const Call& call) {
     gcn.for_samples([&](Index b) {
       float* pooled = gcn.pooled(layer + 1) + b * r * d;
       if (!last) clear(pooled, r * d);
-      for (Index row = gcn.first[b]; row < gcn.first[b + 1]; ++row) {
-        const float* before = gcn.input(layer, row);
-        float* after = gcn.output(layer) + row * d;
-        for_lanes(d, [=](Index j, auto lanes) VRK_LAMBDA {
+      gcn.for_runs(b, [&](Run run) {
+        const float* before = gcn.input(layer, run.begin);
+        float* after = gcn.output(layer) + run.begin * d;
+        for_lanes(run.rows() * d, [=](Index j, auto lanes) VRK_LAMBDA {
           lanes.store(after + j, elu(lanes.load(after + j) + lanes.load(before + j)));
         });
         if (last)
-          std::copy_n(after, d, out + gcn.node[row] * d);
+          std::copy_n(after, run.rows() * d, out + gcn.node[run.begin] * d);
         else
-          gcn.pool(row, after, pooled);
-      }
+          gcn.pool(run, after, pooled);
+      });
     });
   }
   // The states are results of a registered operator, so even their unused rows must repeat.
@@ -186,21 +203,24 @@ void gcn_backward(const Call& call) {
         const float* message = gcn.mixed(layer) + b * r * d;
         float* grad_bias = grad_b1 + (b * gcn.stack + layer % gcn.stack) * d;
         clear(grad_mixed + b * r * d, r * d);
-        for (Index row = gcn.first[b]; row < gcn.first[b + 1]; ++row) {
-          const float *keep = dropout.factors(layer, gcn.node[row]), *u_row = gcn.u(row);
-          float *grad = grad_hidden + row * d, *hidden = gcn.hidden + row * d;
-          for_lanes(d, [&](Index j, auto lanes) VRK_LAMBDA {
-            const Vec z = gcn.expand(u_row, message, lanes.load(bias + j), j, lanes),
-                      kept = load(keep + j);
-            const Exponential negative = exponential(clamp(z, -88.f, 0.f));
-            const Vec grad_z = lanes.load(grad + j) * kept * negative.value();
-            lanes.store(hidden + j, (z > 0.f ? z : negative.minus_one()) * kept);
-            lanes.store(grad + j, grad_z);
-            lanes.add(grad_bias + j, grad_z);
-          });
-          gcn.pool(row, grad, grad_mixed + b * r * d);
-          gcn.add_dots(grad, message, grad_factor + gcn.node[row] * r);
-        }
+        gcn.for_runs(b, [&](Run run) {
+          for (Index row = run.begin; row < run.end; ++row) {
+            const float *keep = dropout.factors(layer, gcn.node[row]), *u_row = gcn.u(row);
+            float *grad = grad_hidden + row * d, *hidden = gcn.hidden + row * d;
+            for_lanes(d, [&](Index j, auto lanes) VRK_LAMBDA {
+              const Vec z = gcn.expand(u_row, message, lanes.load(bias + j), j, lanes),
+                        kept = load(keep + j);
+              const Exponential negative = exponential(clamp(z, -88.f, 0.f));
+              const Vec grad_z = lanes.load(grad + j) * kept * negative.value();
+              lanes.store(hidden + j, (z > 0.f ? z : negative.minus_one()) * kept);
+              lanes.store(grad + j, grad_z);
+              lanes.add(grad_bias + j, grad_z);
+            });
+          }
+          const float* grad_z = grad_hidden + run.begin * d;
+          gcn.pool(run, grad_z, grad_mixed + b * r * d);
+          gcn.add_dots(run, grad_z, message, grad_factor);
+        });
       }
     });
     multiply(
@@ -218,16 +238,19 @@ void gcn_backward(const Call& call) {
     gcn.for_samples([&](Index b) {
       const float* back = grad_pooled + b * r * d;
       if (!layer) gcn.clear_masked(grad_x, b, d);
-      for (Index row = gcn.first[b]; row < gcn.first[b + 1]; ++row) {
-        const float *x = gcn.input(layer, row), *u_row = gcn.u(row);
-        float* grad = grad_sum + row * d;
-        float* result = layer ? grad : grad_x + gcn.node[row] * d;
-        for_lanes(d, [&](Index j, auto lanes) VRK_LAMBDA {
-          const Vec total = gcn.expand(u_row, back, lanes.load(grad + j), j, lanes);
-          lanes.store(result + j, layer ? total * elu_slope_from_output(lanes.load(x + j)) : total);
-        });
-        gcn.add_dots(x, back, grad_factor + gcn.node[row] * r);
-      }
+      gcn.for_runs(b, [&](Run run) {
+        for (Index row = run.begin; row < run.end; ++row) {
+          const float *x = gcn.input(layer, row), *u_row = gcn.u(row);
+          float* grad = grad_sum + row * d;
+          float* result = layer ? grad : grad_x + gcn.node[row] * d;
+          for_lanes(d, [&](Index j, auto lanes) VRK_LAMBDA {
+            const Vec total = gcn.expand(u_row, back, lanes.load(grad + j), j, lanes);
+            lanes.store(result + j,
+                        layer ? total * elu_slope_from_output(lanes.load(x + j)) : total);
+          });
+        }
+        gcn.add_dots(run, gcn.input(layer, run.begin), back, grad_factor);
+      });
     });
   }
 }

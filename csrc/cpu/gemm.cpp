@@ -11,10 +11,6 @@
 // - `b` as [panel][depth][kPanel], if it is transposed or would not fit L1.
 // - `a` as [strip][depth][kTileRows], if it is transposed and would not fit L1.
 //
-// With `Bfloat16`, each float of the operands first becomes two bfloat16 neighbours along the depth
-// (bfloat_pairs.h), so the same loops cover twice the depth. On a CPU with AMX, gemm_amx.cpp takes
-// those products instead.
-//
 // In a thin product with a transposed `b`, packing would cost as much as the arithmetic. Both
 // operands then run along the depth in memory, so `dot_tile` takes dot products of them in place.
 #include "gemm.h"
@@ -22,7 +18,6 @@
 #include <utility>
 #include <vector>
 
-#include "amx_support.h"
 #include "gemm_tiles.h"
 
 namespace vrk::VRK_ISA {
@@ -32,7 +27,7 @@ constexpr int kDotRows = kRegisters == 32 ? 6 : 3;
 constexpr Index kFitsL1 = 6144;  // floats
 
 // `ahead`, if given, is two later rows of `a`, which are fetched into L2 during the arithmetic.
-template <bool Bfloat16, int Rows, int Vectors, class Lanes>
+template <int Rows, int Vectors, class Lanes>
 VRK_INLINE void tile(Index depth, Matrix a, const float* b, Index b_stride, float* c,
                      Index c_stride, bool accumulate, Lanes lanes, const float* ahead = nullptr) {
   Vec total[Rows][Vectors] = {};
@@ -44,9 +39,9 @@ VRK_INLINE void tile(Index depth, Matrix a, const float* b, Index b_stride, floa
   for (; Rows == kTileRows && ahead && depth >= 16; depth -= 16, ahead += 16) {
     __builtin_prefetch(ahead, 0, 2);
     __builtin_prefetch(ahead + a.row_stride, 0, 2);
-    add_steps<Bfloat16>(total, 16, a, b, b_stride, lanes);
+    add_steps(total, 16, a, b, b_stride, lanes);
   }
-  add_steps<Bfloat16>(total, depth, a, b, b_stride, lanes);
+  add_steps(total, depth, a, b, b_stride, lanes);
   VRK_UNROLL for (int i = 0; i < Rows; ++i) {
     VRK_UNROLL for (int j = 0; j < Vectors; ++j) {
       float* out = c + i * c_stride + j * kLanes;
@@ -63,33 +58,29 @@ struct Panels {
 
 // Multiplies the first kTileRows of `rows` rows, or all if they are fewer. Each tile prefetches two
 // rows of the next strip.
-template <bool Bfloat16, int Rows = kTileRows>
+template <int Rows = kTileRows>
 __attribute__((noinline)) void strip(Index rows, Index n, Index depth, Matrix a, Panels b, float* c,
                                      Index c_stride, bool accumulate) {
   if constexpr (Rows > 1)
-    if (rows < Rows)
-      return strip<Bfloat16, Rows - 1>(rows, n, depth, a, b, c, c_stride, accumulate);
+    if (rows < Rows) return strip<Rows - 1>(rows, n, depth, a, b, c, c_stride, accumulate);
   const float* panel = b.data;
   const Index fetched = a.column_stride == 1 && depth >= 64 ? std::min<Index>(rows, 2 * Rows) : 0;
   for (Index i = Rows; n >= kPanel; n -= kPanel, c += kPanel, panel += b.panel_stride, i += 2)
-    tile<Bfloat16, Rows, kTileVectors>(depth, a, panel, b.row_stride, c, c_stride, accumulate,
-                                       AllLanes{}, i + 2 <= fetched ? a.from(i, 0).data : nullptr);
+    tile<Rows, kTileVectors>(depth, a, panel, b.row_stride, c, c_stride, accumulate, AllLanes{},
+                             i + 2 <= fetched ? a.from(i, 0).data : nullptr);
   for_lanes(n, [&](Index j, auto lanes) VRK_LAMBDA {
-    tile<Bfloat16, Rows, 1>(depth, a, panel + j, b.row_stride, c + j, c_stride, accumulate, lanes);
+    tile<Rows, 1>(depth, a, panel + j, b.row_stride, c + j, c_stride, accumulate, lanes);
   });
 }
 
-template <bool Bfloat16>
 void multiply_blocked(const Product& product) {
-  static thread_local const KeptScratch packed_b(kBlockDepth * kBlockColumns * (1 + Bfloat16));
-  static thread_local const KeptScratch packed_a(kBlockDepth * kBlockRows * (1 + Bfloat16));
-  constexpr Index kSpan = kBlockDepth * (1 + Bfloat16);
+  static thread_local const KeptScratch packed_b(kBlockDepth * kBlockColumns);
+  static thread_local const KeptScratch packed_a(kBlockDepth * kBlockRows);
   for (Index j = 0; j < product.n; j += kBlockColumns) {
     const Index n = std::min(kBlockColumns, product.n - j);
-    for (Index at = 0; at < product.k; at += kSpan) {
-      const Index span = std::min(kSpan, product.k - at), depth = ceil_div(span, 1 + Bfloat16);
-      Matrix b = product.b.from(at, j);
-      if constexpr (Bfloat16) b = to_pairs(b, span, n, packed_b + kBlockDepth * kBlockColumns);
+    for (Index at = 0; at < product.k; at += kBlockDepth) {
+      const Index depth = std::min(kBlockDepth, product.k - at);
+      const Matrix b = product.b.from(at, j);
       Panels panels{b.data, b.row_stride, kPanel};
       if (b.column_stride != 1 || (product.m > kTileRows && depth * b.row_stride > kFitsL1)) {
         pack_panels(b, depth, n, packed_b);
@@ -97,16 +88,13 @@ void multiply_blocked(const Product& product) {
       }
       for (Index block = 0; block < product.m; block += kBlockRows) {
         const Index m = std::min(kBlockRows, product.m - block);
-        Matrix a = product.a.from(block, at);
-        if constexpr (Bfloat16)
-          a = to_pairs(a.transposed(), span, m, packed_a + kBlockDepth * kBlockRows).transposed();
+        const Matrix a = product.a.from(block, at);
         const bool pack_a = a.column_stride != 1 && depth * a.column_stride > kFitsL1;
         if (pack_a) pack_strips(a, m, depth, packed_a);
         for (Index i = 0; i < m; i += kTileRows) {
           const Matrix rows = pack_a ? Matrix{packed_a + i * depth, 1, kTileRows} : a.from(i, 0);
-          strip<Bfloat16>(m - i, n, depth, rows, panels,
-                          product.c + (block + i) * product.c_stride + j, product.c_stride,
-                          product.accumulate || at > 0);
+          strip(m - i, n, depth, rows, panels, product.c + (block + i) * product.c_stride + j,
+                product.c_stride, product.accumulate || at > 0);
         }
       }
     }
@@ -173,20 +161,9 @@ void multiply_no_depth(const Product& product) {
 
 using Method = void (*)(const Product&);
 
-Method float32_method(const Product& product) {
+Method method_for(const Product& product) {
   if (product.k == 0) return multiply_no_depth;
-  return suits_dots(product) ? multiply_by_dots : multiply_blocked<false>;
-}
-
-Method method_for(const Team& team, const Product& product) {
-  if (!team.bfloat16_products || product.k == 0) return float32_method(product);
-#if defined(VRK_AMX) && VRK_LANES == 16
-  // A thinner product would leave its tiles mostly empty.
-  if (team.amx)
-    return std::min({product.m, product.n, product.k}) >= 8 ? multiply_on_amx
-                                                            : float32_method(product);
-#endif
-  return suits_dots(product) ? multiply_by_dots : multiply_blocked<kLanes == 16>;
+  return suits_dots(product) ? multiply_by_dots : multiply_blocked;
 }
 
 // Rows and columns of the parts into which a product is cut: one for each thread. A large product
@@ -257,11 +234,11 @@ void pack_strips(Matrix a, Index m, Index depth, float* packed) {
 void multiply_panel(const Product& product) {
   const Panels panel{product.b.data, kPanel, 0};
   for (Index i = 0; i < product.m; i += kTileRows)
-    strip<false>(product.m - i, product.n, product.k, product.a.from(i, 0), panel,
-                 product.c + i * product.c_stride, product.c_stride, product.accumulate);
+    strip(product.m - i, product.n, product.k, product.a.from(i, 0), panel,
+          product.c + i * product.c_stride, product.c_stride, product.accumulate);
 }
 
-void multiply(const Product& product) { float32_method(product)(product); }
+void multiply(const Product& product) { method_for(product)(product); }
 
 void multiply(const Team& team, const Product* products, Index count) {
   double work = 0;
@@ -286,7 +263,7 @@ void multiply(const Team& team, const Product* products, Index count) {
             {{std::min(rows, product.m - i), std::min(columns, product.n - j), product.k,
               product.a.from(i, 0), product.b.from(0, j), product.c + i * product.c_stride + j,
               product.c_stride, product.accumulate},
-             method_for(team, product)});
+             method_for(product)});
   }
   const auto tasks = static_cast<Index>(blocks.size());
   team.for_each(tasks, work / std::max<Index>(tasks, 1),

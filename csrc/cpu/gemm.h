@@ -28,9 +28,6 @@ struct Product {
 // On the calling thread.
 void multiply(const Product& product);
 
-// The same in bfloat16, for a CPU with AMX and a depth that is not zero. gemm_amx.cpp has it.
-void multiply_on_amx(const Product& product);
-
 // Independent products, shared among the team.
 void multiply(const Team& team, const Product* products, Index count);
 

@@ -1,7 +1,7 @@
 // The parts of a blocked product, which gemm.cpp explains and modulated.cpp also uses.
 #pragma once
 
-#include "bfloat_pairs.h"
+#include "gemm.h"
 
 namespace vrk::VRK_ISA {
 
@@ -11,7 +11,7 @@ constexpr Index kPanel = kTileVectors * kLanes;
 constexpr Index kBlockDepth = 256, kBlockColumns = 256, kBlockRows = 16 * kTileRows;
 
 // total += a b over `steps` steps of depth, which `a` and `b` are moved past.
-template <bool Bfloat16, int Rows, int Vectors, class Lanes>
+template <int Rows, int Vectors, class Lanes>
 VRK_INLINE void add_steps(Vec (&total)[Rows][Vectors], Index steps, Matrix& a, const float*& b,
                           Index b_stride, Lanes lanes) {
 #pragma GCC unroll 2
@@ -20,12 +20,7 @@ VRK_INLINE void add_steps(Vec (&total)[Rows][Vectors], Index steps, Matrix& a, c
     VRK_UNROLL for (int j = 0; j < Vectors; ++j) row[j] = lanes.load(b + j * kLanes);
     VRK_UNROLL for (int i = 0; i < Rows; ++i) {
       const Vec scale = splat(a.data[i * a.row_stride]);
-      VRK_UNROLL for (int j = 0; j < Vectors; ++j) {
-        if constexpr (Bfloat16)
-          add_pair_products(total[i][j], scale, row[j]);
-        else
-          total[i][j] += scale * row[j];
-      }
+      VRK_UNROLL for (int j = 0; j < Vectors; ++j) total[i][j] += scale * row[j];
     }
   }
 }

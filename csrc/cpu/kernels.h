@@ -3,7 +3,25 @@
 
 #include "call.h"
 
+// Those that run between PyTorch's bfloat16 products.
+#define VRK_STAGES(X, isa)           \
+  X(isa, relation_pack)              \
+  X(isa, relation_unpack)            \
+  X(isa, relation_pool)              \
+  X(isa, relation_activate)          \
+  X(isa, relation_activate_backward) \
+  X(isa, relation_spread)            \
+  X(isa, gcn_begin)                  \
+  X(isa, gcn_expand)                 \
+  X(isa, gcn_summarize)              \
+  X(isa, gcn_end)                    \
+  X(isa, gcn_end_backward)           \
+  X(isa, gcn_expand_backward)        \
+  X(isa, gcn_summarize_backward)     \
+  X(isa, gcn_begin_backward)
+
 #define VRK_KERNELS(X, isa)       \
+  VRK_STAGES(X, isa)              \
   X(isa, multiply_adds)           \
   X(isa, sample_subsets)          \
   X(isa, subset_pool_forward)     \

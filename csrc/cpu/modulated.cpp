@@ -200,7 +200,7 @@ class LayerGradient {
     clear(gradients, (1 + C) * kTile);
     for (Index run = 0; run < runs_; ++run) {
       Vec total[kTileRows][kTileVectors] = {};
-      add_steps<false>(total, run_lengths_[run], rows, panel, kPanel, AllLanes{});
+      add_steps(total, run_lengths_[run], rows, panel, kPanel, AllLanes{});
       for (Index part = 0; part < C; ++part, scale += columns, grad_scale += columns) {
         VRK_UNROLL for (int v = 0; v < kTileVectors; ++v) {
           const Vec factor = load(scale + v * kLanes);

@@ -1,5 +1,4 @@
 // The `vrkernels._cpu` module: one submodule of kernels for each instruction set that this CPU has.
-#include "amx_support.h"
 #include "kernels.h"
 #include "python_call.h"
 #include "scratch_meter.h"
@@ -19,16 +18,11 @@ namespace py = pybind11;
 // What decides whose products are the faster.
 static py::set features() {
   py::set found;
-#ifdef VRK_EMULATE_AVX512
-  found.add("bfloat16");
-#endif
 #ifdef VRK_X86
   unsigned a, b, c, d;
   if (__builtin_cpu_is("amd")) found.add("amd");
-  if (__get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 5 & 1) found.add("bfloat16");
   if (__get_cpuid_count(7, 0, &a, &b, &c, &d) && d >> 23 & 1) found.add("float16");
 #endif
-  if (vrk::request_amx()) found.add("amx");
   return found;
 }
 

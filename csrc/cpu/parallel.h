@@ -82,13 +82,9 @@ class Tasks {
 // Tasks write to disjoint memory, so results do not depend on which thread takes which.
 struct Team {
   Index threads;
-  bool bfloat16_products;  // shared products round their operands; only for a CPU that has those
-  bool amx;                // and then run on AMX
 
   explicit Team(const Call& call)
-      : threads(parallel_region ? std::max<Index>(1, call.integer("threads")) : 1),
-        bfloat16_products(call.has("bfloat16_products") && call.integer("bfloat16_products")),
-        amx(bfloat16_products && call.integer("amx")) {}
+      : threads(parallel_region ? std::max<Index>(1, call.integer("threads")) : 1) {}
 
   // One thread where `work`, in element operations, is worth less than waking the others.
   Index threads_for(double work) const { return work < 3e4 ? 1 : threads; }

@@ -1,11 +1,21 @@
 // Multiply-adds that touch no memory. Timed, they give the most arithmetic that one core can do.
-#include "bfloat_pairs.h"
+#include "simd.h"
 
 namespace vrk::VRK_ISA {
 namespace {
 
 // Independent sums: enough to hide the instruction's latency, and few enough to stay in registers.
 constexpr int kSums = kRegisters * 3 / 4;
+
+// AVX-512's bfloat16 product, of two pairs a lane. It is assembly, so that no other code of this
+// file needs a CPU that has it.
+VRK_INLINE void add_pair_products([[maybe_unused]] Vec& total, [[maybe_unused]] Vec factor) {
+#ifdef __AVX512F__
+  asm("vdpbf16ps %1, %1, %0" : "+v"(total) : "v"(factor));
+#else
+  reject("bfloat16_products", "need AVX-512");
+#endif
+}
 
 template <bool Pairs>
 float multiply_add_in_registers(Index rounds, float operand) {
@@ -16,7 +26,7 @@ float multiply_add_in_registers(Index rounds, float operand) {
 #pragma GCC unroll 24
     for (int i = 0; i < kSums; ++i) {
       if constexpr (Pairs)
-        add_pair_products(totals[i], factor, factor);
+        add_pair_products(totals[i], factor);
       else
         totals[i] = totals[i] * factor + factor;
     }

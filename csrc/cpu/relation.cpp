@@ -47,9 +47,7 @@ struct Relation {
       d + multiplicative * cond_width;  // of the weight, before the conditions'
   const Index fan_in = row_columns + cond_width;
   const Index run = cond_repeat * t * K;  // consecutive rows with one condition
-  // Bfloat16 products are twice as fast already, and the folded ones have no such form.
-  const bool folds = multiplicative && run >= Modulated::kShortestRun && rows && cond_width && e &&
-                     !team.bfloat16_products;
+  const bool folds = multiplicative && run >= Modulated::kShortestRun && rows && cond_width && e;
   const Index products = multiplicative && !folds ? C : 0;  // of the mean with a condition
   const Index row_width = (1 + products) * d;               // of `pooled`
   const Index heads = call.has("gate_weight") ? 2 : 1;      // the value, then its gate

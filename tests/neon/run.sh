@@ -19,4 +19,4 @@ done
 
 QEMU_LD_PREFIX=${QEMU_LD_PREFIX:-/usr/aarch64-linux-gnu} VRKERNELS_NEON_SERVER=$build/server \
     python -m pytest -q -p tests.neon.plugin tests/vrkernels/ops \
-    -k "neon or test_threads_are_right or test_bfloat16_products or test_dense" "$@"
+    -k "neon or test_threads_are_right or test_dense" "$@"

@@ -76,6 +76,11 @@ def backend(request, monkeypatch):
     yield from _activate(request.param, monkeypatch)
 
 
+@pytest.fixture(params=_CPU)
+def each_cpu(request, monkeypatch):
+    yield from _activate(request.param, monkeypatch)
+
+
 @pytest.fixture
 def native(monkeypatch):
     """The fastest CPU kernels."""

@@ -15,6 +15,7 @@ from vrkernels._torch_state import (
     is_exporting,
     is_transformed,
     needs_dispatcher,
+    onednn_takes_bfloat16,
     outside_tracing,
     watching_results,
 )
@@ -32,6 +33,14 @@ def test_transforms_are_noticed():
     with forward_ad.dual_level():
         note(torch.ones(2))
     assert seen == [(False, False), (True, True), (True, False)]
+
+
+def test_onednn_takes_bfloat16_on_avx512_and_not_on_plain_avx2():
+    chip = torch.cpu.get_capabilities()
+    takes = onednn_takes_bfloat16()
+    assert isinstance(takes, bool)
+    if chip["architecture"] == "x86_64" and not chip["avx_ne_convert"] and torch.backends.mkldnn.is_available():
+        assert takes == chip["avx512_bw"]
 
 
 def test_modes_and_subclasses_need_the_dispatcher():

@@ -8,6 +8,7 @@ import functools
 import torch
 
 from .. import _native
+from . import bfloat16
 from .rule import Rule, when
 
 # What each operator tells of a call: how many items it has, how wide each is, and what else matters.
@@ -72,18 +73,22 @@ ON_GPU: dict[str, tuple[Rule, ...]] = {
 _CPU_DEFAULT = Rule((), CPU, "the default on a CPU")
 _TORCH_PRODUCTS = Rule((), REFERENCE, "PyTorch's products are the faster ones for this CPU and dtype")
 _NARROW = "many rows that hardly fill a vector suit PyTorch's products"
+_UNTIMED_ON_ARM = "so narrow a call would use our own products, which are untimed on Arm"
 _WITH_A_VECTOR = "a product with one vector suits PyTorch"
 
 # The calls that a CPU leaves to the reference: the operator, the chips of which that is true
 # (see `_traits`), the condition, and the reason.
 _SLOW_ON_CPU = (
+    ("conditional_relation", "neon", "d <= 32", _UNTIMED_ON_ARM),
     ("conditional_relation", "avx2", "d <= 4 and rows > 16_384", _NARROW),
     ("conditional_relation", "avx512", "d <= 16 and rows > 2_048", _NARROW),
-    ("conditional_relation", "amx", "d <= 32 and rows > 2_048", _NARROW),
+    ("conditional_relation", "bfloat16", "d <= 32 and rows > 2_048", _NARROW),
+    ("lowrank_gcn", "neon", "d <= 32", _UNTIMED_ON_ARM),
     ("lowrank_gcn", "avx2", "d <= 2 and nodes > 16_384", _NARROW),
     ("lowrank_gcn", "avx512", "d <= 16 and nodes > 1_024", _NARROW),
     ("lowrank_gcn", "avx512", "d <= 8 and r > 4 and nodes > 256", _NARROW),
-    ("lowrank_gcn", "amx", "d <= 32 and nodes > 1_024", _NARROW),
+    ("lowrank_gcn", "bfloat16", "d <= 32 and nodes > 1_024", _NARROW),
+    ("lowrank_gcn", "bfloat16", "r > 16 and nodes > 256", "the products with the factor would be in float32"),
     ("lowrank_gcn", "multiplies", "r > 32 and d <= 128 and nodes > 512",
         "the products with the factor dominate, and the kernel takes them a row at a time"),
     ("additive_attention", "any", "sample_work <= 24 and pairs > 512",
@@ -112,7 +117,8 @@ _SLOW_ON_CPU = (
     ("dense", "any", "outputs <= 1", _WITH_A_VECTOR),
     ("dense", "any", "rows <= 1", _WITH_A_VECTOR),
 )  # fmt: skip
-_BOUND_BY_PRODUCTS = ("conditional_relation", "lowrank_gcn", *CPU_LAYERS)
+_WITH_STAGES = ("conditional_relation", "lowrank_gcn")
+_BOUND_BY_PRODUCTS = (*_WITH_STAGES, *CPU_LAYERS)
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -123,26 +129,23 @@ def _traits(dtype: torch.dtype, instruction_set: str, features: frozenset[str]) 
     """In a 16-bit dtype that the chip does not multiply, PyTorch's products are too slow to win."""
     if dtype != torch.float32 and dtype_name(dtype) not in features:
         return {"any"}
-    uses_amx = dtype == torch.bfloat16 and "amx" in features
-    return {"any", "multiplies", "amx" if uses_amx else instruction_set}
+    return {"any", "multiplies", instruction_set, dtype_name(dtype)}
 
 
-def _torch_multiplies_faster(dtype: torch.dtype, instruction_set: str, features: frozenset[str]) -> bool:
-    """Our CPU products need AVX2, and are untimed on Arm.
-
-    In 16 bits they need bfloat16, and AMX or an AMD chip: Intel's vectors multiply it slowly.
-    """
-    name = dtype_name(dtype)
-    has_fast_bfloat16 = instruction_set == "avx512" and bool({"amd", "amx"} & features)
-    ours_are_narrow = name == "bfloat16" and has_fast_bfloat16
-    return instruction_set in ("baseline", "neon") or (name in features and not ours_are_narrow)
+def _torch_multiplies_faster(
+    operator: str, dtype: torch.dtype, instruction_set: str, features: frozenset[str]
+) -> bool:
+    """Our CPU products are in float32, need AVX2, and are untimed on Arm. Stages use PyTorch's."""
+    if dtype_name(dtype) in features:
+        return not (dtype == torch.bfloat16 and operator in _WITH_STAGES and instruction_set != "baseline")
+    return instruction_set in ("baseline", "neon")
 
 
 @functools.cache
 def _on_cpu(
     operator: str, dtype: torch.dtype, instruction_set: str, features: frozenset[str]
 ) -> tuple[Rule, ...]:
-    if operator in _BOUND_BY_PRODUCTS and _torch_multiplies_faster(dtype, instruction_set, features):
+    if operator in _BOUND_BY_PRODUCTS and _torch_multiplies_faster(operator, dtype, instruction_set, features):
         return (_TORCH_PRODUCTS,)
     # A plain product beats only MKL on AMD, where that runs at about half the chip's rate.
     if operator == "dense" and not ("amd" in features and torch.backends.mkl.is_available()):
@@ -158,5 +161,8 @@ def _on_cpu(
 
 def rules_for(operator: str, device: torch.device, dtype: torch.dtype) -> tuple[Rule, ...]:
     if device.type == "cpu":
-        return _on_cpu(operator, dtype, _native.instruction_set(), frozenset(_native.features))
+        features = frozenset(_native.features)
+        if dtype == torch.bfloat16 and bfloat16.has_fast_products():
+            features |= {"bfloat16"}
+        return _on_cpu(operator, dtype, _native.instruction_set(), features)
     return ON_GPU[operator]

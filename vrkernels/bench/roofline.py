@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from .. import _native
+from ..backends import bfloat16
 from .cases import Case
 
 # Dense operations a clock on one multiprocessor, by compute capability: float32, TF32 and 16-bit.
@@ -36,9 +37,11 @@ def _core_gflops(bfloat16_products: bool) -> float:
 
 
 def _cpu_gflops(dtype: torch.dtype) -> float | None:
-    multiplies_natively = str(dtype).removeprefix("torch.") in _native.features
+    multiplies_natively = str(dtype).removeprefix("torch.") in _native.features or (
+        dtype == torch.bfloat16 and bfloat16.chip_multiplies()
+    )
     if not _native.cpu or (multiplies_natively and "amd" not in _native.features):
-        return None  # Intel's 16-bit peak is that of AMX, for which we have no probe
+        return None  # we have no probe for the 16-bit products of Intel or Arm
     rates = [_core_gflops(False)]
     if multiplies_natively:
         rates.append(_core_gflops(True))

@@ -78,14 +78,19 @@ class Arguments:
             self.dtype = torch.get_autocast_dtype(kind)
 
     def floats(self, name: str, value: Tensor, *axes: str | int) -> Tensor:
+        return self.cast(self.uncast(name, value, *axes))
+
+    def uncast(self, name: str, value: Tensor, *axes: str | int) -> Tensor:
+        """Checks as `floats` does, and leaves autocast to a later `cast`."""
         self._check(name, value, axes)
         if value.dtype not in FLOATS:
             raise TypeError(f"{name} must be a floating-point tensor, not {value.dtype}")
-        if value.dtype == self.dtype:
-            return value
-        if not self.autocast or value.dtype == torch.float64:
+        if value.dtype != self.dtype and (not self.autocast or value.dtype == torch.float64):
             raise TypeError(f"{name} is {value.dtype}, but {self.first} is {self.dtype}")
-        return value if request.current.only_explains else value.to(self.dtype)
+        return value
+
+    def cast(self, value: Tensor) -> Tensor:
+        return value if value.dtype == self.dtype or request.current.only_explains else value.to(self.dtype)
 
     def optional(self, name: str, value: Tensor | None, *axes: str | int) -> Tensor | None:
         return None if value is None else self.floats(name, value, *axes)

@@ -8,8 +8,8 @@ An operator is a package with a named tuple of inputs, tensors first, and a modu
 
 `allocate` doubles as the shape-only implementation. Backends see contiguous tensors, in float32
 on the CPU; their outputs and gradients are cast back here. A backend's `READS_BFLOAT16` names the
-inputs, and `grads`, that it takes in that dtype unconverted. A last input named `bfloat16` is set
-here: it tells the CPU's products that their float32 operands came from that dtype.
+inputs, and `grads`, that it takes in that dtype unconverted. The module `cpu_bfloat16` is the `cpu` backend
+of a chip that multiplies bfloat16, and takes every tensor unconverted.
 
 The tuple's method `on_reference()` gives the outputs in plain PyTorch, for `fallback`. Its optional
 method `completed()` fills in what torch.compile would otherwise have to specialise on. Its optional
@@ -83,7 +83,6 @@ class Operator:
         self.saved = saved
         self.completes = hasattr(inputs, "completed")
         types = {field: _SCHEMA_TYPES[hint] for field, hint in get_type_hints(inputs).items()}
-        self.tells_bfloat16 = types.pop("bfloat16", None) is not None
         self.tensor_names = [field for field, kind in types.items() if kind.startswith("Tensor")]
         self.tensors = len(self.tensor_names)
         self.mask_places = [place for place, name in enumerate(self.tensor_names) if name.endswith("mask")]
@@ -135,8 +134,7 @@ class Operator:
         as_is = getattr(kernels, "READS_BFLOAT16", ())
         pairs = zip(self.tensor_names, values, strict=False)
         tensors = [_prepared(tensor, backend, name in as_is) for name, tensor in pairs]
-        supplied = [values[0].dtype == torch.bfloat16] if self.tells_bfloat16 else []
-        return kernels, self.inputs(*tensors, *values[self.tensors :], *supplied)
+        return kernels, self.inputs(*tensors, *values[self.tensors :])
 
     def _completed(self, inputs: Any) -> Any:
         return inputs.completed() if self.completes else inputs

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from tests.support import cases, definitions
 from tests.support.checks import DTYPES, assert_accurate, poisoned, scaled, strided
-from vrkernels import _native
 from vrkernels.bench.cases import relation_case
 
 # The interpreter runs one program at a time. These still pass one tile of each Triton kernel on every axis.
@@ -59,16 +58,6 @@ def test_small_and_large_inputs(backend, operator, factor, dtype):
 def test_several_tiles(backend, name, dtype):
     calls = cases.LARGE | FEWER_PROGRAMS if backend.interpreted else cases.LARGE
     assert_accurate(calls[name](), backend, dtype)
-
-
-@pytest.mark.parametrize("nodes", [49, 527, 1041])
-@pytest.mark.parametrize("without", [set(), {"amx"}], ids=["all features", "without AMX"])
-def test_bfloat16_products_of_odd_and_long_depth(native, nodes, without, monkeypatch):
-    if not without <= _native.features:
-        pytest.skip("this CPU has no AMX to leave out")
-    monkeypatch.setattr(_native, "features", _native.features - without)
-    assert_accurate(cases.gcn(1, nodes, 131, 1, 2, masked=True), native, torch.bfloat16)
-    assert_accurate(cases.gcn(1, 99, nodes, 1, 1), native, torch.bfloat16)
 
 
 @pytest.mark.parametrize("name", cases.EMPTY)

@@ -5,7 +5,7 @@ import torch
 
 import vrkernels
 from vrkernels import _native
-from vrkernels.backends import choose_backend
+from vrkernels.backends import bfloat16, choose_backend
 from vrkernels.bench.cases import attention_case, gcn_case, path_case, relation_case
 from vrkernels.bench.primitive_cases import word_walk_case
 from vrkernels.bench.runner import choice_for
@@ -46,19 +46,42 @@ def test_auto(build, on_avx2, on_avx512, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("features", "dtype", "expected"),
+    ("chip", "instruction_set", "dtype", "sizes", "expected"),
     [
-        ({"bfloat16", "float16", "amx"}, torch.bfloat16, "cpu"),
-        ({"bfloat16", "float16", "amx"}, torch.float16, "reference"),
-        ({"bfloat16", "amd"}, torch.bfloat16, "cpu"),
-        ({"bfloat16"}, torch.bfloat16, "reference"),
-        (set(), torch.bfloat16, "cpu"),
+        ({"bfloat16", "float16"}, "avx512", torch.bfloat16, {}, "cpu"),
+        ({"bfloat16", "float16"}, "avx512", torch.float16, {}, "reference"),
+        ({"bfloat16"}, "avx512", torch.bfloat16, {"d": 32}, "reference"),
+        ({"bfloat16"}, "avx512", torch.bfloat16, {"r": 17}, "reference"),
+        ({"bfloat16"}, "avx512", torch.float32, {"d": 32, "r": 17}, "cpu"),
+        ({"bfloat16"}, "neon", torch.bfloat16, {}, "cpu"),
+        ({"bfloat16"}, "neon", torch.bfloat16, {"d": 32, "nodes": 9}, "reference"),
+        ({"bfloat16"}, "neon", torch.float32, {}, "reference"),
+        (set(), "neon", torch.bfloat16, {}, "reference"),
+        (set(), "avx512", torch.bfloat16, {"d": 32, "r": 17}, "cpu"),
     ],
 )
-def test_products_in_16_bits_go_to_whichever_is_faster_on_the_chip(features, dtype, expected, monkeypatch):
+def test_products_in_16_bits_go_to_whichever_is_faster_on_the_chip(chip, instruction_set, dtype, sizes, expected, monkeypatch):
     if not _native.cpu:
         pytest.skip("needs the CPU kernels")
-    monkeypatch.setattr(_native, "features", features)
-    monkeypatch.setattr(_native, "instruction_set", lambda: "avx512")
+    monkeypatch.setattr(_native, "features", chip - {"bfloat16"})
+    monkeypatch.setattr(bfloat16, "chip_multiplies", lambda: "bfloat16" in chip)
+    monkeypatch.setattr(_native, "instruction_set", lambda: instruction_set)
     with vrkernels.use_backend("auto"):
-        assert choose_backend("lowrank_gcn", torch.device("cpu"), dtype, nodes=1000, d=512, r=1) == expected
+        sizes = {"nodes": 2000, "d": 512, "r": 1} | sizes
+        assert choose_backend("lowrank_gcn", torch.device("cpu"), dtype, **sizes) == expected
+
+
+@pytest.mark.parametrize(
+    ("instruction", "onednn", "expected"),
+    [
+        ("avx512_bf16", True, True),
+        ("amx_bf16", True, True),
+        ("bf16", True, True),
+        ("avx512_bw", True, False),  # oneDNN only imitates
+        ("avx512_bf16", False, False),
+    ],
+)
+def test_fast_bfloat16_needs_the_instructions_and_onednn(instruction, onednn, expected, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {instruction: True})
+    monkeypatch.setattr(bfloat16, "onednn_takes_bfloat16", lambda: onednn)
+    assert bfloat16.chip_multiplies.__wrapped__() == expected

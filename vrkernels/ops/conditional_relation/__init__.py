@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ...backends import choose_backend
+from ...backends.bfloat16 import STAGED, kernel_module
 from ..arguments import Arguments, check_choice, check_together
 from ..indices import checked_indices
 from ..registry import register
@@ -26,7 +27,6 @@ class Inputs(NamedTuple):
     cond_repeat: int
     subsets_repeat: int
     multiplicative: bool
-    bfloat16: bool = False  # set by the registry
 
     def multiply_adds(self) -> int:
         batch, n, K, d = self.x.shape
@@ -40,7 +40,8 @@ class Inputs(NamedTuple):
         sample = torch.arange(len(self.x), device=self.x.device)
         cond = self.cond[sample // self.cond_repeat % len(self.cond)]
         subsets = self.subsets[sample // self.subsets_repeat % len(self.subsets)]
-        layers = self.weight, self.bias, self.gate_weight, self.gate_bias
+        gate_weight = None if self.gate_weight is None else self.gate_weight.to(self.x.dtype)
+        layers = self.weight.to(self.x.dtype), self.bias, gate_weight, self.gate_bias
         form = FORMS[self.multiplicative]
         return (reference.conditional_relation(self.x, cond, subsets, *layers, form=form),)
 
@@ -70,6 +71,11 @@ def _distinct_rows(
     if math.prod(axes) != rows:  # broadcast along an axis between two of its own
         tensor = tensor.reshape(*axes[first:end], *item).expand(*lead[first:end], *item)
     return tensor.reshape(rows, *item), math.prod(lead[end:])
+
+
+def _cast_weight(check: Arguments, weight: Tensor, backend: str) -> Tensor:
+    """The stages round a float32 weight as they read it, which spares autocast's copy."""
+    return weight if backend == STAGED and weight.dtype == torch.float32 else check.cast(weight)
 
 
 def conditional_relation(
@@ -111,16 +117,20 @@ def conditional_relation(
     check.integers("subsets", subsets, "...", "S", "t", "k")
     multiplicative = form == "multiplicative"
     fan_in = (1 + cond.shape[-2] * (2 if multiplicative else 1)) * d
-    weight = check.floats("weight", weight, "S", "e", fan_in)
+    weight = check.uncast("weight", weight, "S", "e", fan_in)
     bias = check.floats("bias", bias, "S", "e")
-    gate_weight = check.optional("gate_weight", gate_weight, "S", "e", fan_in)
+    if gate_weight is not None:
+        check.uncast("gate_weight", gate_weight, "S", "e", fan_in)
     gate_bias = check.optional("gate_bias", gate_bias, "S", "e")
     cond_axes = _leading_axes("cond", cond, 2, lead)
     subsets_axes = _leading_axes("subsets", subsets, 3, lead)
 
-    layers = weight, bias, gate_weight, gate_bias
     rows = math.prod(lead) * K * subsets.shape[-3] * subsets.shape[-2]
     backend = choose_backend("conditional_relation", check.device, check.dtype, rows=rows, d=d)
+    backend = kernel_module(backend, check.dtype, d)
+    weight = _cast_weight(check, weight, backend)
+    gate_weight = None if gate_weight is None else _cast_weight(check, gate_weight, backend)
+    layers = weight, bias, gate_weight, gate_bias
     subsets = checked_indices("subsets", subsets, n, padded=True)
     if backend == "reference":
         with check.without_autocast():

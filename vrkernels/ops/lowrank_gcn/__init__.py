@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ...backends import choose_backend
+from ...backends.bfloat16 import kernel_module
 from ..arguments import Arguments, check_int, check_probability, check_tensor
 from ..dropout import dropout_constants, dropout_probability
 from ..philox import new_seed
@@ -27,7 +28,6 @@ class Inputs(NamedTuple):
     dropout_threshold: int
     dropout_scale: float
     for_backward: bool  # otherwise no layer's state is kept
-    bfloat16: bool = False  # set by the registry
 
     def multiply_adds(self) -> int:
         batch, nodes, d = self.x.shape
@@ -114,4 +114,4 @@ def lowrank_gcn(
     for_backward = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
     threshold, scale = dropout_constants(dropout_p)
     options = layers, threshold, scale, for_backward
-    return _fused(*tensors, mask, seed, *options, backend)[0]
+    return _fused(*tensors, mask, seed, *options, kernel_module(backend, check.dtype, width))[0]

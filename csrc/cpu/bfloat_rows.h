@@ -75,6 +75,12 @@ VRK_INLINE void for_blocks(Index n, Body body) {
   if (at < n) body(Place<false>{at, n - at});
 }
 
+// Starts to load memory that is needed soon. The chip's own prefetcher stops at each page's end.
+VRK_INLINE void fetch(const void* start, Index bytes) {
+  for (Index at = 0; at < bytes; at += 64)
+    __builtin_prefetch(static_cast<const char*>(start) + at, 0, 2);
+}
+
 // From bfloat16 to a scratch row, or back.
 template <class From, class To>
 VRK_INLINE void convert_row(const From* from, To* to, Index n) {

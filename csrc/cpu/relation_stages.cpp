@@ -175,6 +175,7 @@ void for_packed_rows(const Call& call, Copy copy) {
     const Stored& whole = weight[row / e % heads];
     const Index at = ((first + row / e / heads) * e + row % e) * fan_in;
     if (!whole) return;
+    if (row % e + 2 < e) fetch(whole.address(at + 2 * fan_in), fan_in * (whole.narrow ? 2 : 4));
     copy(whole, at, for_pooled, row * split, split);
     if (for_cond) copy(whole, at + split, for_cond, row * (fan_in - split), fan_in - split);
   });

@@ -39,7 +39,11 @@ def test_onednn_takes_bfloat16_on_avx512_and_not_on_plain_avx2():
     chip = torch.cpu.get_capabilities()
     takes = onednn_takes_bfloat16()
     assert isinstance(takes, bool)
-    if chip["architecture"] == "x86_64" and not chip["avx_ne_convert"] and torch.backends.mkldnn.is_available():
+    if (
+        chip["architecture"] == "x86_64"
+        and not chip["avx_ne_convert"]
+        and torch.backends.mkldnn.is_available()
+    ):
         assert takes == chip["avx512_bw"]
 
 

@@ -23,6 +23,11 @@ def has_fast_products() -> bool:
     return chip_multiplies() and bool(torch.backends.mkldnn.enabled)
 
 
+@torch.compiler.assume_constant_result
+def has_fast_lstm() -> bool:
+    return has_fast_products() and torch.cpu.get_capabilities()["architecture"] == "x86_64"
+
+
 def kernel_module(backend: str, dtype: torch.dtype, width: int) -> str:
     """Which module of the CRN or the GCN runs a call that `backend` was chosen for."""
     is_staged = backend == "cpu" and dtype == torch.bfloat16 and has_fast_products() and width >= LEAST_WIDTH

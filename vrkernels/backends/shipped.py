@@ -145,7 +145,9 @@ def _torch_multiplies_faster(
 def _on_cpu(
     operator: str, dtype: torch.dtype, instruction_set: str, features: frozenset[str]
 ) -> tuple[Rule, ...]:
-    if operator in _BOUND_BY_PRODUCTS and _torch_multiplies_faster(operator, dtype, instruction_set, features):
+    if operator in _BOUND_BY_PRODUCTS and _torch_multiplies_faster(
+        operator, dtype, instruction_set, features
+    ):
         return (_TORCH_PRODUCTS,)
     # A plain product beats only MKL on AMD, where that runs at about half the chip's rate.
     if operator == "dense" and not ("amd" in features and torch.backends.mkl.is_available()):

@@ -1,7 +1,8 @@
 """The Language-binding Object Graph unit. Equation numbers are those of Le's thesis (2021).
 
 Several layers take two inputs, joined. Their weights are applied in halves, so that the half that is
-the same at every step is computed once. A layer that is not `is_plain` is called whole instead.
+the same at every step is computed once, and the other half is cut out and cast once. A layer that is
+not `is_plain` is called whole instead.
 """
 
 from dataclasses import dataclass
@@ -96,7 +97,7 @@ class _Control(nn.Module):
         # The join's half that takes the query does not depend on earlier steps, so it is applied at once.
         in_halves = is_plain(self.join)
         if in_halves:
-            from_past, from_query = self.join.weight.chunk(2, 1)
+            from_past, from_query = self.join.weight.to(queries.dtype).chunk(2, 1)
             joined_queries = dense(queries, from_query, self.join.bias).unbind(1)
         start = question if self.head_mix is None else queries[:, 0]
         controls = start[:, None].expand(-1, self.heads.shape[1], -1)
@@ -135,21 +136,22 @@ class _Modulation(nn.Module):
         self.drop = nn.Dropout(drop)  # the cell applies it, but it is in this part's mode
 
     def prepare(self, objects: Tensor) -> tuple[Tensor, ...]:
-        """What the memory multiplies, and the half of the result that needs no memory."""
+        """What the memory multiplies, the half of the result that needs no memory, and the other's weight."""
         keys = self.objects(objects)
         if not is_plain(self.join):
             return (keys,)
-        return keys, dense(keys, self.join.weight[:, : keys.shape[-1]], self.join.bias)
+        for_keys, for_modulated = self.join.weight.to(keys.dtype).tensor_split([keys.shape[-1]], 1)
+        return keys, dense(keys, for_keys, self.join.bias), for_modulated
 
     def forward(self, prepared: tuple[Tensor, ...], memory: Tensor) -> Tensor:
-        keys, *first_half = prepared
+        keys, *halves = prepared
         modulated = [self.memory(memory)[:, None] * keys] if self.with_memory else []
-        if not first_half:
+        if not halves:
             nodes = self.join(torch.cat([keys, *modulated], -1))
         elif modulated:
-            nodes = first_half[0] + dense(modulated[0], self.join.weight[:, keys.shape[-1] :])
+            nodes = halves[0] + dense(modulated[0], halves[1])
         else:
-            nodes = first_half[0]
+            nodes = halves[0]
         return F.elu(nodes) if self.released else nodes
 
 
@@ -164,7 +166,7 @@ class _Binding(nn.Module):
         self.update = linear(2 * config.dim, config.dim, **factory)
 
     def prepare(self, words: Tensor) -> tuple[Tensor, ...]:
-        """The words' keys, gates and values.
+        """The words' keys, gates and values, and `update`'s weight for the nodes.
 
         A weighted sum commutes with a projection, so the values take `update`'s second half once
         here, in place of each step's result.
@@ -172,7 +174,8 @@ class _Binding(nn.Module):
         keys = self.attention.project_key(words)
         if not is_plain(self.update):
             return keys, self._gates(words)
-        return keys, self._gates(words), dense(words, self.update.weight[:, words.shape[-1] :])
+        for_nodes, for_words = self.update.weight.to(words.dtype).chunk(2, 1)
+        return keys, self._gates(words), dense(words, for_words), for_nodes
 
     def _gates(self, words: Tensor) -> Tensor:
         if is_plain(self.gate_hidden) and is_plain(self.gate):
@@ -197,7 +200,7 @@ class _Binding(nn.Module):
         bound, weights = self.attention(queries, words, values, gate=gate, mask=mask, projected_key=key)
         if not projected:
             return self.update(torch.cat([nodes, bound], -1)), weights
-        return dense(nodes, self.update.weight[:, : nodes.shape[-1]], self.update.bias) + bound, weights
+        return dense(nodes, projected[1], self.update.bias) + bound, weights
 
 
 class _Inputs(NamedTuple):

@@ -15,6 +15,7 @@ from python_models.layers.lstm import SummaryLstm
 from python_models.layers.text import BiLstm
 from python_models.video import HcrnConfig
 from tests.support import zoo
+from vrkernels.backends import bfloat16
 from vrkernels.nn.lstm import Lstm
 
 SIZES = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 3, "num_attention_heads": 2}
@@ -148,6 +149,22 @@ def test_under_bfloat16_autocast_an_lstm_computes_in_float32():
         states, (hidden, _) = lstm(x)
     assert states.dtype == hidden.dtype == torch.bfloat16
     assert torch.equal(states, lstm(x.float())[0].bfloat16())
+
+
+def test_a_cpu_that_multiplies_bfloat16_runs_a_wide_lstm_in_it(monkeypatch):
+    monkeypatch.setattr(bfloat16, "has_fast_lstm", lambda: True)
+    lstm = Lstm(7, 40, batch_first=True)
+    x = torch.randn(2, 5, 7).bfloat16().float()
+    exact = lstm(x)[0]
+    with torch.autocast("cpu", torch.bfloat16):
+        states, (hidden, _) = lstm(x)
+    assert states.dtype == hidden.dtype == torch.bfloat16
+    assert not torch.equal(states, exact.bfloat16())
+    results = [
+        (out.float(), *torch.autograd.grad(out.sum(), [*lstm.parameters()])) for out in (states, exact)
+    ]
+    for found, expected in zip(*results, strict=True):
+        assert (found - expected).norm() < 0.03 * expected.norm()
 
 
 def test_a_question_too_long_for_bert_is_refused(tmp_path, vrzoo, clevr, encoders):

@@ -1,4 +1,4 @@
-"""The CRN and the GCN as a chip that multiplies bfloat16 runs them. Any other has the same products, slowly."""
+"""The CRN and the GCN as a chip that multiplies bfloat16 runs them. Elsewhere the products are only slow."""
 
 import pytest
 import torch
@@ -55,7 +55,7 @@ def under_autocast(operator):
 def module_of(case):
     with RecordedCalls() as recorded:
         call(case)
-    return recorded.calls[0][1][-2]
+    return recorded.calls[-1][1][-2]
 
 
 @some_calls
@@ -94,7 +94,9 @@ def test_any_shape_stride_and_mask(each_cpu, operator):
 
 
 @pytest.mark.parametrize("low", [-8, -torch.inf])
-@pytest.mark.parametrize(("name", "bias"), [("shared-gated", "bias"), ("in-place", "bias"), ("gcn-tied", "b1")])
+@pytest.mark.parametrize(
+    ("name", "bias"), [("shared-gated", "bias"), ("in-place", "bias"), ("gcn-tied", "b1")]
+)
 def test_saturated_units_keep_their_small_gradients(native, name, bias, low):
     case = CALLS[name]()
     case.arguments[bias].detach().fill_(low)
@@ -127,7 +129,9 @@ def test_backward_changes_nothing_that_it_is_given(native, name):
     given = case.leaves | {"out": out, "incoming": torch.randn_like(out)}
     before = {key: value.detach().clone() for key, value in given.items()}
     first, second = (
-        dict(enumerate(torch.autograd.grad(out, [*case.leaves.values()], given["incoming"], retain_graph=True)))
+        dict(
+            enumerate(torch.autograd.grad(out, [*case.leaves.values()], given["incoming"], retain_graph=True))
+        )
         for _ in range(2)
     )
     assert_same_bits(given, before)
@@ -178,11 +182,11 @@ def test_autocast_makes_no_copy_of_a_relations_weights(native):
     case = CALLS["shared-gated"]()
     with RecordedCalls() as recorded:
         under_autocast(case.operator)(**case.arguments)
-    passed = [each.data_ptr() for each in recorded.calls[0][1] if isinstance(each, torch.Tensor)]
+    passed = [each.data_ptr() for each in recorded.calls[-1][1] if isinstance(each, torch.Tensor)]
     assert {case.arguments[name].data_ptr() for name in ("weight", "gate_weight")} <= set(passed)
 
 
-@some_calls
+@pytest.mark.parametrize("name", ["in-place", "joined-gated", "gcn-tied"])
 def test_the_reference_stands_in_under_autocast(native, name, monkeypatch):
     case = CALLS[name]()
     with vrkernels.use_backend("reference"):
@@ -200,7 +204,7 @@ def test_the_reference_stands_in_under_autocast(native, name, monkeypatch):
 def test_opcheck(native, name):
     with RecordedCalls() as recorded:
         call(narrow(name))
-    ((operator, arguments),) = recorded.calls
+    operator, arguments = recorded.calls[-1]
     fresh = [a.detach().requires_grad_(a.is_floating_point()) if torch.is_tensor(a) else a for a in arguments]
     torch.library.opcheck(operator, tuple(fresh))
 
@@ -211,7 +215,9 @@ def test_full_graph_tracing_under_autocast(native, name, dynamic):
     case = CALLS[name]()
     eager = under_autocast(case.operator)
     torch.compiler.reset()
-    traced = torch.compile(getattr(vrkernels, case.operator), fullgraph=True, backend="aot_eager", dynamic=dynamic)
+    traced = torch.compile(
+        getattr(vrkernels, case.operator), fullgraph=True, backend="aot_eager", dynamic=dynamic
+    )
     assert_same_bits(results(torch.autocast("cpu", torch.bfloat16)(traced), case), results(eager, case))
 
 

@@ -60,7 +60,9 @@ def test_auto(build, on_avx2, on_avx512, monkeypatch):
         (set(), "avx512", torch.bfloat16, {"d": 32, "r": 17}, "cpu"),
     ],
 )
-def test_products_in_16_bits_go_to_whichever_is_faster_on_the_chip(chip, instruction_set, dtype, sizes, expected, monkeypatch):
+def test_products_in_16_bits_go_to_whichever_is_faster_on_the_chip(
+    chip, instruction_set, dtype, sizes, expected, monkeypatch
+):
     if not _native.cpu:
         pytest.skip("needs the CPU kernels")
     monkeypatch.setattr(_native, "features", chip - {"bfloat16"})

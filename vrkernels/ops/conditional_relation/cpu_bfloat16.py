@@ -56,7 +56,13 @@ def allocate(inputs: Inputs) -> list[Tensor]:
     conds, C = (0, 0) if _is_joined(inputs) else inputs.cond.shape[:2]
     rows, outputs = _rows(inputs), _heads(inputs) * e
     new = inputs.x.new_empty
-    return [new(B, S, K, e), new(S, rows, fan_in - C * d), new(S, rows, outputs), new(S, conds, outputs), new(0)]
+    return [
+        new(B, S, K, e),
+        new(S, rows, fan_in - C * d),
+        new(S, rows, outputs),
+        new(S, conds, outputs),
+        new(0),
+    ]
 
 
 def _run(stage: str, inputs: Inputs, **tensors: Any) -> None:
@@ -101,7 +107,11 @@ def forward(inputs: Inputs, out: Tensor, pooled: Tensor, linear: Tensor, share: 
 
 
 def _multiply_backward(
-    inputs: Inputs, operands: list[Tensor], grads: list[Tensor], to_operands: list[Tensor], to_weights: Gradients
+    inputs: Inputs,
+    operands: list[Tensor],
+    grads: list[Tensor],
+    to_operands: list[Tensor],
+    to_weights: Gradients,
 ) -> None:
     """Takes `grads`, which are those of `linear` and `share`, to the operands and the weights."""
     if _multiplies_in_place(inputs):

@@ -85,7 +85,9 @@ def backward(inputs: Inputs, saved: list[Tensor], grads: list[Tensor], needed: C
     found["factor"] = torch.zeros_like(inputs.factor, dtype=torch.float32)
     all_grad_mixed = torch.empty_like(all_mixed)
     b1_parts = inputs.x.new_empty(layers, B, d)
-    sums, mixed, grad_mixed, grad_b1 = _by_layer(layers, states[:, :rows], all_mixed, all_grad_mixed, b1_parts)
+    sums, mixed, grad_mixed, grad_b1 = _by_layer(
+        layers, states[:, :rows], all_mixed, all_grad_mixed, b1_parts
+    )
     w1, b1, w2, grad_w2 = _by_layer(layers, inputs.w1, inputs.b1, inputs.w2, found["w2"])
     grad_sum = torch.empty_like(sums[0])
     hidden = torch.empty_like(grad_sum)

@@ -28,6 +28,7 @@ class Workload(NamedTuple):
     channels: int
     edge_dim: int | None = None
     trains_input: bool = True  # false for a first layer, whose input is data
+    density: float = 1.0  # the share of the input that is not zero
 
 
 def molecules(count: int, atoms: int) -> Tensor:
@@ -40,10 +41,12 @@ def molecules(count: int, atoms: int) -> Tensor:
     return torch.cat([bonds, bonds.flip(0)], 2).flatten(1)
 
 
+CORA = partial(citations, 2_708, 10_556)
 WORKLOADS = {
     "arxiv": Workload(partial(citations, 169_343, 1_166_243), 169_343, 128, 4, 32),
-    "Cora, hidden layer": Workload(partial(citations, 2_708, 10_556), 2_708, 64, 8, 8),
-    "Cora, first layer": Workload(partial(citations, 2_708, 10_556), 2_708, 1_433, 8, 8, trains_input=False),
+    "Cora, hidden layer": Workload(CORA, 2_708, 64, 8, 8),
+    "Cora, first layer": Workload(CORA, 2_708, 1_433, 8, 8, trains_input=False, density=0.0127),
+    "Cora, dense inputs": Workload(CORA, 2_708, 1_433, 8, 8, trains_input=False),
     "128 molecules": Workload(partial(molecules, 128, 26), 128 * 26, 128, 4, 32, edge_dim=16),
 }
 
@@ -71,7 +74,8 @@ def training_steps(bench: Bench, work: Workload, compiles: bool = True) -> dict[
             torch.compiler.reset()
             layers["compiled"] = torch.compile(layers["eager"], dynamic=False)
 
-    x = torch.randn(work.nodes, work.inputs, **where, requires_grad=work.trains_input)
+    x = torch.randn(work.nodes, work.inputs, **where)
+    x = (x * (torch.rand(x.shape, device=bench.device) < work.density)).requires_grad_(work.trains_input)
     edge_index = work.edge_index().to(bench.device)
     edge_attr = torch.randn(edge_index.shape[1], work.edge_dim, **where) if work.edge_dim else None
     _check_agreement({name: layer(x, edge_index, edge_attr).detach() for name, layer in layers.items()})

@@ -13,19 +13,19 @@ struct Step {
   const Index H = call.dim("weight", 0), h = call.dim("weight", 1);
   const Index d = call.dim("value", 2) / std::max<Index>(H, 1);
   const Index masks = call.has("mask") ? call.dim("mask", 0) : 1;
-  // With `query_weight`, the query is projected here, and is kept in `projected`, if given.
+  // With `query_weight`, the query is projected here.
   const Index dim = call.dim("query", 2);
   const float* query_weight = call.optional_floats("query_weight", {H, h, dim});
-  const float* given_query = call.floats("query", {B, dim});
-  const Scratch<> unkept{query_weight && !call.has("projected") ? B * H * h : 0};
-  float* query = !query_weight           ? call.floats("query", {B, H, h})
-                 : call.has("projected") ? call.floats("projected", {B, H, h})
-                                         : +unkept;
+  float* given_query = call.floats("query", {B, dim});
+  const Index projected = query_weight ? B * H * h : 0;
+  // For backward: shares[B, H, S], and then the projected query.
+  float* shares = call.optional_floats("kept", {B * H * S + projected});
+  const Scratch<> unkept{shares ? 0 : projected};
+  float* query = !query_weight ? given_query : shares ? shares + B * H * S : +unkept;
   const float* key = call.floats("key", {memories, S, H, h});
   const float* value = call.floats("value", {memories, S, H, d});
   const float* weight = call.floats("weight", {H, h});
   const std::uint8_t* mask = call.optional_mask("mask", {masks, S});
-  float* shares = call.optional_floats("shares", {B, H, S});
   const bool relu = call.integer("relu");
   const float slope = static_cast<float>(call.real("negative_slope"));
   const double work =
@@ -33,6 +33,7 @@ struct Step {
 
   explicit Step(const Call& arguments) : call(arguments) {
     if (memories != 1 && memories != B) reject("key", "has another batch size");
+    if (!query_weight && dim != H * h) reject("query", "has another width");
     if (masks != 1 && masks != B) reject("mask", "has another batch size");
   }
 
@@ -120,12 +121,15 @@ struct StepBackward {
     float* to_weight = call.floats("grad_query_weight", {H, h, dim});
     if (to_given) clear(to_given, B * dim);
     for (Index unit = 0; unit < units; ++unit) {
-      clear(to_weight + unit * dim, dim);
-      for (Index b = 0; b < B; ++b) {
-        const float slope = to_projected[b * units + unit];
-        add_scaled(to_weight + unit * dim, step.given_query + b * dim, slope, dim);
-        if (to_given) add_scaled(to_given + b * dim, step.query_weight + unit * dim, slope, dim);
-      }
+      for_lanes(dim, [&](Index i, auto lanes) VRK_LAMBDA {
+        Vec total{};
+        for (Index b = 0; b < B; ++b)
+          total += to_projected[b * units + unit] * lanes.load(step.given_query + b * dim + i);
+        lanes.store(to_weight + unit * dim + i, total);
+      });
+      for (Index b = 0; b < B && to_given; ++b)
+        add_scaled(to_given + b * dim, step.query_weight + unit * dim,
+                   to_projected[b * units + unit], dim);
     }
   }
 };
@@ -169,7 +173,7 @@ void attention_step_forward(const Call& call) {
 // A task takes one head of one sample's keys, or of the shared keys for all samples in turn.
 void attention_step_backward(const Call& call) {
   const Step step(call);
-  if (!call.has("shares")) reject("shares", "are missing");
+  if (!step.shares) reject("kept", "is missing");
   const StepBackward backward{step};
   const double work = 2 * step.work * step.B / std::max<Index>(step.memories, 1);
   step.team.run(step.memories * step.H, work, [&](Tasks& tasks) {

@@ -33,9 +33,10 @@ void dense_backward(const Call& call) {
   const Matrix grad{call.floats("grad_out", {m, n}), n};
   float* grad_x = call.optional_floats("grad_x", {m, k});
   float* grad_weight = call.optional_floats("grad_weight", {n, k});
+  const bool adds_to_x = call.integer("adds_to_x");
   call.prefer_huge_pages({"grad_x", "grad_weight"});
   multiply(Team(call), {{grad_weight ? n : 0, k, m, grad.transposed(), x, grad_weight, k},
-                        {grad_x ? m : 0, k, n, grad, weight, grad_x, k}});
+                        {grad_x ? m : 0, k, n, grad, weight, grad_x, k, adds_to_x}});
 }
 
 void modulated_forward(const Call& call) {

@@ -59,14 +59,18 @@ struct Attention {
 // One thread's copy of a batch's edge features, and their projection.
 struct BatchFeatures {
   const Attention& problem;
-  const Scratch<> given{kBatch * problem.F};
+  const Scratch<> given{kBatch * problem.F + kLanes};
   const Scratch<> projected{problem.F ? kBatch * problem.width : 0};
 
   void project(const Ordering& ordering, const Batch& batch) const {
     const Index F = problem.F, width = problem.width;
     if (!F || !batch.size()) return;
-    for (Index e = batch.begin; e < batch.end; ++e)
-      std::copy_n(problem.edges + ordering.numbers[e] * F, F, given + (e - batch.begin) * F);
+    for (Index e = batch.begin; e < batch.end; ++e) {
+      const float* in = problem.edges + ordering.numbers[e] * F;
+      float* out = given + (e - batch.begin) * F;
+      __builtin_prefetch(problem.edges + ordering.numbers[problem.ahead_of(e)] * F);
+      for_lanes(F, [=](Index f, auto lanes) VRK_LAMBDA { store(out + f, lanes.load(in + f)); });
+    }
     multiply({batch.size(), width, F, {given, F}, {problem.projection, width}, projected, width});
   }
 };

@@ -30,6 +30,10 @@
   X(isa, relation_backward)       \
   X(isa, dense_forward)           \
   X(isa, dense_backward)          \
+  X(isa, bag_linear_forward)      \
+  X(isa, bag_linear_backward)     \
+  X(isa, loop_features_forward)   \
+  X(isa, loop_features_backward)  \
   X(isa, modulated_forward)       \
   X(isa, modulated_backward)      \
   X(isa, gcn_forward)             \

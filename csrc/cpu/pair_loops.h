@@ -205,7 +205,8 @@ void derive_pairs(Form form, const Tile& tile, Index begin, Index end, const flo
     VRK_UNROLL for (int c = 0; c < kCount; ++c) continues[c] =
         c == 0 || tile.ends[first + c].source == tile.ends[first + c - 1].source ? ~0u : 0;
     const auto derive = [&](Index u, auto& source, auto& target, auto& x) VRK_LAMBDA {
-      Vec values[2] = {}, to_source[2] = {load(out.a + source[0]), load(out.a + source[0] + kLanes)};
+      Vec values[2] = {},
+          to_source[2] = {load(out.a + source[0]), load(out.a + source[0] + kLanes)};
       VRK_UNROLL for (int c = 0; c < kCount; ++c) {
         Vec value[2], slope[2];
         form.derive(x[c], splat(grad[first + c]), value, slope);

@@ -180,7 +180,8 @@ struct TileGradient {
       multiply({pairs, E, width, to_extra, Matrix{weighted, width}.transposed(), features, E});
       for (Index pair = 0; pair < pairs; ++pair) {
         const Ends ends = tile.ends[first + pair];
-        add_scaled(grad_edges + tile.place(ends.source, ends.target) * E, features + pair * E, 1, E);
+        add_scaled(grad_edges + tile.place(ends.source, ends.target) * E, features + pair * E, 1,
+                   E);
       }
     }
   }

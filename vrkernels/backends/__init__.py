@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .. import _torch_state, profiles
+from .. import _native, _torch_state, profiles
 from . import availability, measured, request, shipped
 from .availability import FAILED, WITH_CUDA_KERNELS, BackendError, FallbackWarning, backend_problem
 from .request import requested_backend, use_backend
@@ -26,6 +26,7 @@ __all__ = [
     "choose_backend",
     "explain_backend",
     "requested_backend",
+    "runs_eagerly_on_cpu",
     "use_backend",
 ]
 
@@ -144,6 +145,23 @@ def choose_backend(operator: str, device: torch.device, dtype: torch.dtype, **si
             raise _Chosen(Choice(backend, reason, sizes))
         request.pin_to_checkpoints(name)
     return backend
+
+
+def runs_eagerly_on_cpu(*tensors: torch.Tensor | None) -> bool:
+    """Whether a module may hand these float32 tensors to a helper kernel that has no rules.
+
+    A tracer gets the plain PyTorch form, which it can fuse, and which looks at no values.
+    """
+    if _torch_state.needs_dispatcher(tensors) or _torch_state.is_transformed():
+        return False
+    name = requested_backend()
+    if name not in ("auto", "cpu") or not _native.cpu or torch.is_autocast_enabled("cpu"):
+        return False
+    for tensor in tensors:
+        if tensor is not None and not (tensor.is_cpu and tensor.dtype is torch.float32):
+            return False
+    request.pin_to_checkpoints(name)
+    return True
 
 
 def explain_backend(operator: str, /, *args: Any, **kwargs: Any) -> Choice:

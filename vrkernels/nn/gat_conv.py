@@ -5,6 +5,7 @@ from its own, and `vrkernels.nn` imports this file only when `GATv2Conv` is firs
 """
 
 import importlib.util
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
@@ -12,9 +13,9 @@ from torch import Tensor, nn
 
 from .._torch_state import has_hooks
 from ..ops.arguments import Arguments, check_tensor
-from ..ops.dense import dense
 from ..ops.graph_attention import graph_attention
 from ..ops.graph_attention.reference import count_loops
+from ..ops.project_nodes import project_nodes
 from .init import Device, is_plain
 from .self_loops import with_loop_features, without_replaced_loops
 
@@ -42,8 +43,10 @@ def _is_plain(layer: nn.Module) -> bool:
     return is_plain(layer) or (is_theirs and not has_hooks(layer))
 
 
-def _project(layer: Any, x: Tensor) -> Tensor:
-    return dense(x, layer.weight, layer.bias) if _is_plain(layer) else layer(x)
+def _project(x: Tensor, *layers: Any) -> Sequence[Tensor]:
+    if all(map(_is_plain, layers)):
+        return project_nodes(x, [(layer.weight, layer.bias) for layer in layers])
+    return [layer(x) for layer in layers]
 
 
 class GATv2Conv(_Base):
@@ -128,20 +131,17 @@ class GATv2Conv(_Base):
         if hasattr(edge_index, "as_tensor"):  # an `EdgeIndex`
             edge_index = edge_index.as_tensor()
         senders, receivers = (x, x) if isinstance(x, Tensor) else x
-        for nodes in (senders, receivers):
+        for nodes in (senders,) if senders is receivers else (senders, receivers):
             Arguments("x", nodes).floats("x", nodes, "nodes", "in_channels")
 
         # In the order of PyTorch Geometric, in which lazy layers draw their weights.
-        residual = None if self.res is None else _project(self.res, receivers)
-        by_head = self.heads, self.out_channels
-        source = _project(self.lin_l, senders).unflatten(1, by_head)
-        is_shared = self.share_weights and isinstance(x, Tensor)
-        target = source if is_shared else _project(self.lin_r, receivers).unflatten(1, by_head)
+        residual = None if self.res is None else _project(receivers, self.res)[0]
+        source, target = self._project_ends(x)
         loops = count_loops(source, target) if self.add_self_loops else 0
         edges, edge_weight = self._edge_term(edge_index, edge_attr, loops)
-        fused_bias = self.bias.view(by_head) if self.concat and self.bias is not None else None
+        fused_bias = self.bias.view(self.heads, -1) if self.concat and self.bias is not None else None
         attended = graph_attention(
-            source, target, self.att[0], edge_index,
+            source, target, self.att.squeeze(0), edge_index,
             bias=fused_bias, edges=edges, edge_weight=edge_weight, self_loops=self.add_self_loops,
             negative_slope=self.negative_slope, dropout_p=self.dropout if self.training else 0.0,
             return_weights=bool(return_attention_weights),
@@ -159,6 +159,17 @@ class GATv2Conv(_Base):
         if self.add_self_loops:
             edge_index, weights = without_replaced_loops(edge_index, weights, loops)
         return out, (edge_index, weights)
+
+    def _project_ends(self, x: Tensor | tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        """The sources and the targets, each `[nodes, heads, out_channels]`."""
+        if not isinstance(x, Tensor):
+            ends: Sequence[Tensor] = [*_project(x[0], self.lin_l), *_project(x[1], self.lin_r)]
+        elif self.share_weights:
+            ends = _project(x, self.lin_l)
+        else:
+            ends = _project(x, self.lin_l, self.lin_r)
+        by_head = [torch.unflatten(end, 1, (self.heads, self.out_channels)) for end in ends]
+        return by_head[0], by_head[-1]
 
     def _needs_messages(self: Any, edge_index: Any) -> bool:
         is_list = isinstance(edge_index, Tensor) and edge_index.layout == torch.strided

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ..ops.arguments import check_choice
-from ..ops.masking import keep_rows
+from ..ops.loop_features import loop_features
 
 FillValue = float | Tensor | str | None
 _REDUCTIONS = {"add": "sum", "sum": "sum", "mean": "mean", "mul": "prod"}
@@ -22,32 +22,11 @@ def constant_features(fill_value: float | Tensor | None, like: Tensor, *shape: i
     return like.new_full(shape, 1.0 if fill_value is None else fill_value)
 
 
-def _reduce_rows(features: Tensor, row: Tensor, rows: int, reduction: str) -> Tensor:
-    """A row with no edge gives zero, or for a product one."""
-    start = features.new_full((rows, features.shape[1]), float(reduction == "prod"))
-    index = row[:, None].expand_as(features)
-    if reduction not in ("sum", "mean"):
-        return start.scatter_reduce(0, index, features, reduction, include_self=reduction == "prod")
-    # Each of these adds in a fixed order on its own device only.
-    if features.is_cpu:
-        total = start.scatter_add(0, index, features)
-    else:
-        total = start.index_put((row,), features, accumulate=True)
-    if reduction == "sum":
-        return total
-    return total / row.new_zeros(rows).scatter_add(0, row, torch.ones_like(row)).clamp(min=1)[:, None]
-
-
 def with_loop_features(features: Tensor, edge_index: Tensor, loops: int, fill_value: FillValue) -> Tensor:
     """`features [E, F]`, and then those of the added loops. The given loops count for nothing."""
     if not isinstance(fill_value, str):
         return torch.cat([features, constant_features(fill_value, features, loops, features.shape[1])])
-    source, target = edge_index.long().unbind()
-    # An index out of range is for the operator to refuse.
-    counts = (source != target) & (target >= 0) & (target < loops)
-    wide = keep_rows(features, counts).to(torch.promote_types(features.dtype, torch.float32))
-    reduced = _reduce_rows(wide, torch.where(counts, target, loops), loops + 1, reduction_of(fill_value))
-    return torch.cat([features, reduced[:-1].to(features.dtype)])
+    return loop_features(features, edge_index, loops, reduction_of(fill_value))
 
 
 def without_replaced_loops(edge_index: Tensor, weights: Tensor, loops: int) -> tuple[Tensor, Tensor]:

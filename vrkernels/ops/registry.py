@@ -21,7 +21,7 @@ registered operator serves whatever traces or intercepts a call.
 
 import functools
 import importlib
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from types import ModuleType
 from typing import Any, get_type_hints
 
@@ -35,6 +35,8 @@ from . import fallback
 
 LIBRARY = torch.library.Library("vrkernels", "DEF")
 Gradients = dict[str, Any]  # tensors, or None for absent inputs
+
+_NARROW = frozenset([torch.float16, torch.bfloat16])
 
 _SCHEMA_TYPES: dict[Any, str] = {
     Tensor: "Tensor",
@@ -52,12 +54,16 @@ def backend_module(package: str, backend: str) -> ModuleType:
     return importlib.import_module(f"{package}.{backend}")
 
 
+@functools.cache
+def _unconverted(kernels: ModuleType) -> Container[str]:
+    return getattr(kernels, "READS_BFLOAT16", ())
+
+
 def _prepared(tensor: Tensor | None, backend: str, reads_bfloat16: bool = False) -> Tensor | None:
     if tensor is None:
         return None
-    if backend == "cpu" and (
-        tensor.dtype == torch.float16 or (tensor.dtype == torch.bfloat16 and not reads_bfloat16)
-    ):
+    dtype = tensor.dtype
+    if dtype in _NARROW and backend == "cpu" and not (reads_bfloat16 and dtype == torch.bfloat16):
         return tensor.to(torch.float32, memory_format=torch.contiguous_format)
     # A negated view is contiguous, but its memory holds the other sign.
     return (tensor.resolve_neg() if tensor.is_neg() else tensor).contiguous()
@@ -131,7 +137,7 @@ class Operator:
 
     def _for_backend(self, values: Sequence[Any], backend: str) -> tuple[ModuleType, Any]:
         kernels = backend_module(self.package, backend)
-        as_is = getattr(kernels, "READS_BFLOAT16", ())
+        as_is = _unconverted(kernels)
         pairs = zip(self.tensor_names, values, strict=False)
         tensors = [_prepared(tensor, backend, name in as_is) for name, tensor in pairs]
         return kernels, self.inputs(*tensors, *values[self.tensors :])
@@ -175,7 +181,7 @@ class Operator:
 
         def on_kernels() -> Gradients:
             kernels, inputs = self._for_backend(values, backend)
-            reads_bfloat16 = "grads" in getattr(kernels, "READS_BFLOAT16", ())
+            reads_bfloat16 = "grads" in _unconverted(kernels)
             return kernels.backward(
                 self._completed(inputs),
                 [tensor.contiguous() for tensor in saved],

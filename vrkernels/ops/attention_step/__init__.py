@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from ..._torch_state import needs_dispatcher
-from ...backends import choose_backend
+from ...backends import choose_backend, runs_eagerly_on_cpu
 from ..additive_attention import reference
+from ..dense import size_or
 from ..pairwise import activation_name
 from ..registry import backend_module, register
 
@@ -44,7 +45,7 @@ class Inputs(NamedTuple):
         return out.transpose(1, 2).flatten(2), weights if H > 1 else weights[:, 0]
 
 
-_fused = register(__name__, Inputs, outputs=2, saved=2)
+_fused = register(__name__, Inputs, outputs=2, saved=1)
 _CPU = torch.device("cpu")
 MOST_PROJECTED = 4  # queries; more of them repay a matrix product
 
@@ -63,11 +64,16 @@ def attention_step(inputs: Inputs) -> tuple[Tensor, ...]:
 
 def takes_step_kernel(query: Tensor, key: Tensor, weight: Tensor, value: Tensor) -> bool:
     B, N, _ = query.shape
-    if N != 1 or not query.is_cpu or torch.is_autocast_enabled("cpu") or key.shape[0] != value.shape[0]:
+    memories, S, width = value.shape
+    if N != 1 or key.shape[0] != memories:
+        return False
+    # The rules have nothing against so few queries, and would take a tenth of the step to say so.
+    if size_or(B, MOST_PROJECTED + 1) <= MOST_PROJECTED and runs_eagerly_on_cpu(query, key, weight, value):
+        return True
+    if not query.is_cpu or torch.is_autocast_enabled("cpu"):
         return False
     if not query.dtype == key.dtype == weight.dtype == value.dtype == torch.float32:
         return False
     H, h = weight.shape
-    _, S, width = value.shape
     sizes = {"pairs": B * H * S, "h": h, "sample_work": S * (h + width // H)}
     return choose_backend("additive_attention", _CPU, torch.float32, **sizes) == "cpu"

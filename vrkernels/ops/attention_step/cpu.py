@@ -25,14 +25,14 @@ def _run(kernel: str, inputs: Inputs, **buffers: Tensor | None) -> None:
 
 
 def allocate(inputs: Inputs) -> list[Tensor]:
-    """The output and the weights; backward's own copy of those, and the query if it is projected here."""
+    """The output and the weights; then, for backward, the weights again and any query projected here."""
     out, weights = _outputs(inputs)
-    queries = 0 if inputs.query_weight is None else out.shape[0]
-    return [out, weights, torch.empty_like(weights), out.new_empty((queries, *inputs.weight.shape))]
+    projected = 0 if inputs.query_weight is None else inputs.query.shape[0] * inputs.weight.numel()
+    return [out, weights, out.new_empty(weights.numel() + projected)]
 
 
-def forward(inputs: Inputs, out: Tensor, weights: Tensor, shares: Tensor, projected: Tensor) -> None:
-    _run("attention_step_forward", inputs, out=out, weights=weights, shares=shares, projected=projected)
+def forward(inputs: Inputs, out: Tensor, weights: Tensor, kept: Tensor) -> None:
+    _run("attention_step_forward", inputs, out=out, weights=weights, kept=kept)
 
 
 def infer(inputs: Inputs) -> tuple[Tensor, Tensor]:
@@ -45,17 +45,21 @@ def infer(inputs: Inputs) -> tuple[Tensor, Tensor]:
 def backward(
     inputs: Inputs, saved: list[Tensor], grads: list[Tensor | None], needed: Container[str]
 ) -> Gradients:
-    found: Gradients = {"key": torch.empty_like(inputs.key), "value": torch.empty_like(inputs.value)}
-    if inputs.query_weight is not None:
-        found["query_weight"] = torch.empty_like(inputs.query_weight)
-    if inputs.query_weight is None or "query" in needed:
-        found["query"] = torch.empty_like(inputs.query)
-    memories = inputs.key.shape[0]
-    parts = inputs.weight.new_empty((memories, *inputs.weight.shape))
-    buffers = {f"grad_{name}": grad for name, grad in found.items()}
+    query, query_weight, key, weight, value = inputs[:5]
+    memories = key.shape[0]
+    to_query = torch.empty_like(query) if query_weight is None or "query" in needed else None
+    to_query_weight = None if query_weight is None else torch.empty_like(query_weight)
+    to_key, to_value = torch.empty_like(key), torch.empty_like(value)
+    parts = torch.empty_like(weight) if memories == 1 else weight.new_empty((memories, *weight.shape))
     _run(
-        "attention_step_backward", inputs, **buffers,
-        shares=saved[0], projected=saved[1], grad_out=grads[0], grad_shares=grads[1], weight_parts=parts,
+        "attention_step_backward", inputs, kept=saved[0], grad_out=grads[0], grad_shares=grads[1],
+        grad_query=to_query, grad_query_weight=to_query_weight, grad_key=to_key, grad_value=to_value,
+        weight_parts=parts,
     )  # fmt: skip
-    found["weight"] = parts[0] if memories == 1 else parts.sum(0)
-    return found
+    return {
+        "query": to_query,
+        "query_weight": to_query_weight,
+        "key": to_key,
+        "weight": parts if memories == 1 else parts.sum(0),
+        "value": to_value,
+    }

@@ -31,6 +31,7 @@ from torch.utils.flop_counter import register_flop_formula
 
 from .._torch_state import is_batched, needs_dispatcher
 from ..backends import requested_backend
+from ..backends.request import pin_to_checkpoints
 from . import fallback
 
 LIBRARY = torch.library.Library("vrkernels", "DEF")
@@ -226,6 +227,7 @@ class Operator:
     # The dispatcher's entries.
 
     def _forward_entry(self, *arguments: Any) -> Any:
+        pin_to_checkpoints(requested_backend())  # a compiled function reaches no other code of ours
         results = self.forward(arguments)
         return tuple(results) if len(results) > 1 else results[0]
 

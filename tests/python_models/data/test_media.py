@@ -147,14 +147,14 @@ def test_a_video_that_breaks_off_is_refused_and_a_whole_one_is_not(tmp_path, end
         frames_of(path)
 
 
-def noisy_video(path, codec):
+def noisy_video(path, codec, **options):
     frames = np.random.default_rng(0).integers(256, size=(40, 32, 32, 3), dtype=np.uint8)
     if codec == "gif":
         first, *others = map(Image.fromarray, frames)
         first.save(path, save_all=True, append_images=others, duration=100)
         return path
     with av.open(
-        str(path), "w", options={"movflags": "faststart"} if path.suffix == ".mp4" else {}
+        str(path), "w", options={"movflags": "faststart"} if path.suffix == ".mp4" else options
     ) as container:
         stream = container.add_stream(codec, 10, width=32, height=32)
         for pixels in frames:
@@ -163,13 +163,25 @@ def noisy_video(path, codec):
     return path
 
 
-@pytest.mark.parametrize("kept", [0.5, 0.98])
-@pytest.mark.parametrize(("ending", "codec"), [("gif", "gif"), ("mp4", "mpeg4"), ("wmv", "wmv2")])
-def test_even_a_nearly_whole_video_is_refused(tmp_path, ending, codec, kept):
-    path = noisy_video(tmp_path / f"a.{ending}", codec)
+CODECS = {"gif": "gif", "mp4": "mpeg4", "wmv": "wmv2", "avi": "mpeg4", "flv": "flv", "mkv": "mpeg4"}
+CODECS |= {"webm": "libvpx", "ogv": "libvpx", "ts": "mpeg2video", "m2ts": "mpeg2video", "mpg": "mpeg2video"}
+
+
+@pytest.mark.parametrize("kept", [0.5, 0.9, 0.98])
+@pytest.mark.parametrize("ending", CODECS)
+def test_even_a_nearly_whole_video_is_refused(tmp_path, ending, kept):
+    path = noisy_video(tmp_path / f"a.{ending}", CODECS[ending])
     assert len(frames_of(path)) == 40
-    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size) | 1])  # odd, so inside a packet
     with pytest.raises(UnreadableMedia, match=rf"a\.{ending}: it breaks off"):
+        frames_of(path)
+
+
+def test_a_live_recording_states_no_length_but_may_not_end_inside_a_block(tmp_path):
+    path = noisy_video(tmp_path / "a.webm", "libvpx", live="1")
+    assert len(frames_of(path)) == 40
+    path.write_bytes(path.read_bytes()[:-5])
+    with pytest.raises(UnreadableMedia, match="it breaks off"):
         frames_of(path)
 
 

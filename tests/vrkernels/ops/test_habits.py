@@ -57,6 +57,27 @@ def test_a_checkpoint_repeats_forward_on_its_backend(native, wrapper, first, lat
     torch.testing.assert_close(gradient(WRAPPERS[wrapper]), gradient(lambda function, y: function(y)))
 
 
+@pytest.mark.parametrize("wrapper", [REENTRANT, HOOKED])
+@pytest.mark.parametrize(("first", "later"), [("reference", "auto"), ("auto", "reference")])
+def test_a_compiled_function_in_a_checkpoint_is_repeated_on_its_backend(native, wrapper, first, later):
+    arguments = gcn_case(2, 12, 32, 1, 2, dropout_p=0.5).arguments
+    x = arguments.pop("x")
+    torch.compiler.reset()
+    layer = torch.compile(
+        lambda y: vrkernels.lowrank_gcn(y, **arguments), fullgraph=True, backend="aot_eager"
+    )
+
+    def gradient(call):
+        torch.manual_seed(0)
+        x.grad = None
+        with vrkernels.use_backend(first):
+            loss = call(layer, x).sum()
+        vrkernels.use_backend(later)(loss.backward)()
+        return x.grad
+
+    torch.testing.assert_close(gradient(wrapper), gradient(lambda function, y: function(y)))
+
+
 def flops(call):
     """Of forward, and of both passes."""
     with FlopCounterMode(display=False) as counter:

@@ -10,6 +10,7 @@ from ..arguments import Arguments, check_choice, check_probability, check_slope,
 from ..dropout import dropout_constants, dropout_probability
 from ..pairwise import ACTIVATIONS, Pairs, activation_name
 from ..philox import new_seed
+from ..pinning import pinning
 from ..registry import register
 from . import reference
 
@@ -148,6 +149,7 @@ def additive_attention(
     )
     seed = None if seed is None else seed.long()
     if backend == "reference":
+        weight = pinning(weight, dropout_p)
         with check.without_autocast():
             return reference.additive_attention(
                 query, key, weight, value, gate=gate, mask=mask, activation=activation,

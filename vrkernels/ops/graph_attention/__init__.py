@@ -11,6 +11,7 @@ from ..dropout import dropout_constants, dropout_probability
 from ..graphs.ordering import MAX_SIZE
 from ..indices import checked_indices
 from ..philox import new_seed
+from ..pinning import pinning
 from ..registry import register
 from . import reference
 
@@ -132,6 +133,7 @@ def graph_attention(
     edge_index = checked_edges(edge_index, S, N)
     seed = seed.long() if dropout_p and seed is not None else None
     if backend == "reference":
+        weight = pinning(weight, dropout_p)
         with check.without_autocast():
             return reference.graph_attention(
                 source, target, weight, edge_index,

@@ -10,6 +10,7 @@ from ...backends.bfloat16 import kernel_module
 from ..arguments import Arguments, check_int, check_probability, check_tensor
 from ..dropout import dropout_constants, dropout_probability
 from ..philox import new_seed
+from ..pinning import pinning
 from ..registry import register
 from . import reference
 
@@ -100,6 +101,7 @@ def lowrank_gcn(
     backend = choose_backend("lowrank_gcn", check.device, check.dtype, nodes=batch * nodes, d=width, r=rank)
     seed = None if seed is None else seed.long()
     if backend == "reference":
+        b1 = pinning(b1, dropout_p)
         with check.without_autocast():
             return reference.lowrank_gcn(
                 x, factor, w1, b1, w2, layers=layers, dropout_p=dropout_p, mask=mask, seed=seed

@@ -8,6 +8,7 @@ import torch
 
 import vrkernels
 from vrkernels import _native, backends
+from vrkernels.backends import bfloat16
 from vrkernels.ops import registry
 
 HAS_GPU = torch.cuda.is_available()
@@ -34,6 +35,7 @@ def _imitate_cuda(monkeypatch):
 
     prepared = registry._prepared
     monkeypatch.setattr(backends, "_forced", forced)
+    monkeypatch.setattr(bfloat16, "chip_multiplies", lambda: False)  # here all tensors become float32
     monkeypatch.setattr(registry, "_prepared", lambda value, *_: prepared(value, "cpu"))
     monkeypatch.setattr(_native, "run_cuda", lambda name, _, **args: _native.run_cpu(name, **args))
 

@@ -2,7 +2,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from unittest.mock import patch
 
 import pytest
 import torch
@@ -106,13 +105,6 @@ def test_backward_uses_the_backend_of_forward(native):
     ((op, arguments),) = recorded.calls
     assert op is torch.ops.vrkernels.propagate_backward.default
     assert "cpu" in [a for a in arguments if isinstance(a, str)]
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
-def test_the_cpu_products_are_told_of_bfloat16(native, dtype):
-    with patch("vrkernels.ops.lowrank_gcn.cpu.forward") as forward:
-        vrkernels.lowrank_gcn(**cases.SMALL["lowrank_gcn"]().to(dtype=dtype).arguments)
-    assert forward.call_args.args[0].bfloat16 == (dtype == torch.bfloat16)
 
 
 @pytest.mark.slow

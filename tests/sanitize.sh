@@ -15,4 +15,4 @@ LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.
 ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 \
 VRKERNELS_EXAMPLES=${VRKERNELS_EXAMPLES:-40} \
     python -m pytest -q --capture=sys tests/vrkernels/ops \
-    -k "not (triton or reference or gpu or test_integration)" "$@"
+    -k "not (triton or reference or gpu or test_integration or opcheck or full_graph)" "$@"

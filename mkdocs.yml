@@ -21,7 +21,7 @@ plugins:
 nav:
   - index.md
   - tutorial.md
-  - Kernels: [operators.md, graph-attention.md, knowledge-graphs.md, speed.md, benchmarks.md, gpu.md, migrating.md, export.md]
+  - Kernels: [operators.md, backends.md, graph-attention.md, knowledge-graphs.md, speed.md, benchmarks.md, gpu.md, migrating.md, export.md]
   - The zoo: [python.md, own-data.md, own-knowledge-graph.md, training.md, data.md, models.md, soft-paths.md, adding-a-model.md]
   - Reference: [reference/vrkernels.md, reference/python_models.md]
   - The project: [compatibility.md, platforms.md, architecture.md]

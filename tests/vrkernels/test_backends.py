@@ -89,7 +89,7 @@ def test_a_gpu_follows_the_first_rule_that_covers_a_call(operator):
 
 
 def test_every_rule_names_its_operators_sizes_and_is_in_the_manual():
-    manual = (Path(__file__).parents[2] / "docs" / "operators.md").read_text("utf-8").splitlines()
+    manual = (Path(__file__).parents[2] / "docs" / "backends.md").read_text("utf-8").splitlines()
     conditions = [(name, when(text)) for name, _, text, _ in shipped._SLOW_ON_CPU]
     conditions += [(name, rule.condition) for name, rules in shipped.ON_GPU.items() for rule in rules[:-1]]
     for operator, condition in conditions:

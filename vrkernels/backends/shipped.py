@@ -1,6 +1,6 @@
 """The rules that `auto` follows for calls that `vrkernels tune` has not measured.
 
-A rule that passes over a kernel must gain over 1.25x. docs/operators.md lists them all.
+A rule that passes over a kernel must gain over 1.25x. docs/backends.md lists them all.
 """
 
 import functools

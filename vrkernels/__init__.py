@@ -15,7 +15,7 @@ from .ops.soft_path import soft_path
 from .ops.subset_pool import subset_gather, subset_pool
 from .ops.word_walk import word_walk
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "RelationGraph",
     "additive_attention",

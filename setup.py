@@ -35,6 +35,8 @@ AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
 # which must be the one that every CPU can run.
 INSTRUCTION_SETS: dict[str, tuple[int, list[str]]] = {"neon" if ARM else "baseline": (4, [])}
 if X86:
+    if not SANITIZE:  # few x86 chips lack AVX2, so their kernels take the quicker build
+        INSTRUCTION_SETS["baseline"] = (4, ["-O2"])
     # The sanitizer build runs the 16-lane kernels as AVX2 code, so any machine can test them.
     INSTRUCTION_SETS |= {"avx2": (8, AVX2), "avx512": (16, AVX2 if SANITIZE else AVX512)}
 

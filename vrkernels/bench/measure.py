@@ -15,6 +15,7 @@ from .. import _native
 Step = Callable[[], Any]
 _ROUND_SECONDS = 0.005
 _MOST_CALLS = 50
+_SWAMPED_SECONDS = 0.2  # a shorter step gets an untimed call before each timing
 
 
 def _synchronize(device: torch.device) -> None:
@@ -40,7 +41,14 @@ def interleaved(steps: Mapping[str, Step], device: torch.device, rounds: int) ->
     # Quick steps repeat within a round, to rise above the cost of the clock and of synchronising.
     once = {name: wall_time(step, device)[0] for name, step in steps.items()}
     calls = {name: max(1, min(_MOST_CALLS, int(_ROUND_SECONDS / seconds))) for name, seconds in once.items()}
-    samples = [{name: wall_time(steps[name], device, calls[name]) for name in steps} for _ in range(rounds)]
+
+    def time_one(name: str) -> tuple[float, float]:
+        # The C library may return one step's memory to the system during the next, which can take 10 ms.
+        if device.type == "cpu" and once[name] < _SWAMPED_SECONDS:
+            steps[name]()
+        return wall_time(steps[name], device, calls[name])
+
+    samples = [{name: time_one(name) for name in steps} for _ in range(rounds)]
     timings = {}
     for name in steps:
         total, host = zip(*(sample[name] for sample in samples), strict=True)

@@ -61,6 +61,7 @@ void Call::prefer_huge_pages(std::initializer_list<std::string_view> names) cons
     if (kind(name) != Kind::float32 && kind(name) != Kind::bfloat16) continue;
     std::uintptr_t bytes = kind(name) == Kind::float32 ? 4 : 2;
     for (Index size : find(name)->shape) bytes *= size;
+    if (bytes >= kHugePageBytes / 2) let_malloc_keep_pages();
     advise_huge_pages(find(name)->data, bytes);
   }
 }

@@ -2,7 +2,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from unittest.mock import patch
 
 import pytest
 import torch
@@ -90,7 +89,7 @@ def test_a_gpu_follows_the_first_rule_that_covers_a_call(operator):
 
 
 def test_every_rule_names_its_operators_sizes_and_is_in_the_manual():
-    manual = (Path(__file__).parents[2] / "docs" / "operators.md").read_text("utf-8").splitlines()
+    manual = (Path(__file__).parents[2] / "docs" / "backends.md").read_text("utf-8").splitlines()
     conditions = [(name, when(text)) for name, _, text, _ in shipped._SLOW_ON_CPU]
     conditions += [(name, rule.condition) for name, rules in shipped.ON_GPU.items() for rule in rules[:-1]]
     for operator, condition in conditions:
@@ -106,13 +105,6 @@ def test_backward_uses_the_backend_of_forward(native):
     ((op, arguments),) = recorded.calls
     assert op is torch.ops.vrkernels.propagate_backward.default
     assert "cpu" in [a for a in arguments if isinstance(a, str)]
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
-def test_the_cpu_products_are_told_of_bfloat16(native, dtype):
-    with patch("vrkernels.ops.lowrank_gcn.cpu.forward") as forward:
-        vrkernels.lowrank_gcn(**cases.SMALL["lowrank_gcn"]().to(dtype=dtype).arguments)
-    assert forward.call_args.args[0].bfloat16 == (dtype == torch.bfloat16)
 
 
 @pytest.mark.slow

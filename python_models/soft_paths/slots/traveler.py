@@ -1,5 +1,7 @@
 """The traveler follows the guide's directions through the graph."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -105,14 +107,15 @@ class PaperTraveler(nn.Module):
         edge_dim = 0 if self.walk.edge_weight is None else self.walk.edge_weight.shape[-1]
         half = (units + 1) // 2
         self.target[0] = twinned(switches(node_dim, half), units)
-        self.directions[0].bias.fill_(THRESHOLD)
+        steers: Any = self.directions
+        steers[0].bias.fill_(THRESHOLD)
         for move in range(self.walk.steps):
             of_pair, biases = (twinned(part, units) for part in pair_switches(node_dim, edge_dim, half))
-            self.directions[move + 1].bias.copy_(biases)
+            steers[move + 1].bias.copy_(biases)
             self.target[move + 1], of_edge, self.source[move] = of_pair.split([node_dim, edge_dim, node_dim])
             if self.walk.edge_weight is not None:
                 self.walk.edge_weight[move] = of_edge.T
-        for steer in self.directions:
+        for steer in steers:
             steer.weight.copy_(twinned(steer.weight[:half].T, units, -1).T)
         for score in (self.start.weight, self.walk.weight):
             score.copy_(twinned(torch.full((half,), SCORE), units, -1))

@@ -49,7 +49,7 @@ def store_as(run, version, changes):
             {"form": "steps"},
         ),
         ("soft-paths", "clevr", {"form": "steps"}, 2, {}),
-        ("soft-paths", "clevr", {"form": "paper"}, 2, {}),
+        ("soft-paths", "clevr", {"form": "paper", "guide": "conv", "switches": False, "sums": False}, 2, {}),
         ("soft-paths", "graphs", {"form": "hops"}, 2, {"paths": 1}),
         ("soft-paths", "gqa", {}, 1, {}),
         ("cliprn-mac", "tgif", SMALL | {"question_only": True}, 1, {"video": "none", "question_only": False}),

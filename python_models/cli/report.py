@@ -36,9 +36,9 @@ def print_scores(split: str, scores: dict[str, Any]) -> None:
             _print_row(name, accuracy, majority["groups"][name])
     _print_row("accuracy", scores["accuracy"], majority["accuracy"])
     if "f1" in scores:
-        for name, f1 in scores["f1_groups"].items() if len(scores["groups"]) > 1 else ():
+        for name, f1 in scores.get("f1_groups", {}).items() if len(scores["groups"]) > 1 else ():
             _print_row(f"F1, {name}", f1, majority["f1_groups"][name])
-        _print_row("F1", scores["f1"], majority["f1"])
+        _print_row("F1", scores["f1"], majority.get("f1"))
     for size, consensus in scores.get("consensus", {}).items():
         _print_row(f"CS({size})", consensus, majority["consensus"][size])
     if "mse" in scores:

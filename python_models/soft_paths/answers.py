@@ -10,6 +10,7 @@ from .config import PathConfig
 from .schema import Schema
 
 MORE = "<more>"  # stands for a count above the largest that is an answer
+_COVERED = 0.1  # of the right answers' mean mass, from which one counts as found
 _TRUTHS = ("true", "false"), ("yes", "no")
 _NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
 
@@ -24,9 +25,19 @@ def count_of(answer: str) -> int | None:
     return _NUMBER_WORDS.index(answer) if answer in _NUMBER_WORDS else None
 
 
+def recall(right: Tensor, is_answer: Tensor) -> Tensor:
+    """The share of the right answers that are found, from the mass `[..., A]` on each."""
+    answers = is_answer.sum(-1, keepdim=True).clamp(min=1)
+    enough = _COVERED * right.sum(-1, keepdim=True).detach() / answers + 1e-12
+    return ((right / enough).clamp(max=1) / answers).sum(-1)
+
+
 class Targets(NamedTuple):
     answer: Tensor  # [B]: an answer's or an option's number, negative if there is none
     point: Tensor  # [B, 2], NaN unless the answer is a place
+    several: Tensor | None = (
+        None  # [B, most], padded with -1: all the answers, where a question may have more
+    )
 
 
 class Prediction(NamedTuple):
@@ -47,6 +58,9 @@ class Prediction(NamedTuple):
 
     def likelihood(self, targets: Targets) -> Tensor:
         """Of the right word, or of the places nearest to the right point."""
+        if targets.several is not None:
+            right = self.chances_of(targets.several)
+            return right.sum(1).clamp(max=1) * recall(right, targets.several >= 0)
         chances, numbers = self._listed()
         chance = (chances * (numbers == targets.answer[:, None])).sum(1)
         if not self.places.shape[1]:
@@ -71,7 +85,14 @@ class Prediction(NamedTuple):
     def chances_of(self, candidates: Tensor) -> Tensor:
         """`[B, most]`, for answers' numbers that are padded with -1."""
         chances, numbers = self._listed()
-        return (chances[:, None] * (numbers[:, None] == candidates[..., None])).sum(2) * (candidates >= 0)
+        if not candidates.shape[1]:
+            return chances[:, :0]
+        # Sorted, as comparing each answer with each candidate would be slow on a large graph.
+        ordered = candidates.sort(1).values
+        places = torch.searchsorted(ordered, numbers.contiguous()).clamp(max=ordered.shape[1] - 1)
+        found = chances * (ordered.gather(1, places) == numbers)
+        totals = chances.new_zeros(ordered.shape).scatter_add(1, places, found)
+        return totals.gather(1, torch.searchsorted(ordered, candidates)) * (candidates >= 0)
 
     def best_among(self, candidates: Tensor) -> tuple[Targets, Tensor]:
         """As `best`, but a row with candidates `[B, most]`, padded with -1, takes one of them."""

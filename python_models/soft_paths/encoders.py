@@ -1,5 +1,7 @@
 """The encoders of a question, which the forms and the baselines share."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -33,7 +35,7 @@ class ConvEncoder(nn.Module):
         return states, (weights.mT @ states)[:, 0]
 
 
-def new_encoder(config: PathConfig) -> nn.Module:
+def new_encoder(config: Any) -> nn.Module:
     """From word vectors and their mask, it gives each word's state and the question's."""
     return (LstmEncoder if config.guide == "lstm" else ConvEncoder)(config.word_dim, config.guide_dim)
 

@@ -28,7 +28,7 @@ _BY_POSITION = (
     *("reasoning", "guide", "directions", "slots", "reading_order", "word_dim", "guide_dim", "direction_dim"),
     *("hidden", "paths", "length", "destinations", "activation", "compass", "heads", "slot_penalty"),
     *("gate_penalty", "shortcuts_from", "form", "likeness", "move_cost", "word_dropout", "image_features"),
-    *("everyday", "question_only", "most_relations", "deepens"),
+    *("everyday", "question_only", "most_relations", "deepens", "definite"),
 )
 
 

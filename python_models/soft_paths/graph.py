@@ -24,6 +24,12 @@ def reversed_name(relation: str) -> str:
     return f"{relation} (reversed)"
 
 
+def compass_flags(positions: Tensor) -> Tensor:
+    """`[B, N, N, 4]`, from and to."""
+    offset = positions[:, None] - positions[:, :, None]
+    return torch.cat([offset < 0, offset > 0], -1).float()
+
+
 class GraphBuilder:
     """Nodes hold their values and, in a video, their age. Edges hold the scene's relations, a flag
     for each attribute that both ends share, and optionally compass directions.
@@ -74,8 +80,7 @@ class GraphBuilder:
         others = (1 - torch.eye(values.shape[1], device=values.device)) * float(likeness)
         flags += [(values[..., c] @ values[..., c].mT * others)[..., None] for c in self.attributes]
         if self.compass:
-            offset = batch.positions[:, None] - batch.positions[:, :, None]
-            flags += [(offset < 0).float(), (offset > 0).float()]
+            flags.append(compass_flags(batch.positions))
         edges = torch.cat(flags, -1)
         nodes, mask = self.nodes(batch)
         return Graph(nodes, F.pad(edges, (0, 0, 0, 1, 0, 1)) if self.with_nothing else edges, mask)

@@ -140,6 +140,8 @@ class Heads(nn.Module):
             return Prediction(self.choice(batch, travel.question, ends) * gates["head"], places, points)
 
         share = dict(zip(self.gates["head"], gates["head"].unbind(1), strict=True))
+        if travel.endings is not None and (sureness := travel.endings.sureness) is not None:
+            share = {head: chance * sureness for head, chance in share.items()}
         found, weights = self._found(ends, gates, travel.endings)
         words, truths = self._from_counts(found, weights, share)
         labels = None

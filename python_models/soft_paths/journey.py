@@ -16,6 +16,7 @@ class Journey(NamedTuple):
     moves: Tensor | None = None  # [B, paths, T - 1, kinds]: the kinds of edge that each step follows
     operations: Tensor | None = None  # [B, S, 8]: what each step does, where each word is one
     order: Tensor | None = None  # [B, S]: the word that each such step reads
+    sizes: Tensor | None = None  # [B, T]: how many nodes fit each place of a lone path, and -1 past its end
 
 
 class Endings(NamedTuple):
@@ -23,6 +24,7 @@ class Endings(NamedTuple):
 
     sets: Tensor  # [B, K, N]
     weights: Tensor  # [B, K]
+    sureness: Tensor | None = None  # [B]: the chance of the definite choices that gave these sets
 
 
 class Travel(NamedTuple):

@@ -11,7 +11,7 @@ from ..layers.habits import Device, WholeModel
 from .answers import Prediction
 from .baselines import Baseline
 from .config import PathConfig
-from .graph import Graph, GraphBuilder
+from .graph import GraphBuilder
 from .heads import Heads
 from .inputs import GraphBatch
 from .journey import Journey, Travel
@@ -25,7 +25,7 @@ class Output(NamedTuple):
     prediction: Prediction
     penalty: Tensor  # keeps words and gates from committing early in training
     journey: Journey | None  # None for the baselines
-    effort: Tensor | None = None  # of word steps: the expected moves, and a little for a second set
+    effort: Tensor | None = None  # the expected moves; in word steps, also a little for a second set
 
 
 class SoftPathModel(WholeModel):
@@ -65,7 +65,11 @@ class SoftPathModel(WholeModel):
     def _add_guide_and_heads(self, image_dim: int) -> None:
         raise NotImplementedError
 
-    def _travel(self, batch: GraphBatch, graph: Graph) -> Travel:
+    def _graph(self, batch: GraphBatch, shortcuts: bool) -> Any:
+        """What `_travel` walks on."""
+        return self.builder(batch, shortcuts)
+
+    def _travel(self, batch: GraphBatch, graph: Any) -> Travel:
         return self.guide(batch, graph)
 
     def _meanings(self) -> tuple[Iterable[nn.Module], float]:
@@ -92,7 +96,7 @@ class SoftPathModel(WholeModel):
             return Output(self.baseline(batch), batch.nodes.new_zeros(()), None)
         if self.perception is not None:
             batch = self.perception(batch)
-        travel = self._travel(batch, self.builder(batch, shortcuts))
+        travel = self._travel(batch, self._graph(batch, shortcuts))
         prediction, gates, gate_penalty = self.heads(batch, travel, shortcuts)
         penalty = self.config.slot_penalty * travel.penalty + self.config.gate_penalty * gate_penalty
         paths, slots, _, *details = travel.journey  # PyTorch 2.11 cannot compile `_replace`

@@ -6,6 +6,8 @@ from torch import Tensor
 
 COMBINATIONS = ("first", "both", "either")
 COMPARISONS = ("equal", "fewer", "more", "same")
+_MOST_EXACT = 128  # nodes, beyond which a count is exact only if few of them are uncertain
+_UNCERTAIN = 16
 
 
 def union(first: Tensor, second: Tensor) -> Tensor:
@@ -19,10 +21,23 @@ def combine(first: Tensor, second: Tensor) -> Tensor:
 
 def count_distribution(membership: Tensor) -> Tensor:
     """Poisson-binomial: `[..., N]` independent memberships give P(0 members) ... P(N members)."""
+    if membership.shape[-1] > _MOST_EXACT:
+        return _count_among_many(membership)
     chances = F.pad(torch.ones_like(membership[..., :1]), (0, membership.shape[-1]))
     for member in membership[..., None].unbind(-2):
         chances = torch.lerp(chances, chances.roll(1, -1), member)
     return chances
+
+
+def _count_among_many(membership: Tensor) -> Tensor:
+    """The least certain members count exactly, and the others by their sum. Its cost is linear in N."""
+    uncertain = membership.gather(-1, (membership * (1 - membership)).topk(_UNCERTAIN).indices)
+    others = (membership.sum(-1, keepdim=True) - uncertain.sum(-1, keepdim=True)).clamp(min=0)
+    whole = others.detach().floor()
+    chances = count_distribution(torch.cat([uncertain, others - whole], -1))
+    counts = whole.long() + torch.arange(chances.shape[-1], device=chances.device)
+    N = membership.shape[-1]
+    return chances.new_zeros(*chances.shape[:-1], N + 1).scatter_add(-1, counts.clamp(max=N), chances)
 
 
 def capped(counts: Tensor, largest: int) -> Tensor:

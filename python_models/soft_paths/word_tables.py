@@ -1,6 +1,7 @@
 """What a word means, whatever its context: which nodes it lets pass, and which edges it names."""
 
 import itertools
+import re
 from collections.abc import Sequence
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 from ..core.family import AxisNames
 from ..core.text import NAME, UNKNOWN, tokenize
 from .encoders import KnownWordEmbedding
-from .inputs import GraphBatch
+from .inputs import GraphBatch, Wording
 from .schema import Schema
 
 GAIN = 3.0  # of the tables, which start at zero and must become decisive within a short training
@@ -32,13 +33,13 @@ class WordReader(nn.Module):
         self.name_kind = schema.labels.index(NAME) + 1 if NAME in schema.labels else -1
         self.unknown = schema.words.index(UNKNOWN)
 
-    def words(self, batch: GraphBatch) -> Tensor:
+    def words(self, batch: GraphBatch | Wording) -> Tensor:
         """So that no name can come to mean more than its node."""
         if batch.labels is None:
             return batch.words
         return batch.words.masked_fill(batch.labels.kinds == self.name_kind, self.unknown)
 
-    def forward(self, batch: GraphBatch) -> Tensor:
+    def forward(self, batch: GraphBatch | Wording) -> Tensor:
         vectors = self.embedding(self.words(batch))
         if self.kinds is None or batch.labels is None:
             return vectors
@@ -88,6 +89,18 @@ def relation_hints(schema: Schema) -> Tensor:
         parts = tokenize(relation.replace("_", " "), schema.exact_words)
         hints[:, column] = torch.tensor([any(_shares_a_stem(word, part) for part in parts) for word in words])
     return F.normalize(hints, p=1, dim=1)
+
+
+def short_name(relation: str) -> str:
+    """As one word, and without a namespace: `place_of_birth` for `/people/person/place_of_birth`."""
+    last = re.split(r"__|[./#:]", relation.strip("_./#:"))[-1]
+    return "_".join(word.casefold() for word in tokenize(last.replace("_", " "), exact=True))
+
+
+def spelled_relations(schema: Schema) -> Tensor:
+    """`[words, relations]`: 1 where a word is a relation's `short_name`."""
+    names = [short_name(relation) for relation in schema.relations]
+    return torch.tensor([[word == name for name in names] for word in schema.words]).float()
 
 
 def table_labels(schema: Schema, node_names: Sequence[str], relations: Sequence[str]) -> AxisNames:

@@ -42,12 +42,19 @@ class Scene(NamedTuple):
 
 class Question(NamedTuple):
     text: str
-    answer: str | Point | None = None  # a word, a place to point at, or not known
+    answer: str | list[str] | Point | None = None  # a word, several, a place to point at, or not known
     group: str = "all"  # for reports only; no model sees it
     frame: int = 0  # nodes of later frames are hidden
     options: Sequence[str] = ()  # for multiple choice among phrases, which the model reads
     kind: str = ""  # a finer group, for the majority baseline
     candidates: Sequence[str] = ()  # for multiple choice among answers that the model could give anyway
+
+    @property
+    def answers(self) -> list[str]:
+        """All the right words."""
+        if isinstance(self.answer, list):
+            return self.answer
+        return [self.answer] if isinstance(self.answer, str) else []
 
 
 Example = tuple[Scene, Sequence[Question]]
@@ -117,6 +124,7 @@ class GraphQuestions:
     NO_ANSWER = -1
     POINTS = -2
     folder: Path | None = None  # that it was read from
+    has_several = False  # whether some question has several right answers
 
     def __init__(self, examples: Iterable[Example], keep: bool = False, exact_words: bool = False) -> None:
         self.examples = list(examples) if keep else []
@@ -133,6 +141,7 @@ class GraphQuestions:
         self.texts = Ragged()  # for each text
         self.option_words = Ragged()  # for each option
         self.candidates = Ragged()  # for each question, numbered as answers
+        self.all_answers = Ragged()  # the same, if the examples are kept
         self.images: list[str] = []  # for each scene
         self._digests = {"questions": "", "graphs": ""}
         places = array("f")
@@ -157,6 +166,9 @@ class GraphQuestions:
                 table.append(self.kinds[question.kind or question.group])
                 points.extend(question.answer if isinstance(question.answer, tuple) else (math.nan,) * 2)
                 self.candidates.append(map(self.answers.__getitem__, question.candidates))
+                if keep:
+                    self.all_answers.append(map(self.answers.__getitem__, question.answers))
+                    self.has_several |= len(question.answers) > 1
                 for option in question.options:
                     self.option_words.append([self.values[f"word={w}"] for w in tokenize(option)])
 
@@ -188,7 +200,8 @@ class GraphQuestions:
         self._digests["graphs"] = digest(self._digests["graphs"], scene.nodes, sorted(scene.relations))
 
     def _add_scene(self, scene: Scene) -> None:
-        check_size(scene.name, len(scene.nodes))
+        if not scene.spellings:  # one's own graphs have a limit only in some models
+            check_size(scene.name, len(scene.nodes))
         number = self.values.__getitem__
         for node in scene.nodes:
             self.node_values.append(map(number, node.values))
@@ -213,4 +226,4 @@ class GraphQuestions:
             return self.POINTS
         if question.options:
             return question.options.index(question.answer)
-        return self.answers[question.answer]
+        return self.answers[question.answers[0]]

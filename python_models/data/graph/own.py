@@ -1,5 +1,6 @@
 """One's own graphs: a JSON file for each, and a table of questions about them."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -14,11 +15,14 @@ from ..io.files import read_json
 from ..io.question_tables import Row, read_split
 from ..io.tables import LIST_SEPARATOR
 from ..io.triples import is_triples_file, read_triples
-from .graphs import Example, Node, Point, Question, Scene, check_coordinates, check_size
+from .graphs import Example, Node, Point, Question, Scene, check_coordinates
 
 _Value = str | bool | int | float
 _Attributes = dict[str, _Value | list[_Value] | None]
 _POSITION = "position"
+_loosely = functools.lru_cache(2**18)(
+    normalize_value
+)  # each yes or no is compared with all of a graph's labels
 
 
 class GraphRecord(msgspec.Struct):
@@ -100,7 +104,6 @@ def _edges(record: GraphRecord, names: Sequence[str], where: str) -> Iterator[tu
 
 def to_scene(record: GraphRecord, where: str) -> Scene:
     """Nodes are sorted by name, so that their order in the file changes nothing."""
-    check_size(where, len(record.nodes))
     names = sorted(record.nodes, key=lambda name: (normalize_value(name), name))
     edges = sorted(set(_edges(record, names, where)))
     refuse_clash_of_case({str(edge[1]) for edge in record.edges}, where, "relations")
@@ -123,15 +126,36 @@ def to_scene(record: GraphRecord, where: str) -> Scene:
     return Scene(where, nodes, edges, spellings=spellings)
 
 
+def _rivals(answer: str, scene: Scene) -> list[str]:
+    """The labels that an answer spells loosely."""
+    return sorted({text for text in scene.spellings.values() if _loosely(text) == answer})
+
+
+def _answer(row: Row, written: str, scene: Scene) -> str:
+    if (answer := scene.label_of(written)) not in scene.spellings and (rivals := _rivals(answer, scene)):
+        raise InputError(f"{row.where}: the answer {written!r} could be any of {rivals}")
+    return answer
+
+
+def _several_answers(row: Row, scene: Scene) -> list[str]:
+    parts = row.written_answer.split(LIST_SEPARATOR if LIST_SEPARATOR in row.written_answer else "|")
+    answers = sorted({_answer(row, part, scene) for part in parts if part.strip()})
+    if not answers or (len(answers) > 1 and (strange := set(answers) - scene.spellings.keys())):
+        problem = f"{min(strange)!r} is no name or value of its graph" if answers else "all are empty"
+        raise InputError(f"{row.where} has several answers, and {problem}")
+    return answers
+
+
 def _question(row: Row, scene: Scene) -> Question:
-    answer = scene.label_of(row.written_answer) if row.answer is not None else None
-    if answer is not None and answer not in scene.spellings:
-        rivals = sorted({text for text in scene.spellings.values() if normalize_value(text) == answer})
-        if "|" in row.written_answer or LIST_SEPARATOR in row.written_answer:
-            raise InputError(f"{row.where} has several answers, which needs its graph as a file of triples")
-        if rivals:
-            raise InputError(f"{row.where}: the answer {row.written_answer!r} could be any of {rivals}")
-    return Question(row.question, answer, row.type, candidates=[*map(scene.label_of, row.options)])
+    question = Question(row.question, None, row.type, candidates=[*map(scene.label_of, row.options)])
+    if row.answer is None:
+        return question
+    written = row.written_answer
+    is_list = "|" in written or LIST_SEPARATOR in written
+    if not is_list or scene.label_of(written) in scene.spellings:  # a name may hold a bar
+        return question._replace(answer=_answer(row, written, scene))
+    answers = _several_answers(row, scene)
+    return question._replace(answer=answers if len(answers) > 1 else answers[0])
 
 
 def _scene_of(row: Row) -> Scene:

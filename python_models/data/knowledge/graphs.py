@@ -25,6 +25,10 @@ def loose_words(text: str) -> Words:
     return tuple(word.casefold() for word in tokenize(text.replace("_", " "), exact=True))
 
 
+def words_of(names: Iterable[str]) -> set[str]:
+    return {word for name in names for word in loose_words(name)}
+
+
 def _sorted_names(written: list[str]) -> tuple[list[str], np.ndarray]:
     """The distinct names in order, and the place of each among them."""
     names = sorted(set(written))

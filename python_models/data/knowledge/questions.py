@@ -17,7 +17,7 @@ from ..io.tables import LIST_SEPARATOR
 from ..io.text import read_text
 from ..io.triples import find_shared_graph
 from ..splits import is_kept, require_groups
-from .graphs import KnowledgeGraph, loose_words, read_graph
+from .graphs import KnowledgeGraph, loose_words, read_graph, words_of
 from .topics import Reading, find_wording, read_question
 
 _METAQA_SPLITS = {"val": "dev"}
@@ -97,7 +97,8 @@ def _read_whole(folder: Path, split: str) -> list[Question]:
 
 def training_readings(questions: Sequence[Question]) -> list[Reading]:
     """With no model's words to go by, the questions themselves show which names are only wording."""
-    readings = [read_question(one.text, one.graph) for one in questions]
+    plain = words_of({name for graph in {one.graph for one in questions} for name in graph.relations})
+    readings = [read_question(one.text, one.graph).without_wording(plain) for one in questions]
     pairs = zip(readings, questions, strict=True)
     wording = find_wording([(reading, one.graph, one.answer_nodes) for reading, one in pairs])
     return [

@@ -1,83 +1,184 @@
-"""`form=hops` on a knowledge graph: reads a question, and plans a walk from each node that it names."""
+"""Reads a question, and plans a path of a few hops. Nothing is assumed of word order.
 
+Each hop chooses the word that names its relation, and that word's context says which way the edge is
+followed. Where nodes have attributes, each word also chooses the node of the path that it describes.
+"""
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...core.family import AxisNames
-from ...layers.habits import Device, WholeModel
-from ...layers.text import BiLstm
-from ..encoders import KnownWordEmbedding
+from ...core.family import AxisNames, labelled_rows
+from ..encoders import new_encoder
 from ..graph import reversed_name
+from ..inputs import GraphBatch, Wording
 from ..schema import Schema
-from ..word_tables import relation_hints
-from .config import KnowledgeConfig
+from ..word_tables import (
+    GAIN,
+    Filters,
+    WordReader,
+    mismatch,
+    relation_hints,
+    spelled_relations,
+    table_labels,
+    zero_table,
+)
+from .config import HopsConfig, KnowledgeConfig
 
-KINDS = NODES, COUNT, TRUTH = range(3)  # of answer
-_HINT = 2.0  # the logit for a word that looks like a relation's name
+_ANY = "<any>"
+_WAYS = 3  # against an edge, along it, or either
+_HINT = 3.0  # the logit for a word that looks like a relation's name
+_SPELLED = 10.0  # and on triples, which may have hundreds of relations, for one that is the name
+_RIVAL = 0.25  # a definite hop also follows the moves with this share of the best one's chance
 
 
 class Plan(NamedTuple):
-    """For each of W walks. M counts the relations, and then their inverses."""
+    """For each of B questions of S words."""
 
-    moves: Tensor  # [W, hops, M]: the chance that each hop follows each
-    keeps: Tensor  # [W, hops]: the share of the topic's own mass that stays after each hop
-    log_depths: Tensor  # [W, hops + 1]: of ending after 0, 1, 2... hops
-    log_kinds: Tensor  # [W, 3]
-    trust: Tensor  # [W]: the logit that training questions like this one were answered rightly
+    moves: Tensor  # [B, hops, M]: the chance that each hop makes each of `Planner.move_names`
+    leaving: Tensor  # [B, 1]: the chance that the path may not return to its start, as "other" asks
+    log_endings: (
+        Tensor  # [B, K]: after 0, 1, 2... hops; with attributes, also after all in the opposite order
+    )
+    steering: Tensor  # [B, hops, S]: the word that names each hop
+    log_ways: Tensor  # [B, S, 3]
+    context: Tensor  # [B, S, width]
+    question: Tensor  # [B, width]
+
+    @property
+    def undecided_ways(self) -> Tensor:
+        """`[B]`: a penalty that keeps the hops from committing early to a direction."""
+        return -(self.steering.detach() * self.log_ways.mean(-1)[:, None]).sum(2).mean(1)
 
 
-class Planner(WholeModel):
-    """It sees a placeholder for each name, so nothing is learned for any node."""
+def followed(moves: Tensor) -> Tensor:
+    """The moves that a definite hop makes. It may be two, as "spouse" may be stored either way round."""
+    return moves >= _RIVAL * moves.amax(-1, keepdim=True)
+
+
+class Planner(nn.Module):
+    """It sees a placeholder for each name, so nothing is learned for any node.
+
+    Args:
+        node_names: the features of a node. A graph of triples has none.
+        undirected: the kinds of edge without a direction, which are made from those features.
+
+    Attributes:
+        kind_names: the relations that a word may name.
+        move_names: each relation against its edges, each along them, the undirected kinds, and any relation.
+    """
 
     hints: Tensor
 
     def __init__(
         self,
-        config: KnowledgeConfig,
+        config: HopsConfig | KnowledgeConfig,
         schema: Schema,
-        *,
-        device: Device = None,
-        dtype: torch.dtype | None = None,
+        node_names: Sequence[str] = (),
+        undirected: Sequence[str] = (),
     ) -> None:
         super().__init__()
-        self.config = config
         self.schema = schema
+        self.node_names = node_names
         self.hops = config.length - 1
-        self.move_names = [*schema.relations, *map(reversed_name, schema.relations)]
-        width = 2 * config.guide_dim
-        self.embedding = KnownWordEmbedding(len(schema.words), config.word_dim, 1.0)
-        self.encoder = BiLstm(config.word_dim, config.guide_dim)
-        self.attention = nn.Linear(width, self.hops + 1)  # the last reads the question as a whole
-        self.to_moves = nn.Linear(width, len(self.move_names))
-        self.to_keeps = nn.Linear(width, self.hops)
-        self.to_depths = nn.Linear(width, self.hops + 1)
-        self.to_kinds = nn.Linear(width, len(KINDS))
-        self.to_trust = nn.Linear(width, 1)
-        nn.init.ones_(self.to_keeps.bias)  # the topic stays, unless answers show otherwise
-        self.register_buffer("hints", _HINT * relation_hints(schema).repeat(1, 2), persistent=False)
-        self.to(device=device, dtype=dtype)
+        has_attributes = bool(schema.labels)
+        any_kind = [_ANY] * has_attributes
+        self.kind_names = [*schema.relations, *any_kind, *undirected]
+        self.kind_counts = len(schema.relations), len(any_kind), len(undirected)
+        self.move_names = [*schema.relations, *map(reversed_name, schema.relations), *undirected]
+        self.move_names += [*any_kind, *map(reversed_name, any_kind)]
 
-    def forward(self, words: Tensor) -> Plan:
-        """`words [W, S]` are padded with zeros."""
-        real = words > 0
-        states, _ = self.encoder(self.embedding(words), real)
-        attention = self.attention(states).masked_fill(~real[..., None], -torch.inf).softmax(1).mT
-        read = attention @ states
-        by_hop, whole = read[:, :-1], read[:, -1]
-        moves = self.to_moves(by_hop) + attention[:, :-1] @ self.hints[words]
-        # The first hop returns to the topic only by a fact that says so.
-        keeps = F.pad(self.to_keeps(whole).float().sigmoid()[:, 1:], (1, 0), value=1.0)
-        return Plan(
-            moves.float().softmax(-1),
-            keeps,
-            self.to_depths(whole).float().log_softmax(-1),
-            self.to_kinds(whole).float().log_softmax(-1),
-            self.to_trust(whole).float()[:, 0],
-        )
+        # A stored optimizer knows the weights by their order here.
+        width = 2 * config.guide_dim
+        self.reader = WordReader(schema, config.word_dim)
+        self.encoder = new_encoder(config)
+        self.from_word = nn.Linear(width, width)
+        self.from_question = nn.Linear(width, width, bias=False)
+        if has_attributes:
+            self.to_slots = nn.Linear(width, config.length + 1)  # the last is "unused"
+            nn.init.ones_(self.to_slots.bias[:1])  # most descriptions are of the start
+        self.to_hops = nn.Linear(width, self.hops)
+        self.to_ways = nn.Linear(width, _WAYS)
+        self.to_kinds = nn.Linear(width, len(self.kind_names), bias=False)
+        nn.init.zeros_(self.to_kinds.weight)
+        if has_attributes:
+            self.to_attributes = nn.Linear(width, len(schema.labels))
+            nn.init.constant_(self.to_attributes.bias, 3)
+        self.to_endings = nn.Linear(width, config.length + has_attributes)
+        self.to_leaving = nn.Linear(width, 1)
+        nn.init.constant_(self.to_leaving.bias, -2)  # the start stays, unless answers show otherwise
+        self.relations = zero_table(len(schema.words), len(self.kind_names))
+        if has_attributes:
+            self.filters = Filters(schema, len(node_names))
+        hints = _HINT * F.pad(relation_hints(schema), (0, len(any_kind) + len(undirected)))
+        if not has_attributes:
+            spelled = spelled_relations(schema)
+            hints = hints.maximum(_SPELLED * spelled)
+            # The names start alike, so that one which training seldom has is read as the others are.
+            vectors = self.reader.embedding.weight.data
+            vectors.lerp_(torch.randn_like(vectors[0]), spelled.amax(1, keepdim=True))
+        self.register_buffer("hints", hints, persistent=False)
+
+    def tables(self) -> list[nn.Module]:
+        return [self.relations, self.filters]
 
     def weight_labels(self) -> AxisNames:
-        moves = {0: self.move_names}
-        return {"embedding.weight": {0: self.schema.words}, "to_moves.weight": moves, "to_moves.bias": moves}
+        """For a model that holds this as its `guide`."""
+        return {
+            "guide.reader.embedding.weight": {0: self.schema.words},
+            "guide.to_kinds.weight": {0: self.kind_names},
+            **table_labels(self.schema, self.node_names, self.kind_names),
+            **labelled_rows("guide.to_attributes", self.schema.labels),
+        }
+
+    def forward(self, batch: GraphBatch | Wording) -> Plan:
+        words = self.reader.words(batch)
+        states, question = self.encoder(self.reader(batch), words > 0)
+        context = (self.from_word(states) + self.from_question(question)[:, None]).relu()
+        steering = self._find_relation_words(words, context)
+        by_word, log_ways = self._moves_of_words(words, context)
+        with torch.autocast(words.device.type, enabled=False):  # probabilities need float32
+            moves = steering @ by_word
+        leaving = self.to_leaving(question).float().sigmoid()
+        log_endings = self.to_endings(question).float().log_softmax(-1)
+        return Plan(moves, leaving, log_endings, steering, log_ways, context, question)
+
+    def describe(
+        self, batch: GraphBatch, plan: Plan, nodes: Tensor, strictness: float
+    ) -> tuple[Tensor, Tensor]:
+        """`[B, length, S, N]`: the chance that each word turns each node away from each place of the path.
+
+        Also `[B]`, a penalty that keeps the words from committing early to a place.
+        """
+        words = self.reader.words(batch)
+        real = words > 0
+        log_slots = self.to_slots(plan.context).float().log_softmax(-1)
+        slots = log_slots.exp()[..., :-1] * real[..., None]
+        lacking = mismatch(batch, self.to_attributes(plan.context).sigmoid())
+        assert lacking is not None
+        passing = self.filters(words, nodes, strictness * lacking)
+        failing = slots.mT[..., None] * (-passing.float()).sigmoid()[:, None]
+        return failing, -(log_slots.mean(-1) * real).sum(1) / real.sum(1)
+
+    def _find_relation_words(self, words: Tensor, context: Tensor) -> Tensor:
+        """`[B, hops, S]`: each hop's attention. A word that an earlier hop has taken is passed over."""
+        logits = (self.to_hops(context) + self.hints[words].amax(-1, keepdim=True).clamp(max=_HINT)).float()
+        free = torch.zeros_like(logits[..., 0]).masked_fill(words == 0, -torch.inf)
+        found = []
+        for hop in range(self.hops):
+            found.append((logits[..., hop] + free).softmax(-1))
+            free = free + torch.log1p(-0.99 * found[-1])
+        return torch.stack(found, 1)
+
+    def _moves_of_words(self, words: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
+        """`[B, S, M]`: the move that each word names. Also the logarithms of its ways."""
+        logits = GAIN * self.relations(words) + self.to_kinds(context) + self.hints[words]
+        directed, any_kind, undirected = logits.float().softmax(-1).split(self.kind_counts, -1)
+        log_ways = self.to_ways(context).float().log_softmax(-1)
+        against, along, either = log_ways.exp().split(1, -1)
+        ways = against + either, along + either
+        moves = [*(directed * way for way in ways), undirected, *(any_kind * way for way in ways)]
+        return torch.cat(moves, -1), log_ways

@@ -3,6 +3,7 @@
 Hops that no question needs are not harmless: a short run finds detours through them, and keeps those.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -17,28 +18,40 @@ MOST_HOPS = 4
 _NEARLY_ALL = 0.99  # a few wrong answers must not deepen the model
 
 
-def _nodes_with(scene: Scene, labels: set[str]) -> set[int]:
-    values = ((number, value) for number, node in enumerate(scene.nodes) for value in node.values)
-    return {number for number, value in values if value.partition("=")[2] in labels}
+class _Index:
+    """A graph's nodes by their labels, and each one's neighbours."""
 
+    def __init__(self, scene: Scene) -> None:
+        self.with_label: dict[str, set[int]] = defaultdict(set)
+        self.beside: dict[int, set[int]] = defaultdict(set)
+        for number, node in enumerate(scene.nodes):
+            for value in node.values:
+                self.with_label[value.partition("=")[2]].add(number)
+        for source, target, _ in scene.relations:
+            self.beside[source].add(target)
+            self.beside[target].add(source)
 
-def _distance(scene: Scene, starts: set[int], ends: set[int]) -> int | None:
-    """None if it is more than `MOST_HOPS`."""
-    for hops in range(MOST_HOPS + 1):
-        if starts & ends:
-            return hops
-        starts = starts.union(*(edge[:2] for edge in scene.relations if not starts.isdisjoint(edge[:2])))
-    return None
+    def distance(self, spelled: set[str], answer: str) -> int | None:
+        """None if it is more than `MOST_HOPS`."""
+        reached = set().union(*(self.with_label[label] for label in spelled))
+        for hops in range(MOST_HOPS + 1):
+            if not reached.isdisjoint(self.with_label[answer]):
+                return hops
+            reached = reached.union(*(self.beside[node] for node in reached))
+        return None
 
 
 def _distances(data: GraphQuestions, mentions: Mentions) -> Iterator[int]:
     """From what each question spells out to its answer, where both are in the graph."""
-    asked = ((scene, one.answer) for scene, questions in data.examples for one in questions)
-    for text, (scene, answer) in zip(data.text.tolist(), asked, strict=True):
-        if isinstance(answer, str) and not is_truth(answer) and count_of(answer) is None:
-            spelled = {mentions.label_names[label] for label in mentions.label.row(text) if label >= 0}
-            distance = _distance(scene, _nodes_with(scene, spelled), _nodes_with(scene, {answer}))
-            yield from [] if distance is None else [distance]
+    texts = iter(data.text.tolist())
+    for scene, questions in data.examples:
+        index = _Index(scene)
+        for question, text in zip(questions, texts, strict=False):
+            answer = question.answers[0]
+            if not is_truth(answer) and count_of(answer) is None:
+                spelled = {mentions.label_names[label] for label in mentions.label.row(text) if label >= 0}
+                distance = index.distance(spelled, answer)
+                yield from [] if distance is None else [distance]
 
 
 def hops_needed(data: GraphQuestions, schema: Schema) -> int:

@@ -31,6 +31,7 @@ class Experience(msgspec.Struct, frozen=True):
     forms: list[str] = []  # of questions about CLEVR-like things, in place of `followers`; see `grammar`
     habits: Habits = Habits()
     singles: list[str] = []  # see `singles.find_singles`
+    has_several: bool = False  # whether some questions had several answers
 
     @classmethod
     def of(cls, batcher: Batcher) -> "Experience":
@@ -42,7 +43,7 @@ class Experience(msgspec.Struct, frozen=True):
         if grammar.suits(batcher.schema):
             return cls(usual_relations=usual, forms=wording.find_forms(batcher))
         habits = Habits.of(batcher) if batcher.mentions else Habits()
-        return cls(wording.find_followers(batcher), usual, habits=habits)
+        return cls(wording.find_followers(batcher), usual, habits=habits, has_several=data.has_several)
 
     def joined(self, earlier: "Experience") -> "Experience":
         """Where this run's wording is too free to record, it stays so."""
@@ -52,8 +53,10 @@ class Experience(msgspec.Struct, frozen=True):
             if self.followers and " " not in word  # older CLEVR runs recorded runs of several words
         }
         forms = sorted({*self.forms, *earlier.forms}) if self.forms else []
+        habits = self.habits.joined(earlier.habits)
+        has_several = self.has_several or earlier.has_several
         return Experience(
-            self.followers | followers, self.usual_relations, forms, self.habits.joined(earlier.habits)
+            self.followers | followers, self.usual_relations, forms, habits, has_several=has_several
         )
 
 

@@ -21,7 +21,7 @@ from .pictures import picture_reader
 from .rewording import Rewording, reword, with_sentence_marks
 from .routes import Account, account_for
 
-_PAIRS_A_BATCH = 2**16  # node pairs, which bound a batch's memory
+_PAIRS_A_BATCH = 2**16  # node pairs, or nodes for a model that needs no pairs, which bound a batch's memory
 _LEAST_CHANCE = 0.01
 
 
@@ -36,7 +36,7 @@ class Verdict(NamedTuple):
     """An answer, with what scoring and drawing need of it."""
 
     answer: Answer  # as the user wrote it, in an option or in the graph
-    label: str | Point | None  # as a `Question` would hold it; None for a refusal
+    label: str | list[str] | Point | None  # as a `Question` would hold it; None for a refusal
     account: Account
 
 
@@ -80,7 +80,7 @@ class Exam:
         pictures = None
         if model.config.image_features != "none":
             pictures = picture_reader([find_image(asked[rows[0]]) for rows in by_scene].__getitem__)
-        self.batcher = Batcher(self.data, schema, 1, pictures)
+        self.batcher = Batcher(self.data, schema, 1, pictures, sparse=model.config.form == "hops")
         self.scenes = [SceneDoubts(scene, schema, experience) for scene, _ in examples]
         self.unknowns = [self._unknowns(row) for row in range(len(asked))]
         self.doubts = [unknowns or [*self._doubts(row)] for row, unknowns in enumerate(self.unknowns)]
@@ -90,7 +90,8 @@ class Exam:
         batches = []
         order = np.lexsort((self.data.length, -self.data.nodes))
         while len(order):
-            size = np.clip(_PAIRS_A_BATCH // (int(self.data.nodes[order[0]]) + 1) ** 2, 1, 512)
+            nodes = int(self.data.nodes[order[0]]) + 1
+            size = np.clip(_PAIRS_A_BATCH // nodes ** (1 if self.batcher.sparse else 2), 1, 512)
             batches.append(order[:size])
             order = order[size:]
         return batches
@@ -111,6 +112,12 @@ class Exam:
             account = Account({}, [], [])
             if out.journey is not None and (explains or not self.knows_scenes):
                 account = account_for(self.model, out.journey, place, self.words[row], self.data.nodes[row])
+            if len(fitting := self._all_that_fit(row, account)) > 1:
+                sureness = min(1.0, float(out.prediction.labels[place].sum()))
+                answers.append(
+                    self._several(row, {one: sureness * own for one, own in fitting.items()}, account)
+                )
+                continue
             label = self._label(row, number) if number >= 0 else (x, y)
             answers.append(self._judged(row, _Guess(label, chance, share), account))
         return answers
@@ -172,6 +179,35 @@ class Exam:
             return self.questions[row].options[number]
         return (self.model.answers if number < len(self.model.answers) else self.batcher.answer_names)[number]
 
+    def _all_that_fit(self, row: int, account: Account) -> dict[str, float]:
+        """Where training had several answers: the asked value of each node reached, the surest first."""
+        if (
+            not self.experience.has_several
+            or account.choices.get("head") != "query"
+            or len(account.routes) > 1
+        ):
+            return {}
+        mass = account.routes[0].mass[-1]
+        candidates = self.questions[row].candidates
+        found: dict[str, float] = {}
+        for node in sorted(np.flatnonzero(mass > 0.5).tolist(), key=lambda node: -mass[node]):
+            for attribute, _, label in (
+                value.partition("=") for value in self.asked[row].scene.nodes[node].values
+            ):
+                if attribute.strip("<>") == account.choices["attribute"] and (
+                    label in candidates or not candidates
+                ):
+                    found.setdefault(label, min(1.0, float(mass[node])))
+        return found
+
+    def _several(self, row: int, labels: dict[str, float], account: Account) -> Verdict:
+        asked = self.asked[row]
+        causes = tuple(self.doubts[row] or self.scenes[self.data.scene[row]].about_moves(account))
+        if causes and not asked.allow_unknown:
+            return Verdict(Answer(None, None, causes), None, account)
+        answers = tuple((_spelled(asked, label, account), chance) for label, chance in labels.items())
+        return Verdict(Answer(*answers[0], causes, answers), list(labels), account)
+
     def _doubts_about_the_path(self, row: int, guess: _Guess, account: Account) -> Iterator[str]:
         scene = self.scenes[self.data.scene[row]]
         yield from scene.about_moves(account)
@@ -180,7 +216,9 @@ class Exam:
         )
         if self.model.schema.labels:
             yield from doubts.about_lists(account, scene.scene, self.questions[row].candidates)
-            yield from singles.doubts(self.outline(row), account, scene.scene, self.experience.singles)
+            yield from singles.doubts(
+                singles.on_the_path(self.outline(row), account), self.experience.singles
+            )
 
     def _judged(self, row: int, guess: _Guess, account: Account) -> Verdict:
         asked = self.asked[row]

@@ -24,7 +24,7 @@ from ..inputs import GraphBatch
 from ..model import SoftPathModel
 from ..schema import Schema
 from . import fine_tuning, predict, presets, scoring, singles
-from .batches import SMALL_GRAPH, Batcher
+from .batches import LARGE_GRAPH, SMALL_GRAPH, Batcher
 from .depth import hops_needed
 from .doubts import Experience
 from .exam import Asked, Exam
@@ -38,8 +38,6 @@ _PENALTY_ENDS = 0.8
 # Earlier, no word would ever try a move. Later, only the moves that questions need are worth their cost.
 _MOVE_COST_BEGINS = 0.1
 _MOVE_COST_RISES_FOR = 0.4
-
-_MOST_STUDIED = 2000  # training questions
 
 _Part = tuple[GraphBatch, Targets]
 
@@ -86,7 +84,8 @@ def _describe(config: PathConfig, data: GraphQuestions) -> Saved:
             word: usual for word, usual in everyday.SYNONYMS.items() if usual in known and word not in known
         }
         schema = msgspec.structs.replace(schema, synonyms=synonyms)
-    return Saved(config, schema, majority_answers(data), Experience.of(Batcher(data, schema)))
+    sparse = isinstance(config, HopsConfig)
+    return Saved(config, schema, majority_answers(data), Experience.of(Batcher(data, schema, sparse=sparse)))
 
 
 def _extended(saved: Saved, earlier: Saved) -> Saved:
@@ -99,7 +98,7 @@ def _extended(saved: Saved, earlier: Saved) -> Saved:
 def _concluded(trained: Trained, data: GraphQuestions) -> Saved:
     """Records which descriptions in counts and yes-or-no questions always fitted one node."""
     saved = trained.saved
-    if saved.config.form != "hops" or not saved.config.follows_paths or saved.config.image_features != "none":
+    if saved.config.form != "hops" or not saved.config.follows_paths:
         return saved
     asked = [
         Asked(scene, one, allow_unknown=True)
@@ -109,12 +108,16 @@ def _concluded(trained: Trained, data: GraphQuestions) -> Saved:
     ]
     if not asked:
         return saved
-    exam = Exam(trained.model, asked[:: 1 + len(asked) // _MOST_STUDIED], saved.experience, lambda _: Path())
+    exam = Exam(
+        trained.model, asked[:: 1 + len(asked) // singles.MOST_STUDIED], saved.experience, lambda _: Path()
+    )
     with evaluating(trained.model):
         found = singles.find_singles(
-            (exam.outline(row), verdict.account, exam.asked[row].scene)
+            description
             for index in exam.batches()
             for row, verdict in zip(index.tolist(), exam.answer(index), strict=True)
+            if verdict.label == exam.asked[row].question.answer  # or the model may have misread it
+            for description in singles.on_the_path(exam.outline(row), verdict.account)
         )
     return msgspec.structs.replace(saved, experience=msgspec.structs.replace(saved.experience, singles=found))
 
@@ -133,8 +136,9 @@ def _batches(trained: Trained, data: GraphQuestions, pad_to: int) -> Batches:
     if data.exact_words != schema.exact_words:  # an older run, which is resumed
         data = GraphQuestions(data.examples, keep=True, exact_words=schema.exact_words)
     looks = trained.saved.config.image_features != "none"
-    batcher = Batcher(data, schema, pad_to, pictures_of(data) if looks else None)
-    if data.has_names and data.nodes.max() > 2 * max(SMALL_GRAPH, data.nodes.min()):
+    sparse = isinstance(trained.saved.config, HopsConfig)
+    batcher = Batcher(data, schema, pad_to, pictures_of(data) if looks else None, sparse)
+    if data.has_names and data.nodes.max() > min(LARGE_GRAPH, 2 * max(SMALL_GRAPH, data.nodes.min())):
         return Batches(batcher.in_parts, lengths, data.nodes, capturable=False)
     return Batches(batcher.with_targets, lengths, data.nodes)
 

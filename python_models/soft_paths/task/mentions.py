@@ -68,11 +68,14 @@ class Mentions:
         self.attribute = Ragged()
         self.ambiguous: dict[int, list[str]] = {}
         self._questions = np.unique(data.text, return_index=True)[1]  # the first with each text
+        latest = None
         for question, (scene, text) in zip(self._questions, data.written, strict=True):
-            first = data.first_node[question]
-            values = data.node_values.between(first, first + data.nodes[question])
-            present = (self._pairs[value] for value in values)
-            attributes = {label: attribute for label, attribute in present if attribute >= 0} | known
+            if scene is not latest:
+                latest = scene
+                first = data.first_node[question]
+                values = data.node_values.between(first, first + data.nodes[question])
+                present = (self._pairs[value] for value in values)
+                attributes = {label: attribute for label, attribute in present if attribute >= 0} | known
             labels = self._find(word_matches(text, data.exact_words), attributes, scene.spellings)
             self.label.append(labels)
             self.attribute.append(attributes.get(label, -1) for label in labels)

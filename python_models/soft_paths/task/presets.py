@@ -62,7 +62,7 @@ _STEPS: _Changes = (
     {"steps": 2000, "checkpoint_every": 2000, "warmup_steps": 50, "decay_share": 0.3, "weight_decay": 0},
 )
 _HOPS: _Changes = (
-    {"guide_dim": 32, "slot_penalty": 0.05, "gate_penalty": 0.05},
+    {"guide_dim": 32, "slot_penalty": 0.05, "gate_penalty": 0.05, "definite": True, "move_cost": 0.05},
     {
         "steps": 2500,
         "curriculum_steps": 250,

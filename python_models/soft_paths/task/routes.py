@@ -1,5 +1,6 @@
 """Puts one question's journey into words: which paths mattered, and which words steered each step."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ class Account(NamedTuple):
     choices: dict[str, str]  # of the gates that mattered
     routes: list[Route]
     word_steps: list[tuple[str, str]]  # each word, and what it did
+    sizes: Sequence[int] = ()  # how many nodes fit each place of a lone path, where the model says
 
 
 def _what_mattered(chosen: dict[str, str], paths: int) -> tuple[dict[str, str], dict[int, str]]:
@@ -131,4 +133,5 @@ def account_for(model: SoftPathModel, journey: Journey, row: int, words: list[st
     choices, names = _what_mattered(chosen, model.config.paths)
     describe = _by_slots if journey.operations is None else _by_words
     routes, roles = describe(model, journey, row, words, journey.paths[row, :, :, :nodes].numpy(), names)
-    return Account(choices, routes, list(zip(words, roles, strict=True)))
+    sizes = [] if journey.sizes is None else [size for size in journey.sizes[row].tolist() if size >= 0]
+    return Account(choices, routes, list(zip(words, roles, strict=True)), sizes)

@@ -62,7 +62,7 @@ def own_schema(data: GraphQuestions) -> Schema:
     vocabulary = list(data.words)
     labels = {value.partition("=")[2] for value in data.values}
     names = list(data.answers)
-    given = {names[answer] for answer in np.unique(data.answer[data.answer >= 0])}
+    given = {names[answer] for answer in np.unique(data.all_answers.items)}
     others = sorted(a for a in given - labels if not is_truth(a) and count_of(a) is None)
     counts = [a for a in given if count_of(a) is not None]
     # Any number of a graph's nodes is an answer, though the largest may never have been one.

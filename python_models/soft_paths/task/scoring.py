@@ -17,23 +17,30 @@ from .exam import Asked, Exam
 from .pictures import image_in
 
 _ANY_KIND = "all"
+_Label = str | list[str] | Point | None
 
 
-def _is_right(found: str | Point | None, truth: str | Point | None) -> bool:
+def _hit_and_f1(found: _Label, truth: _Label) -> tuple[float, float]:
+    """Whether the first answer is a right one, and how well all of them match."""
     if isinstance(found, tuple) and isinstance(truth, tuple):
-        return math.dist(found, truth) < cog.POINTING_RADIUS
-    return found is not None and found == truth
+        return (float(math.dist(found, truth) < cog.POINTING_RADIUS),) * 2
+    given, right = (one if isinstance(one, list) else [one] for one in (found, truth))
+    hits = [one is not None and one in right for one in given]
+    return float(hits[0]), 2 * sum(hits) / (len(given) + len(right))
 
 
-def mark(exam: Exam) -> tuple[np.ndarray, int]:
-    """Whether the model answers each question rightly, and how many it refuses."""
+def mark(exam: Exam) -> tuple[np.ndarray, np.ndarray, int]:
+    """Whether the model answers each question rightly, each one's F1, and how many it refuses."""
 
-    def answer(index: np.ndarray) -> list[str | Point | None]:
+    def answer(index: np.ndarray) -> list[_Label]:
         return [found.label for found in exam.answer(index)]
 
     labels = evaluate_each(exam.model, np.asarray, exam.batches(), answer)
-    right = [_is_right(label, asked.question.answer) for label, asked in zip(labels, exam.asked, strict=True)]
-    return np.array(right), labels.count(None)
+    marks = [
+        _hit_and_f1(label, asked.question.answer) for label, asked in zip(labels, exam.asked, strict=True)
+    ]
+    hits, f1 = np.array(marks).T
+    return hits > 0, f1, labels.count(None)
 
 
 def majority_answers(data: GraphQuestions) -> dict[str, str]:
@@ -59,7 +66,10 @@ def mark_majority(data: GraphQuestions, majority: dict[str, str]) -> np.ndarray:
         if guess[row] not in (candidates := data.candidates.row(row)):
             guess[row] = candidates[0]
     central = np.linalg.norm(data.point - 0.5, axis=1) < cog.POINTING_RADIUS
-    return central | (data.answer == guess)
+    right = central | (data.answer == guess)
+    if data.has_several:
+        right |= [own in data.all_answers.row(row) for row, own in enumerate(guess.tolist())]
+    return right
 
 
 def summarize(dataset: str, data: GraphQuestions, right: np.ndarray) -> dict[str, Any]:
@@ -91,7 +101,7 @@ def scores(
 ) -> dict[str, Any]:
     if predictions:
         raise InputError("--predictions is for the video and image models")
-    right, refused = mark(_exam(trained, data, allow_unknown))
+    right, f1, refused = mark(_exam(trained, data, allow_unknown))
     guessed = summarize(trained.dataset, data, mark_majority(data, trained.saved.majority))
-    counts = {"count": len(data), "refused": refused}
+    counts = {"count": len(data), "refused": refused} | ({"f1": float(f1.mean())} if data.has_names else {})
     return {**summarize(trained.dataset, data, right), **counts, "majority": guessed}

@@ -7,58 +7,47 @@ So a description is meant for one node if it fitted exactly one in training's qu
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from statistics import fmean
+from typing import NamedTuple
 
-import numpy as np
+from .routes import Account
 
-from ...data.graph.graphs import Scene
-from .routes import WAYS, Account, Route
-
-_START = "where the path starts"
-_END = "what the path leads to"
+START = "where the path starts"
+BETWEEN = "a node on the way"
+END = "what the path leads to"
+MOST_STUDIED = 2000  # training questions
 _LEAST_CASES = 30
 # A trained model misreads a few starts. An end needs more proof, as in a sparse graph most are single.
-_LEAST_SHARE = {_START: 0.9, _END: 0.99}
-_IDLE_ACTIONS = {"stay", *(f"move: {way} any" for way in WAYS)}
+_LEAST_SHARE = {START: 0.9, BETWEEN: 0.99, END: 0.99}
 
 
-def _fitting(route: Route, scene: Scene) -> dict[str, int]:
-    """How many nodes start the path, and how many its relations lead to, whatever is asked of those."""
-    hops = route.actions[1:]
-    while hops and hops[-1] in _IDLE_ACTIONS:
-        hops.pop()
-    nodes = set(np.flatnonzero(route.mass[0] > 0.5).tolist())
-    if not hops:  # the start is then what is asked about
-        return {}
-    if len(nodes) != 1:
-        return {_START: len(nodes)}
-    along, against, either = WAYS
-    steps = defaultdict(list)
-    for source, target, name in scene.relations:
-        steps[f"move: {along} {name}"].append((source, target))
-        steps[f"move: {against} {name}"].append((target, source))
-        steps[f"move: {either} {name}"] += [(source, target), (target, source)]
-    if not steps.keys() >= set(hops):
-        return {_START: 1}
-    for hop in hops:
-        nodes = {there for here, there in steps[hop] if here in nodes}
-    return {_START: 1, _END: len(nodes)}
+class Description(NamedTuple):
+    key: str  # of its place, under one trait of the question's wording
+    place: str
+    size: int  # how many nodes fit it
 
 
-def _sizes(outline: Sequence[str], account: Account, scene: Scene) -> Iterator[tuple[str, str, int]]:
-    """A key for each description under each trait of the wording, with its place and how many nodes fit."""
+def described(outline: Sequence[str], kind: str, place: str, size: int) -> Iterator[Description]:
+    for trait in ("any", f"{' '.join(outline[:2])} ...", f"... {outline[-1]}"):
+        yield Description(f"{kind}: {trait}: {place}", place, size)
+
+
+def on_the_path(outline: Sequence[str], account: Account) -> Iterator[Description]:
+    """Without a hop, the start is what is asked about."""
     head = account.choices.get("head")
-    if head in ("exist", "count"):
-        for place, size in _fitting(account.routes[0], scene).items():
-            for trait in ("any", f"{' '.join(outline[:2])} ...", f"... {outline[-1]}"):
-                yield f"{head}: {trait}: {place}", place, size
+    if head in ("exist", "count") and len(account.sizes) > 1:
+        start, *between, end = account.sizes
+        yield from described(outline, head, START, start)
+        if start == 1:
+            for size in between:
+                yield from described(outline, head, BETWEEN, size)
+            yield from described(outline, head, END, end)
 
 
-def find_singles(read: Iterable[tuple[Sequence[str], Account, Scene]]) -> list[str]:
-    """From training questions' outlines, how the trained model read them, and their graphs."""
+def find_singles(descriptions: Iterable[Description]) -> list[str]:
+    """From those of the training questions, as the trained model read them."""
     is_single = defaultdict(list)
-    for question in read:
-        for key, place, size in _sizes(*question):
-            is_single[key, place].append(size == 1)
+    for key, place, size in descriptions:
+        is_single[key, place].append(size == 1)
     return sorted(
         key
         for (key, place), cases in is_single.items()
@@ -66,8 +55,8 @@ def find_singles(read: Iterable[tuple[Sequence[str], Account, Scene]]) -> list[s
     )
 
 
-def doubts(outline: Sequence[str], account: Account, scene: Scene, singles: Collection[str]) -> Iterator[str]:
-    for key, place, size in _sizes(outline, account, scene):
+def doubts(descriptions: Iterable[Description], singles: Collection[str]) -> Iterator[str]:
+    for key, place, size in descriptions:
         if size != 1 and key in singles:
             fit = f"several nodes ({size}) fit" if size else "no node fits"
             yield f"{fit} the description of {place}, which should single out one"

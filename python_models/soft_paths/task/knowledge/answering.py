@@ -1,12 +1,9 @@
 """Answers questions about knowledge graphs, or refuses them. `predict` and `evaluate` both come here."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
-
-import torch
-from torch import Tensor
 
 from ....core.answers import Answer, Query
 from ....core.errors import InputError, NeverMet
@@ -16,60 +13,23 @@ from ....data.knowledge.graphs import KnowledgeGraph, read_graph
 from ....data.knowledge.questions import Question, graph_of_folder
 from ....data.knowledge.topics import Reading, doubt_about, read_question
 from ....data.vocabulary import never_met
-from ...hops.planner import COUNT, NODES
-from ...hops.walk import walk
+from ...hops.knowledge import COUNT, NODES
+from ..singles import Description
+from ..singles import doubts as doubts_about_singles
 from .doubts import Familiarity
-from .graphs import prepared
+from .following import Task, carry_out
 from .lessons import TRUTHS, as_count
-from .routes import Program, Route, programs_of
-
-_MASSES_A_BATCH = 2**20  # walks times nodes
+from .routes import Program, programs_of
+from .singles import descriptions
 
 
 class Verdict(NamedTuple):
     answer: Answer
     reading: Reading
     program: Program | None = None
-    nodes: Sequence[int] = ()  # that all its routes reach, best first
+    nodes: Mapping[int, float] = {}  # see `Outcome`
     unknown_words: str | None = None  # the cause of a refusal, if it is that
-
-
-def follow(trained: Trained, graph: KnowledgeGraph, walks: Sequence[tuple[int, Route]]) -> list[Tensor]:
-    """The masses of `walk`, for topics whose routes are equally long."""
-    moves = torch.zeros(len(walks), len(walks[0][1].moves), len(trained.model.move_names))
-    for row, (_, route) in enumerate(walks):
-        for hop, weights in enumerate(route.moves):
-            moves[row, hop, list(weights)] = torch.tensor(list(weights.values()))
-    topics = torch.tensor([topic for topic, _ in walks])
-    keeps = torch.tensor([route.keeps for _, route in walks], dtype=torch.float32)
-    return walk(prepared(trained, [graph]), *(one.to(trained.device) for one in (topics, moves, keeps)))
-
-
-def _destinations(
-    trained: Trained, walks: Sequence[tuple[KnowledgeGraph, int, Route]]
-) -> list[dict[int, float]]:
-    """For each walk, the nodes that it ends at, with their mass."""
-    alike = defaultdict(list)
-    for number, (graph, _, route) in enumerate(walks):
-        alike[graph, len(route.moves)].append(number)
-    found: list[dict[int, float]] = [{} for _ in walks]
-    for (graph, _), numbers in alike.items():
-        size = max(1, _MASSES_A_BATCH // len(graph.names))
-        for first in range(0, len(numbers), size):
-            batch = numbers[first : first + size]
-            mass = follow(trained, graph, [walks[number][1:] for number in batch])[-1]
-            rows, nodes = mass.nonzero().T
-            for row, node, own in zip(rows.tolist(), nodes.tolist(), mass[rows, nodes].tolist(), strict=True):
-                found[batch[row]][node] = own
-    return found
-
-
-def _in_all(destinations: Sequence[dict[int, float]], graph: KnowledgeGraph) -> list[int]:
-    """The nodes with the most paths to them come first, and of those the best connected."""
-    first, last = destinations[0], destinations[-1]
-    return sorted(
-        first.keys() & last.keys(), key=lambda node: (-first[node] * last[node], -graph.degrees[node], node)
-    )
+    descriptions: Sequence[Description] = ()
 
 
 def meaning_of(answer: str, graph: KnowledgeGraph) -> object:
@@ -81,16 +41,20 @@ def meaning_of(answer: str, graph: KnowledgeGraph) -> object:
     return ("text", answer) if (count := as_count(answer)) is None else ("count", count)
 
 
-def _texts(trained: Trained, question: Question, kind: int, nodes: Sequence[int]) -> list[str]:
+def _texts(trained: Trained, question: Question, kind: int, nodes: Mapping[int, float]) -> dict[str, float]:
+    """Each answer, with its chance if the program is right."""
     graph = question.graph
     if kind == NODES:
-        texts = [graph.names[node] for node in nodes]
+        texts = {graph.names[node]: chance for node, chance in nodes.items()}
+    elif kind == COUNT:
+        texts = {str(len(nodes)): min(nodes.values(), default=1.0)}
     else:
-        texts = [str(len(nodes)) if kind == COUNT else trained.saved.truths[bool(nodes)]]
+        texts = {trained.saved.truths[bool(nodes)]: max(nodes.values(), default=1.0)}
     if not question.options:
         return texts
     offered = {meaning_of(option, graph): option for option in question.options}
-    return [offered[meaning] for text in texts if (meaning := meaning_of(text, graph)) in offered]
+    meanings = ((meaning_of(text, graph), chance) for text, chance in texts.items())
+    return {offered[meaning]: chance for meaning, chance in meanings if meaning in offered}
 
 
 def _answer(trained: Trained, question: Question, verdict: Verdict, doubts: list[str]) -> Answer:
@@ -99,8 +63,9 @@ def _answer(trained: Trained, question: Question, verdict: Verdict, doubts: list
     if not texts:
         cause = "none of the options fits" if question.options else "no fact of the graph answers"
         return Answer(None, None, (*doubts, f"{cause} the question"))
-    chance = verdict.program.chance * verdict.program.trust
-    return Answer(texts[0], chance, tuple(doubts), tuple((text, chance) for text in texts))
+    sureness = verdict.program.chance * verdict.program.trust
+    answers = tuple((text, sureness * min(1.0, chance)) for text, chance in texts.items())
+    return Answer(*answers[0], tuple(doubts), answers)
 
 
 def _without_topic(
@@ -122,25 +87,28 @@ def judge(
     vocabulary = set(words)
     if "familiarity" not in trained.kept:
         trained.kept["familiarity"] = Familiarity(trained)
-    readings = [read_question(one.text, one.graph).without_wording(vocabulary) for one in questions]
-    programs = programs_of(trained, (reading.outline for reading in readings if reading.topics))
-    walks = [
-        (one.graph, topic, route)
-        for one, reading in zip(questions, readings, strict=True)
-        if reading.topics
-        for topic, route in zip(reading.topics, programs[reading.outline].routes, strict=True)
+    familiarity = trained.kept["familiarity"]
+    readings = [
+        read_question(one.text, one.graph).without_wording(familiarity.plain_words) for one in questions
     ]
-    destinations = iter(_destinations(trained, walks))
+    outlines = [familiarity.names.joined(reading.outline) for reading in readings]
+    programs = programs_of(trained, compress(outlines, (reading.topics for reading in readings)))
+    asked = [
+        (outline, Task(one.graph, reading.topics, programs[outline]))
+        for one, reading, outline in zip(questions, readings, outlines, strict=True)
+        if reading.topics
+    ]
+    outcomes = zip(carry_out(trained, [task for _, task in asked]), descriptions(trained, asked), strict=True)
     verdicts = []
-    for one, reading, is_allowed in zip(questions, readings, allows, strict=True):
-        if refusal := _without_topic(reading, one.graph, vocabulary, suggests):
+    for one, reading, outline, is_allowed in zip(questions, readings, outlines, allows, strict=True):
+        if refusal := _without_topic(reading, one.graph, familiarity.plain_words, suggests):
             verdicts.append(refusal)
             continue
-        program = programs[reading.outline]
-        nodes = _in_all([next(destinations) for _ in reading.topics], one.graph)
-        unknown = never_met("question", set(reading.outline) - vocabulary, words)
-        doubts = [*filter(None, [unknown or trained.kept["familiarity"].doubt(reading.outline, program)])]
-        verdict = Verdict(Answer(None, None, tuple(doubts)), reading, program, nodes, unknown)
+        (program, nodes), described = next(outcomes)
+        unknown = never_met("question", set(outline) - vocabulary, words)
+        doubt = unknown or familiarity.doubt(outline, program)
+        doubts = [doubt] if doubt else [*doubts_about_singles(described, trained.saved.singles)][:1]
+        verdict = Verdict(Answer(None, None, tuple(doubts)), reading, program, nodes, unknown, described)
         if is_allowed or not doubts:
             verdict = verdict._replace(answer=_answer(trained, one, verdict, doubts))
         verdicts.append(verdict)

@@ -7,10 +7,12 @@ from itertools import pairwise
 
 from ....core.family import Trained
 from ....core.text import Words
+from ....data.knowledge.graphs import words_of
 from ....data.knowledge.topics import TOPIC
-from ...hops.planner import COUNT, NODES, TRUTH
+from ...hops.knowledge import COUNT, NODES, TRUTH
 from ..doubts import unfamiliar
 from .routes import Program, programs_of
+from .wording import RelationNames
 
 _LEAST_TRUST = {NODES: 0.4, COUNT: 0.4, TRUTH: 0.7}  # guessing gets half of the truths right
 _LEAST_CHANCE = 0.2
@@ -31,6 +33,8 @@ class Familiarity:
     def __init__(self, trained: Trained) -> None:
         self.trained = trained
         self.relations = trained.saved.schema.relations
+        self.names = RelationNames(self.relations)
+        self.plain_words = {*trained.saved.schema.words, *words_of(self.relations)}
         self.outlines = {tuple(text.split()): uses for text, uses in trained.saved.outlines.items()}
         self.longest = max(map(len, self.outlines))
         self.topic_counts = {outline.count(TOPIC) for outline in self.outlines}
@@ -43,7 +47,7 @@ class Familiarity:
 
     def _followed(self, program: Program) -> Counter[int]:
         """How many hops follow each relation, either way."""
-        hops = (hop for route in program.routes for hop in route.moves)
+        hops = (hop for route in (*program.routes, program.onward) for hop in route.moves)
         return Counter(kind for hop in hops for kind in {move % len(self.relations) for move in hop})
 
     @functools.cached_property
@@ -81,6 +85,6 @@ class Familiarity:
         if program.trust < _LEAST_TRUST[program.kind]:
             return (
                 "training did not learn questions like this one; they may need more steps, more than "
-                f"{self.trained.model.hops} hops (see the setting length), or more than a path can say"
+                f"{self.trained.model.guide.hops} hops (see the setting length), or more than a path can say"
             )
         return "the model is unsure which path is meant" if program.chance < _LEAST_CHANCE else None

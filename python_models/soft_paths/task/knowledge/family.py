@@ -13,15 +13,15 @@ from ....core.settings import Settings
 from ....core.text import PAD, UNKNOWN, normalize_value
 from ....data import folders
 from ....data.knowledge import questions
-from ....data.knowledge.graphs import in_one_spelling
 from ....data.knowledge.topics import TOPIC
+from ....training.loading import evaluating
 from ...hops.config import KnowledgeConfig
-from ...hops.planner import Planner
+from ...hops.knowledge import KnowledgeModel
 from ...schema import Schema
 from ..fine_tuning import joined_schema
-from ..schemas import check_relation_count
+from ..singles import MOST_STUDIED, find_singles
 from . import answering, explaining, lessons, scoring
-from .wording import OTHER_TOPIC
+from .wording import OTHER_TOPIC, RelationNames
 
 _TRAINING = {
     "steps": 800,
@@ -41,6 +41,7 @@ class Saved(msgspec.Struct, frozen=True):
     outlines: dict[str, int]  # of the training questions, the commonest first, with how many had each
     majority: str
     truths: tuple[str, str]  # how the training answers say no and yes
+    singles: list[str] = []  # see `find_singles`
 
 
 def _preset(folder: Path | None, given: Mapping[str, Any], earlier: Any) -> Preset:
@@ -68,11 +69,11 @@ def _read_training(
 
 
 def _describe(config: KnowledgeConfig, data: lessons.Lessons) -> Saved:
-    spelled = {name for graph in {one.graph for one in data.usable} for name in graph.relations}
-    relations = sorted(set(in_one_spelling(spelled)))
-    check_relation_count(len(relations))
-    words = sorted({word for one in data.usable for word in one.outline} - {TOPIC})
-    schema = Schema([PAD, UNKNOWN, TOPIC, OTHER_TOPIC, *words], {}, [], relations, [], 1, exact_words=True)
+    used = {word for one in data.usable for word in one.outline}
+    words = sorted((used | RelationNames(data.relations).words) - {TOPIC})
+    schema = Schema(
+        [PAD, UNKNOWN, TOPIC, OTHER_TOPIC, *words], {}, [], data.relations, [], 1, exact_words=True
+    )
     outlines = Counter(" ".join(one.outline) for one in data.usable)
     answers = Counter(answer for one in data.split.questions for answer in one.answers)
     said = {normalize_value(answer) for answer in answers}
@@ -86,6 +87,21 @@ def _extended(saved: Saved, earlier: Saved) -> Saved:
     return msgspec.structs.replace(saved, schema=schema, outlines=dict(outlines.most_common()))
 
 
+def _concluded(trained: Trained, data: lessons.Lessons) -> Saved:
+    """Records which descriptions in counts and yes-or-no questions always fitted one node."""
+    asked = [one for one in data.split.questions if max(lessons.count_and_truth(one)) >= 0]
+    asked = asked[:: 1 + len(asked) // MOST_STUDIED]
+    with evaluating(trained.model):
+        verdicts = answering.judge(trained, asked, [True] * len(asked), suggests=False)
+    singles = find_singles(
+        description
+        for one, verdict in zip(asked, verdicts, strict=True)
+        if scoring.hit_and_f1([str(verdict.answer.answer)], one)[0]  # or the model may have misread it
+        for description in verdict.descriptions
+    )
+    return msgspec.structs.replace(trained.saved, singles=singles)
+
+
 ON_TRIPLES = Family(
     name="soft-paths",
     config=KnowledgeConfig,
@@ -94,7 +110,7 @@ ON_TRIPLES = Family(
     check=_check,
     read_training=_read_training,
     describe=_describe,
-    model=lambda saved: Planner(saved.config, saved.schema),
+    model=lambda saved: KnowledgeModel(saved.config, saved.schema),
     read=_read,
     batches=lessons.batches,
     loss=lessons.loss,
@@ -102,6 +118,7 @@ ON_TRIPLES = Family(
     answers=answering.predict,
     drawing=explaining.explain,
     parameter_groups=lambda model: [(list(model.parameters()), 1.0)],
-    labels=Planner.weight_labels,
+    labels=KnowledgeModel.weight_labels,
     extended=_extended,
+    concluded=_concluded,
 )

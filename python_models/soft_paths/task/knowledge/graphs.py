@@ -14,14 +14,14 @@ from ....data.knowledge.graphs import KnowledgeGraph
 
 
 def edges_of(graph: KnowledgeGraph, relations: Sequence[str]) -> np.ndarray:
-    """`[3, E]`: sources, moves and targets, for each fact and its inverse.
+    """`[3, E]`: sources, moves and targets, against each fact and then along it.
 
     No question that the model can read asks about a relation that it never met, so those are left out.
     """
     number = {normalize_value(name): place for place, name in enumerate(relations)}
     heads, kinds, tails = graph.facts
     moves = np.array([number.get(normalize_value(name), -1) for name in graph.relations], np.int64)[kinds]
-    edges = np.stack([heads, moves, tails])[:, moves >= 0]
+    edges = np.stack([tails, moves, heads])[:, moves >= 0]
     return np.concatenate([edges, edges[::-1] + np.array([[0], [len(relations)], [0]])], 1)
 
 

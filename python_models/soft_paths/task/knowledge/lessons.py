@@ -11,18 +11,19 @@ from torch import Tensor, nn
 from ....core.errors import InputError, tell
 from ....core.family import Batches, Stage, Trained
 from ....core.text import Words, normalize_value
-from ....data.knowledge.graphs import KnowledgeGraph
+from ....data.knowledge.graphs import KnowledgeGraph, in_one_spelling
 from ....data.knowledge.questions import Question, Split, training_readings
 from ....data.knowledge.topics import doubt_about
 from ....data.vocabulary import WordNumbers
 from ...answers import count_of
-from ...hops import walk
-from ...hops.planner import Plan
+from ...hops import fit
+from ...hops.knowledge import Intent
+from ..batches import LARGE_GRAPH
+from ..schemas import check_relation_count
 from .graphs import prepared
-from .wording import views_of
+from .wording import RelationNames, views_of
 
 TRUTHS = {"yes": 1, "true": 1, "no": 0, "false": 0}
-_SMALL_GRAPH = 500  # nodes; smaller graphs are walked side by side, and any other on its own
 _LARGEST_DOUBTFUL = 99  # a larger number that names a node, such as a year, is not tried as a count
 _MOST_LEFT_OUT = 0.5
 
@@ -39,6 +40,7 @@ class Lesson(NamedTuple):
 class Lessons(NamedTuple):
     split: Split
     usable: list[Lesson]
+    relations: list[str]
 
     def fingerprint(self) -> dict[str, str]:
         return self.split.fingerprint()
@@ -50,7 +52,7 @@ class Part(NamedTuple):
     graphs: list[int]
     walks: Tensor  # [B, topics]: their rows in the batch's words
     topics: Tensor  # [B, topics]
-    targets: walk.Targets
+    targets: fit.Targets
     has_counts: bool
 
 
@@ -59,7 +61,7 @@ def as_count(answer: str) -> int | None:
     return int(answer) if answer.isdecimal() and len(answer) < 10 else count_of(answer)
 
 
-def _count_and_truth(question: Question) -> tuple[int, int]:
+def count_and_truth(question: Question) -> tuple[int, int]:
     if len(question.answers) > 1:
         return -1, -1
     count = as_count(question.answers[0])
@@ -70,10 +72,15 @@ def _count_and_truth(question: Question) -> tuple[int, int]:
 
 def lessons_of(split: Split) -> Lessons:
     """Leaves out the questions whose topic or answer is not in the graph, and says so."""
+    spelled = {name for graph in {one.graph for one in split.questions} for name in graph.relations}
+    relations = sorted(set(in_one_spelling(spelled)))
+    check_relation_count(len(relations))
+    names = RelationNames(relations)
     usable = []
     problems: list[str] = []
     for one, reading in zip(split.questions, training_readings(split.questions), strict=True):
-        lesson = Lesson(reading.outline, one.graph, reading.topics, one.answer_nodes, *_count_and_truth(one))
+        outline = names.joined(reading.outline)
+        lesson = Lesson(outline, one.graph, reading.topics, one.answer_nodes, *count_and_truth(one))
         if doubt := doubt_about(reading, one.graph, suggests=not problems):
             problems.append(f"{one.where}: {doubt}")
         elif not lesson.nodes and lesson.number < 0 and lesson.truth < 0:
@@ -85,7 +92,7 @@ def lessons_of(split: Split) -> Lessons:
         if len(problems) > _MOST_LEFT_OUT * len(split.questions):
             raise InputError(f"{summary}; the first is {problems[0]}")
         tell(f"{summary}, and are left out; the first is {problems[0]}.")
-    return Lessons(split, usable)
+    return Lessons(split, usable, relations)
 
 
 def _part(lessons: Sequence[Lesson], first_walk: int, numbers: dict[KnowledgeGraph, int]) -> Part:
@@ -97,7 +104,7 @@ def _part(lessons: Sequence[Lesson], first_walk: int, numbers: dict[KnowledgeGra
         row[: len(one.nodes)] = np.add(one.nodes, first_node[one.graph])
     counts, truths = torch.tensor([(one.number, one.truth) for one in lessons]).T
     walks = first_walk + torch.arange(topics.numel()).view_as(topics)
-    targets = walk.Targets(torch.from_numpy(nodes), counts, truths)
+    targets = fit.Targets(torch.from_numpy(nodes), counts, truths)
     return Part([numbers[graph] for graph in graphs], walks, topics, targets, bool((counts >= 0).any()))
 
 
@@ -111,7 +118,7 @@ class _Batcher:
     def __call__(self, index: np.ndarray) -> tuple[Tensor, list[Part]]:
         alike = defaultdict(list)
         for one in (self.lessons[row] for row in index.tolist()):
-            alike[one.graph if len(one.graph.names) > _SMALL_GRAPH else None, len(one.topics)].append(one)
+            alike[one.graph if len(one.graph.names) > LARGE_GRAPH else None, len(one.topics)].append(one)
         views: list[Words] = []
         parts = []
         for lessons in alike.values():
@@ -126,19 +133,17 @@ def batches(trained: Trained, data: Lessons, pad_to: int) -> Batches:
     return Batches(batcher, np.array([len(one.outline) for one in data.usable]))
 
 
-def _rows(plan: Plan, rows: Tensor) -> Plan:
-    return Plan(*(field[rows] for field in plan))
-
-
 def loss(trained: Trained, model: nn.Module, batch: tuple[Tensor, list[Part]], stage: Stage) -> Tensor:
     words, parts = batch
-    plans = model(words)
+    intents = model(words)
     losses = []
     for part in parts:
         graph = prepared(trained, [trained.kept["training graphs"][number] for number in part.graphs])
-        plan = _rows(plans, part.walks.flatten())
-        masses = walk.walk(graph, part.topics.flatten(), plan.moves, plan.keeps)
-        join = walk.from_one_topic if part.topics.shape[1] == 1 else walk.from_two_topics
-        reached = join(masses, plan, part.targets.nodes, part.has_counts)
-        losses.append(walk.losses(reached, part.targets, _rows(plans, part.walks[:, 0]), stage.progress))
+        intent = Intent(*(field[part.walks.flatten()] for field in intents))
+        masses = fit.from_topics(graph, part.topics.flatten(), intent)
+        if part.topics.shape[1] == 1:
+            reached = fit.from_one_topic(masses, intent, part.targets.nodes, part.has_counts)
+        else:
+            reached = fit.from_two_topics(graph, masses, intent, part.targets.nodes, part.has_counts)
+        losses.append(fit.losses(reached, part.targets, intent, stage.progress))
     return torch.cat(losses).mean()

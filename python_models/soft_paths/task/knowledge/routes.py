@@ -1,4 +1,4 @@
-"""Turns a model's soft plans into definite routes, so that an answer is exactly what the facts give."""
+"""Turns a model's soft intents into definite routes, so that an answer is exactly what the facts give."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -9,45 +9,53 @@ from ....core.answers import require_finite
 from ....core.family import Trained
 from ....core.text import Words
 from ....data.vocabulary import WordNumbers
-from ...hops.planner import Plan
+from ...hops.fit import log_chances_of_meetings, meetings
+from ...hops.knowledge import Intent
+from ...hops.planner import followed
 from .wording import views_of
 
-_RIVAL = 0.25  # a hop also follows the moves with this share of the best one's chance, as "spouse" needs
 _BATCH_SIZE = 256
+Hop = dict[int, float]  # its moves, each with its chance if the hop makes one of them
 
 
 class Route(NamedTuple):
     """The walk from one topic."""
 
-    moves: list[dict[int, float]]  # for each hop: its moves, with their weight beside the best one's
-    keeps: list[bool]  # for each hop: whether the topic may be among the nodes that it reaches
+    moves: list[Hop]
+    leaves: bool = False  # whether the topic is dropped from the nodes that later hops reach
 
 
 class Program(NamedTuple):
-    """What a question asks. Its answer is about the nodes that all the routes reach."""
+    """What a question asks. Its answer is about the nodes that all the routes reach, or that those lead to."""
 
     routes: list[Route]
+    onward: Route  # from where two routes meet; it may have no hop
     kind: int
     chance: float  # of these choices
-    trust: float  # see `Plan`
+    trust: float  # see `Intent`
 
 
-def _program(plan: Plan) -> Program:
-    """From the plans of one question's walks."""
-    joint = plan.log_depths[0] if len(plan.moves) == 1 else plan.log_depths[0, :, None] + plan.log_depths[1]
-    chance, place = joint.flatten()[1:].softmax(0).max(0)  # some walk takes a hop
-    depths = divmod(int(place) + 1, plan.log_depths.shape[1])[-len(plan.moves) :]
+def _program(intent: Intent) -> Program:
+    """From the intents of one question's walks."""
+    if len(intent.moves) == 1:
+        chance, place = intent.log_depths[0, 1:].softmax(0).max(0)
+        depths, shared = [int(place) + 1], 0
+    else:
+        chance, place = log_chances_of_meetings(intent)[0].exp().max(0)
+        *depths, shared = meetings(intent.moves.shape[1])[int(place)]
+    depths[0] += shared
     routes = []
-    for moves, keeps, depth in zip(plan.moves, plan.keeps, depths, strict=True):
-        weights = (moves / moves.amax(1, keepdim=True))[:depth]
-        is_followed = weights >= _RIVAL
-        chance = chance * (moves[:depth] * is_followed).sum(1).prod()
-        hops = [{move: w for move, w in enumerate(hop) if w >= _RIVAL} for hop in weights.tolist()]
-        routes.append(Route(hops, (keeps[:depth] > 0.5).tolist()))
-    log_kind, kind = plan.log_kinds[0].max(0)
-    return Program(
-        routes, int(kind), min(1.0, float(chance * log_kind.exp())), float(plan.trust[0].sigmoid())
-    )
+    for moves, leaving, depth in zip(intent.moves, intent.leaving, depths, strict=True):
+        made = (moves * followed(moves))[:depth]
+        totals = made.sum(1, keepdim=True).clamp(max=1)
+        chance = chance * totals.prod()
+        hops = [{move: own for move, own in enumerate(hop) if own} for hop in (made / totals).tolist()]
+        routes.append(Route(hops, bool(leaving > 0.5)))
+    onward = Route(routes[0].moves[depths[0] - shared :])
+    del routes[0].moves[depths[0] - shared :]
+    log_kind, kind = intent.log_kinds[0].max(0)
+    chance = min(1.0, float(chance * log_kind.exp()))
+    return Program(routes, onward, int(kind), chance, float(intent.trust[0].sigmoid()))
 
 
 @torch.no_grad()
@@ -58,7 +66,7 @@ def programs_of(trained: Trained, outlines: Iterable[Words]) -> dict[Words, Prog
     for first in range(0, len(distinct), _BATCH_SIZE):
         batch = distinct[first : first + _BATCH_SIZE]
         views = [views_of(outline) for outline in batch]
-        plan = trained.model(numbers(view for own in views for view in own).ids.to(trained.device))
-        fields = [require_finite(field).cpu().split([len(own) for own in views]) for field in plan]
-        programs |= {outline: _program(Plan(*own)) for outline, *own in zip(batch, *fields, strict=True)}
+        intent = trained.model(numbers(view for own in views for view in own).ids.to(trained.device))
+        fields = [require_finite(field).cpu().split([len(own) for own in views]) for field in intent]
+        programs |= {outline: _program(Intent(*own)) for outline, *own in zip(batch, *fields, strict=True)}
     return programs

@@ -16,14 +16,14 @@ from .answering import judge, meaning_of
 _QUESTIONS_AT_ONCE = 2000
 
 
-def _hit_and_f1(given: Sequence[str], question: Question) -> tuple[float, float]:
+def hit_and_f1(given: Sequence[str], question: Question) -> tuple[float, float]:
     right = {meaning_of(answer, question.graph) for answer in question.answers}
     found = [meaning_of(answer, question.graph) in right for answer in given]
     return float(any(found[:1])), 2 * sum(found) / (len(found) + len(right))
 
 
 def _summary(questions: Sequence[Question], given: Sequence[Sequence[str]]) -> dict[str, Any]:
-    hits, f1 = np.array([_hit_and_f1(*pair) for pair in zip(given, questions, strict=True)]).T
+    hits, f1 = np.array([hit_and_f1(*pair) for pair in zip(given, questions, strict=True)]).T
     groups = np.array([one.group for one in questions])
     members = {name: groups == name for name in np.unique(groups).tolist()}
     return {

@@ -17,6 +17,7 @@ class Schema(msgspec.Struct, frozen=True):
     labels: list[str] = []  # every attribute, and the name
     other_answers: list[str] = []  # those that are no label, count, yes or no
     exact_words: bool = False  # see `tokenize`; older runs dropped signs and symbols
+    usual_nodes: int = 0  # of a training graph; older runs did not record it
 
     @property
     def values(self) -> list[str]:

@@ -9,7 +9,7 @@ from ..config import Encoder, Few, PathConfig
 
 
 class HopsConfig(PathConfig, frozen=True, kw_only=True):
-    """A run that did not record one of the last three settings has its value here. A new run has the preset's."""
+    """The last three defaults are those of a run that did not record them. A new run has the preset's."""
 
     form: Literal["hops"] = "hops"
     guide: Encoder = "lstm"
@@ -23,6 +23,7 @@ class KnowledgeConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, k
     """On a graph of triples, whose nodes have no attributes to filter by."""
 
     guide = "lstm"
+    definite = True
 
     form: Literal["hops"] = "hops"
     word_dim: Width = 64

@@ -16,7 +16,6 @@ from .walk import walk
 
 _COUNT_SHARPNESS = 4.0
 _HOP_COST = 0.06
-_BREADTH_COST = 0.1  # of following a relation both ways
 _WAYS_PENALTY = 0.05
 
 
@@ -138,13 +137,10 @@ def losses(reached: Reached, targets: Targets, intent: Intent, progress: Tensor)
     likelihood = by_ending.sum(1)
     # Going back and forth often gives the same answers by more paths, and would be wrong on other facts.
     discounted = (by_ending * (-_HOP_COST * reached.hops).exp()).sum(1)
-    # So would following a relation both ways, where one way finds nothing today.
-    breadth = _BREADTH_COST * progress * (intent.moves.sum(2) - 1).sum(1)
     # Without this, the depth or the way that is learned first would hide what another could do.
-    early = (1 - 2 * progress).clamp(min=0)
-    of_walks = (breadth + early * _WAYS_PENALTY * intent.undecided).view(len(likelihood), -1).mean(1)
-    openness = -0.3 * early * reached.log_chances.mean(1)
+    undecided = _WAYS_PENALTY * intent.undecided.view(len(likelihood), -1).mean(1)
+    openness = (1 - 2 * progress).clamp(min=0) * (undecided - 0.3 * reached.log_chances.mean(1))
     trust = F.binary_cross_entropy_with_logits(
         intent.trust[first], (likelihood > 0.5).float(), reduction="none"
     )
-    return -(discounted + 1e-6).log() + of_walks + openness + trust
+    return -(discounted + 1e-6).log() + openness + trust

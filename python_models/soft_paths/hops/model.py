@@ -1,8 +1,7 @@
 """`form=hops` on graphs whose nodes have attributes. Words filter the start, and the nodes after each hop.
 
-The path may end after any hop, or take all its hops in the opposite order, and the heads answer for
-each of these endings apart. Mixing their sets instead would let the path that is learned first hide
-what another could do.
+The path may end after any hop, and the heads answer for each ending apart. Mixing their sets instead would
+let the path that is learned first hide what another could do.
 """
 
 import torch
@@ -21,6 +20,7 @@ from .planner import Plan, Planner, followed
 from .walk import walk
 
 _SURE = 1e-6  # how near to 1 a chance may be
+_OPEN = 6.0  # the weight of the endings in the penalty, or all questions take the depth that is learned first
 _STRICT = 2.0  # of a name's match, so that thousands of other nodes do not outweigh the one that is named
 
 
@@ -56,20 +56,23 @@ class HopsModel(SoftPathModel, config=HopsConfig):
     def _travel(self, batch: GraphBatch, edges: Edges) -> Travel:
         plan = self.guide(batch)
         filters, turned_away, undecided = self._filters(batch, plan)
+        penalty = (undecided + plan.undecided_ways).mean() - (
+            _OPEN if self.config.definite else 1
+        ) * plan.log_endings.mean()
+        weights = plan.log_endings.exp()
+        going_on = 1 - weights[:, : self.guide.hops].cumsum(1)  # the chance of making each hop
         with torch.autocast(filters.device.type, enabled=False):  # probabilities need float32
-            effort = _effort(plan, edges)
+            # A hop that follows an edge either way, or any edge, counts for more.
+            breadth = edges.weights(plan.moves).sum(-1).clamp(min=1).log()
+            effort = (going_on * (1 + breadth)).sum(1).mean()
             sureness = None
             if self.config.definite and not self.training:
-                plan, sureness = _decided(plan)
+                plan, sureness = _decided(plan, going_on)
                 filters = (filters > 0.5).float()
-            in_order, backwards = (self._arrivals(edges, plan, filters, order) for order in (1, -1))
-        ends = torch.cat([in_order, backwards[:, -1:]], 1) * filters[:, -1:]
-        if self.guide.hops > 1:
-            ends = torch.cat([ends[:, :2], ends[:, 2:] * (1 - plan.leaving * filters[:, 0])[:, None]], 1)
-        endings = Endings(ends, plan.log_endings.exp(), sureness)
-        arrivals = in_order.lerp(backwards, endings.weights[:, -1:, None])
-        journey = _journey(plan, arrivals, endings, filters, turned_away)
-        penalty = (undecided + plan.undecided_ways).mean() - plan.log_endings.mean()
+            follow = _follow if self.config.definite else _follow_in_both_orders
+            plan, arrivals, ends = follow(edges, plan, filters)
+        endings = Endings(ends, weights, sureness)
+        journey = _journey(plan, arrivals, endings, going_on, filters, turned_away)
         return Travel(journey, plan.question, penalty, effort=effort, endings=endings)
 
     def _filters(self, batch: GraphBatch, plan: Plan) -> tuple[Tensor, Tensor, Tensor]:
@@ -87,43 +90,49 @@ class HopsModel(SoftPathModel, config=HopsConfig):
             filters = filters.gather(2, alike.classes[:, None].expand(-1, filters.shape[1], -1))
         return filters * batch.mask[:, None], failing.amax(-1), undecided
 
-    def _arrivals(self, edges: Edges, plan: Plan, filters: Tensor, order: int) -> Tensor:
-        """`[B, length, N]`. Unless it is `definite`, a path may pass through the start that it leaves."""
-        moves = plan.moves if order > 0 else plan.moves.flip(1)
-        staying = 1 - plan.leaving * filters[:, 0] if self.config.definite else 1.0
-        return torch.stack(walk(edges.hop, filters[:, 0], moves, staying, filters), 1)
 
-
-def _chances_of_hops(endings: Tensor) -> Tensor:
-    """`[B, hops]`, from the endings' weights."""
-    return 1 - endings[:, :-2].cumsum(1)
-
-
-def _effort(plan: Plan, edges: Edges) -> Tensor:
-    """The expected hops. One that follows an edge either way, or any edge, counts for more."""
-    breadth = edges.weights(plan.moves).sum(-1).clamp(min=1).log()
-    return (_chances_of_hops(plan.log_endings.exp()) * (1 + breadth)).sum(1).mean()
-
-
-def _decided(plan: Plan) -> tuple[Plan, Tensor]:
+def _decided(plan: Plan, going_on: Tensor) -> tuple[Plan, Tensor]:
     """With moves that are made fully or not at all. Also `[B]`, the chance of those that are needed."""
     is_followed = followed(plan.moves)
     chances = (plan.moves * is_followed).sum(-1).clamp(max=1)
-    sureness = (1 - _chances_of_hops(plan.log_endings.exp()) * (1 - chances)).prod(1)
+    sureness = (1 - going_on * (1 - chances)).prod(1)
     return Plan(is_followed.float(), (plan.leaving > 0.5).float(), *plan[2:]), sureness
 
 
-def _journey(plan: Plan, arrivals: Tensor, endings: Endings, filters: Tensor, turned_away: Tensor) -> Journey:
+def _follow(edges: Edges, plan: Plan, filters: Tensor) -> tuple[Plan, Tensor, Tensor]:
+    """The plan as it was followed, the arrivals `[B, length, N]`, and each ending's set."""
+    start = filters[:, 0]
+    arrivals = torch.stack(walk(edges.hop, start, plan.moves, 1 - plan.leaving * start, filters), 1)
+    # The filter of the place where a path ends counts too, or its words would need a hop there and back.
+    return plan, arrivals, arrivals * F.pad(filters[:, 1:-1], (0, 0, 1, 1), value=1.0) * filters[:, -1:]
+
+
+def _follow_in_both_orders(edges: Edges, plan: Plan, filters: Tensor) -> tuple[Plan, Tensor, Tensor]:
+    """Without `definite`, a last ending takes all the hops backwards, and only an end leaves the start."""
+    start = filters[:, 0]
+    in_order, backwards = (
+        torch.stack(walk(edges.hop, start, moves, filters=filters), 1)
+        for moves in (plan.moves, plan.moves.flip(1))
+    )
+    ends = torch.cat([in_order, backwards[:, -1:]], 1) * filters[:, -1:]
+    if plan.moves.shape[1] > 1:
+        ends = torch.cat([ends[:, :2], ends[:, 2:] * (1 - plan.leaving * start)[:, None]], 1)
+    share = plan.log_endings[:, -1:, None].exp()
+    moves, steering = (own.lerp(own.flip(1), share) for own in (plan.moves, plan.steering))
+    return Plan(moves, *plan[1:3], steering, *plan[4:]), in_order.lerp(backwards, share), ends
+
+
+def _journey(
+    plan: Plan, arrivals: Tensor, endings: Endings, going_on: Tensor, filters: Tensor, turned_away: Tensor
+) -> Journey:
     """For display. A path that has ended stays where it is, and the last step applies the end's filter."""
-    backwards = endings.weights[:, -1:, None]
-    moves, steering = (own.lerp(own.flip(1), backwards) for own in (plan.moves, plan.steering))
-    going_on = _chances_of_hops(endings.weights)[..., None]
-    ended = (endings.weights[:, :-2, None] * arrivals[:, :-1]).cumsum(1)
+    going_on = going_on[..., None]
+    ended = (endings.weights[:, : going_on.shape[1], None] * arrivals[:, :-1]).cumsum(1)
     last = (endings.weights[..., None] * endings.sets).sum(1, keepdim=True)
     path = torch.cat([ended + going_on * arrivals[:, :-1], last], 1)
-    moves = torch.cat([going_on * moves, 1 - going_on], -1)
+    moves = torch.cat([going_on * plan.moves, 1 - going_on], -1)
     # A word serves a step if it turns nodes away there, or names the hop that leads there.
-    served = (turned_away + F.pad(going_on * steering, (0, 0, 1, 0))).mT
+    served = (turned_away + F.pad(going_on * plan.steering, (0, 0, 1, 0))).mT
     served = torch.cat([served, 1 - served.sum(-1, keepdim=True)], -1)
 
     # The end's filter holds what a question asks of the node, as "full" in "Is the node that A feeds full?".

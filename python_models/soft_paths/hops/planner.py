@@ -4,6 +4,7 @@ Each hop chooses the word that names its relation, and that word's context says 
 followed. Where nodes have attributes, each word also chooses the node of the path that it describes.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -29,9 +30,9 @@ from ..word_tables import (
 from .config import HopsConfig, KnowledgeConfig
 
 _ANY = "<any>"
-_WAYS = 3  # against an edge, along it, or either
 _HINT = 3.0  # the logit for a word that looks like a relation's name
 _SPELLED = 10.0  # and on triples, which may have hundreds of relations, for one that is the name
+_FEW_NODES = 32
 _RIVAL = 0.25  # a definite hop also follows the moves with this share of the best one's chance
 
 
@@ -40,18 +41,16 @@ class Plan(NamedTuple):
 
     moves: Tensor  # [B, hops, M]: the chance that each hop makes each of `Planner.move_names`
     leaving: Tensor  # [B, 1]: the chance that the path may not return to its start, as "other" asks
-    log_endings: (
-        Tensor  # [B, K]: after 0, 1, 2... hops; with attributes, also after all in the opposite order
-    )
+    log_endings: Tensor  # [B, K]: after 0, 1, 2... hops; unless `definite`, also after all, backwards
     steering: Tensor  # [B, hops, S]: the word that names each hop
-    log_ways: Tensor  # [B, S, 3]
+    log_ways: Tensor  # [B, S, ways]
     context: Tensor  # [B, S, width]
     question: Tensor  # [B, width]
 
     @property
     def undecided_ways(self) -> Tensor:
         """`[B]`: a penalty that keeps the hops from committing early to a direction."""
-        return -(self.steering.detach() * self.log_ways.mean(-1)[:, None]).sum(2).mean(1)
+        return -(self.steering.detach() * self.log_ways[..., :2].mean(-1)[:, None]).sum(2).mean(1)
 
 
 def followed(moves: Tensor) -> Tensor:
@@ -101,19 +100,25 @@ class Planner(nn.Module):
             self.to_slots = nn.Linear(width, config.length + 1)  # the last is "unused"
             nn.init.ones_(self.to_slots.bias[:1])  # most descriptions are of the start
         self.to_hops = nn.Linear(width, self.hops)
-        self.to_ways = nn.Linear(width, _WAYS)
+        # Against an edge, along it, or either. On triples only shares matter, so half of each will do.
+        self.to_ways = nn.Linear(width, 2 + has_attributes)
+        nn.init.constant_(self.to_ways.bias[2:], -3)  # it reaches the most, and would hide the right way
         self.to_kinds = nn.Linear(width, len(self.kind_names), bias=False)
         nn.init.zeros_(self.to_kinds.weight)
         if has_attributes:
             self.to_attributes = nn.Linear(width, len(schema.labels))
             nn.init.constant_(self.to_attributes.bias, 3)
-        self.to_endings = nn.Linear(width, config.length + has_attributes)
+        self.to_endings = nn.Linear(width, config.length + (not config.definite))
         self.to_leaving = nn.Linear(width, 1)
         nn.init.constant_(self.to_leaving.bias, -2)  # the start stays, unless answers show otherwise
         self.relations = zero_table(len(schema.words), len(self.kind_names))
         if has_attributes:
             self.filters = Filters(schema, len(node_names))
         hints = _HINT * F.pad(relation_hints(schema), (0, len(any_kind) + len(undirected)))
+        # In a large graph, a path that begins vaguely or leads to all alike nodes is soon everywhere, and
+        # learns nothing. So the larger the graphs, the more surely a name is at first the start.
+        self.vastness = math.log(max(1, schema.usual_nodes / _FEW_NODES))
+        hints[:, hints.shape[1] - len(undirected) :] -= 1.5 * self.vastness
         if not has_attributes:
             spelled = spelled_relations(schema)
             hints = hints.maximum(_SPELLED * spelled)
@@ -155,7 +160,8 @@ class Planner(nn.Module):
         """
         words = self.reader.words(batch)
         real = words > 0
-        log_slots = self.to_slots(plan.context).float().log_softmax(-1)
+        as_start = F.pad(2 * self.vastness * (words == self.reader.unknown)[..., None], (0, self.hops + 1))
+        log_slots = (self.to_slots(plan.context).float() + as_start).log_softmax(-1)
         slots = log_slots.exp()[..., :-1] * real[..., None]
         lacking = mismatch(batch, self.to_attributes(plan.context).sigmoid())
         assert lacking is not None
@@ -178,7 +184,7 @@ class Planner(nn.Module):
         logits = GAIN * self.relations(words) + self.to_kinds(context) + self.hints[words]
         directed, any_kind, undirected = logits.float().softmax(-1).split(self.kind_counts, -1)
         log_ways = self.to_ways(context).float().log_softmax(-1)
-        against, along, either = log_ways.exp().split(1, -1)
-        ways = against + either, along + either
+        chances = log_ways.exp()
+        ways = (chances[..., :2] + chances[..., 2:].sum(-1, keepdim=True)).split(1, -1)
         moves = [*(directed * way for way in ways), undirected, *(any_kind * way for way in ways)]
         return torch.cat(moves, -1), log_ways

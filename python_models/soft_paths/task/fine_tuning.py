@@ -30,6 +30,7 @@ def joined_schema(own: Schema, earlier: Schema) -> Schema:
         relations=_union(own.relations, [name for name in earlier.relations if name != OTHER]),
         answers=_union(own.answers, earlier.answers),
         labels=_union(own.labels, list(attributes)) if own.labels else [],
+        usual_nodes=max(own.usual_nodes, earlier.usual_nodes),
     )
 
 

@@ -74,6 +74,7 @@ def own_schema(data: GraphQuestions) -> Schema:
             {*filter(is_truth, given), *counts, *unseen, *others, *given & _closed_labels(attributes)}
         ),
         other_answers=others,
+        usual_nodes=int(np.median(data.nodes)),
     )
 
 

@@ -44,7 +44,7 @@ class Answer:
         probability: From 0 to 1. None for a refusal, and for a video model's count, which is a regression.
         warnings: The causes of a refusal, or the doubts that `allow_unknown` overruled.
         answers: Each answer that the model holds to be right, with its probability, best first. Only a
-            model of a knowledge graph gives more than one.
+            model of one's own graphs gives more than one.
     """
 
     answer: str | int | tuple[float, float] | None

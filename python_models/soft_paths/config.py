@@ -18,6 +18,7 @@ class PathConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_onl
     guide = "lstm"
     paths = 1
     destinations = "sigmoid"
+    definite = False
 
     form: str
     word_dim: Width = 32

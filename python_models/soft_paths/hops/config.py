@@ -23,7 +23,6 @@ class KnowledgeConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, k
     """On a graph of triples, whose nodes have no attributes to filter by."""
 
     guide = "lstm"
-    definite = True
 
     form: Literal["hops"] = "hops"
     word_dim: Width = 64

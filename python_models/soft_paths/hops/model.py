@@ -1,7 +1,8 @@
 """`form=hops` on graphs whose nodes have attributes. Words filter the start, and the nodes after each hop.
 
-The path may end after any hop, and the heads answer for each ending apart. Mixing their sets instead would
-let the path that is learned first hide what another could do.
+The path may end after any hop, or take all its hops in the opposite order, and the heads answer for
+each of these endings apart. Mixing their sets instead would let the path that is learned first hide
+what another could do.
 """
 
 import torch
@@ -69,8 +70,7 @@ class HopsModel(SoftPathModel, config=HopsConfig):
             if self.config.definite and not self.training:
                 plan, sureness = _decided(plan, going_on)
                 filters = (filters > 0.5).float()
-            follow = _follow if self.config.definite else _follow_in_both_orders
-            plan, arrivals, ends = follow(edges, plan, filters)
+            arrivals, ends = self._follow(edges, plan, filters)
         endings = Endings(ends, weights, sureness)
         journey = _journey(plan, arrivals, endings, going_on, filters, turned_away)
         return Travel(journey, plan.question, penalty, effort=effort, endings=endings)
@@ -90,6 +90,22 @@ class HopsModel(SoftPathModel, config=HopsConfig):
             filters = filters.gather(2, alike.classes[:, None].expand(-1, filters.shape[1], -1))
         return filters * batch.mask[:, None], failing.amax(-1), undecided
 
+    def _follow(self, edges: Edges, plan: Plan, filters: Tensor) -> tuple[Tensor, Tensor]:
+        """The arrivals `[B, length, N]`, in the likelier order of the hops, and each ending's set."""
+        start = filters[:, 0]
+        staying = 1 - plan.leaving * start
+        in_order, backwards = (
+            torch.stack(walk(edges.hop, start, moves, staying if self.config.definite else 1.0, filters), 1)
+            for moves in (plan.moves, plan.moves.flip(1))
+        )
+        ends = torch.cat([in_order, backwards[:, -1:]], 1) * filters[:, -1:]
+        if self.config.definite:
+            # The filter of the place where a path ends counts too, or it would need a hop there and back.
+            ends = ends * F.pad(filters[:, 1:-1], (0, 0, 1, 2), value=1.0)
+        elif self.guide.hops > 1:  # only the end leaves the start behind
+            ends = torch.cat([ends[:, :2], ends[:, 2:] * staying[:, None]], 1)
+        return in_order.lerp(backwards, plan.log_endings[:, -1:, None].exp()), ends
+
 
 def _decided(plan: Plan, going_on: Tensor) -> tuple[Plan, Tensor]:
     """With moves that are made fully or not at all. Also `[B]`, the chance of those that are needed."""
@@ -99,40 +115,19 @@ def _decided(plan: Plan, going_on: Tensor) -> tuple[Plan, Tensor]:
     return Plan(is_followed.float(), (plan.leaving > 0.5).float(), *plan[2:]), sureness
 
 
-def _follow(edges: Edges, plan: Plan, filters: Tensor) -> tuple[Plan, Tensor, Tensor]:
-    """The plan as it was followed, the arrivals `[B, length, N]`, and each ending's set."""
-    start = filters[:, 0]
-    arrivals = torch.stack(walk(edges.hop, start, plan.moves, 1 - plan.leaving * start, filters), 1)
-    # The filter of the place where a path ends counts too, or its words would need a hop there and back.
-    return plan, arrivals, arrivals * F.pad(filters[:, 1:-1], (0, 0, 1, 1), value=1.0) * filters[:, -1:]
-
-
-def _follow_in_both_orders(edges: Edges, plan: Plan, filters: Tensor) -> tuple[Plan, Tensor, Tensor]:
-    """Without `definite`, a last ending takes all the hops backwards, and only an end leaves the start."""
-    start = filters[:, 0]
-    in_order, backwards = (
-        torch.stack(walk(edges.hop, start, moves, filters=filters), 1)
-        for moves in (plan.moves, plan.moves.flip(1))
-    )
-    ends = torch.cat([in_order, backwards[:, -1:]], 1) * filters[:, -1:]
-    if plan.moves.shape[1] > 1:
-        ends = torch.cat([ends[:, :2], ends[:, 2:] * (1 - plan.leaving * start)[:, None]], 1)
-    share = plan.log_endings[:, -1:, None].exp()
-    moves, steering = (own.lerp(own.flip(1), share) for own in (plan.moves, plan.steering))
-    return Plan(moves, *plan[1:3], steering, *plan[4:]), in_order.lerp(backwards, share), ends
-
-
 def _journey(
     plan: Plan, arrivals: Tensor, endings: Endings, going_on: Tensor, filters: Tensor, turned_away: Tensor
 ) -> Journey:
     """For display. A path that has ended stays where it is, and the last step applies the end's filter."""
     going_on = going_on[..., None]
+    backwards = endings.weights[:, -1:, None]
+    moves, steering = (own.lerp(own.flip(1), backwards) for own in (plan.moves, plan.steering))
     ended = (endings.weights[:, : going_on.shape[1], None] * arrivals[:, :-1]).cumsum(1)
     last = (endings.weights[..., None] * endings.sets).sum(1, keepdim=True)
     path = torch.cat([ended + going_on * arrivals[:, :-1], last], 1)
-    moves = torch.cat([going_on * plan.moves, 1 - going_on], -1)
+    moves = torch.cat([going_on * moves, 1 - going_on], -1)
     # A word serves a step if it turns nodes away there, or names the hop that leads there.
-    served = (turned_away + F.pad(going_on * plan.steering, (0, 0, 1, 0))).mT
+    served = (turned_away + F.pad(going_on * steering, (0, 0, 1, 0))).mT
     served = torch.cat([served, 1 - served.sum(-1, keepdim=True)], -1)
 
     # The end's filter holds what a question asks of the node, as "full" in "Is the node that A feeds full?".

@@ -41,7 +41,7 @@ class Plan(NamedTuple):
 
     moves: Tensor  # [B, hops, M]: the chance that each hop makes each of `Planner.move_names`
     leaving: Tensor  # [B, 1]: the chance that the path may not return to its start, as "other" asks
-    log_endings: Tensor  # [B, K]: after 0, 1, 2... hops; unless `definite`, also after all, backwards
+    log_endings: Tensor  # [B, K]: after 0, 1, 2... hops; with attributes, also after all, backwards
     steering: Tensor  # [B, hops, S]: the word that names each hop
     log_ways: Tensor  # [B, S, ways]
     context: Tensor  # [B, S, width]
@@ -108,7 +108,7 @@ class Planner(nn.Module):
         if has_attributes:
             self.to_attributes = nn.Linear(width, len(schema.labels))
             nn.init.constant_(self.to_attributes.bias, 3)
-        self.to_endings = nn.Linear(width, config.length + (not config.definite))
+        self.to_endings = nn.Linear(width, config.length + has_attributes)
         self.to_leaving = nn.Linear(width, 1)
         nn.init.constant_(self.to_leaving.bias, -2)  # the start stays, unless answers show otherwise
         self.relations = zero_table(len(schema.words), len(self.kind_names))

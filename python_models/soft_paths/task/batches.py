@@ -41,7 +41,7 @@ class Batcher:
     Args:
         pad_to: lengths are rounded up to a multiple of it.
         read_picture: for a model that looks at images.
-        sparse: for `form=hops`, which needs nothing for each pair of nodes, and so takes graphs of any size.
+        sparse: for a `definite` model, which needs no pairs of nodes, and takes graphs of any size.
 
     Attributes:
         answer_names: what each answer's number stands for. In one's own graphs, any label has one.
@@ -222,7 +222,7 @@ class Batcher:
         return np.array([looks[str([value for value in row if known[value]])] for row in rows])
 
     def _alike(self, nodes: _Nodes, is_unique: np.ndarray, shape: tuple[int, int]) -> Alike:
-        """A node `is_unique` if the question spells one of its labels that is no feature, such as its name."""
+        """A node `is_unique` if the question spells a label of it that is no feature, such as its name."""
         total = len(self._looks)
         look = np.where(is_unique, total + nodes.place, self._looks[nodes.number])
         _, first, number = np.unique(nodes.row * 2 * total + look, return_index=True, return_inverse=True)

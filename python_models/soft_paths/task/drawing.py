@@ -21,6 +21,8 @@ _HELD = "#1f6fd0"
 _VISIBLE = 0.05  # the least mass that is drawn
 _MOST_ARROWS = 12
 _MOST_COLUMNS = 4
+_MOST_NODES = 200  # of one's own graph, beyond which only the path's nodes are drawn
+_MOST_ON_THE_PATH = 30
 _MOST_PANELS = 24
 _MOST_WORDS = 120
 _LETTERS_AN_INCH = 10.5  # in the strip of words
@@ -102,11 +104,26 @@ def _with_a_sure_end(route: Route) -> Route:
     return route._replace(mass=mass)
 
 
+def _only_the_path(scene: Scene, routes: list[Route]) -> tuple[Scene, list[Route]]:
+    mass = np.concatenate([route.mass for route in routes])
+    # A step that holds few nodes says most.
+    weight = (mass / (mass.sum(1, keepdims=True) + 1)).max(0)
+    kept = sorted(node for node in np.argsort(-weight)[:_MOST_ON_THE_PATH].tolist() if weight[node] > 1e-6)
+    number = {node: place for place, node in enumerate(kept)}
+    edges = [(number[i], number[j], name) for i, j, name in scene.relations if i in number and j in number]
+    scene = scene._replace(nodes=[scene.nodes[node] for node in kept], relations=edges)
+    return scene, [route._replace(mass=route.mass[:, kept]) for route in routes]
+
+
 def draw(asked: Asked, verdict: Verdict) -> Figure:
     """A panel for each step. Rings show where the mass is."""
     answer, _, account = verdict
     image = read_picture(asked.image) if asked.image else None
-    scene = laid_out(asked.scene)
+    scene = asked.scene
+    if scene.spellings and len(scene.nodes) > _MOST_NODES:
+        scene, shown = _only_the_path(scene, account.routes)
+        account = account._replace(routes=shown)
+    scene = laid_out(scene)
     held = next((route for route in account.routes if route.name == "held set"), None)
     routes = [route for route in account.routes if route is not held]
     if answer.answer is not None and account.choices["head"] == "query" and len(account.routes) == 1:

@@ -80,7 +80,7 @@ class Exam:
         pictures = None
         if model.config.image_features != "none":
             pictures = picture_reader([find_image(asked[rows[0]]) for rows in by_scene].__getitem__)
-        self.batcher = Batcher(self.data, schema, 1, pictures, sparse=model.config.form == "hops")
+        self.batcher = Batcher(self.data, schema, 1, pictures, sparse=model.config.definite)
         self.scenes = [SceneDoubts(scene, schema, experience) for scene, _ in examples]
         self.unknowns = [self._unknowns(row) for row in range(len(asked))]
         self.doubts = [unknowns or [*self._doubts(row)] for row, unknowns in enumerate(self.unknowns)]

@@ -84,8 +84,9 @@ def _describe(config: PathConfig, data: GraphQuestions) -> Saved:
             word: usual for word, usual in everyday.SYNONYMS.items() if usual in known and word not in known
         }
         schema = msgspec.structs.replace(schema, synonyms=synonyms)
-    sparse = isinstance(config, HopsConfig)
-    return Saved(config, schema, majority_answers(data), Experience.of(Batcher(data, schema, sparse=sparse)))
+    return Saved(
+        config, schema, majority_answers(data), Experience.of(Batcher(data, schema, sparse=config.definite))
+    )
 
 
 def _extended(saved: Saved, earlier: Saved) -> Saved:
@@ -136,8 +137,9 @@ def _batches(trained: Trained, data: GraphQuestions, pad_to: int) -> Batches:
     if data.exact_words != schema.exact_words:  # an older run, which is resumed
         data = GraphQuestions(data.examples, keep=True, exact_words=schema.exact_words)
     looks = trained.saved.config.image_features != "none"
-    sparse = isinstance(trained.saved.config, HopsConfig)
-    batcher = Batcher(data, schema, pad_to, pictures_of(data) if looks else None, sparse)
+    batcher = Batcher(
+        data, schema, pad_to, pictures_of(data) if looks else None, trained.saved.config.definite
+    )
     if data.has_names and data.nodes.max() > min(LARGE_GRAPH, 2 * max(SMALL_GRAPH, data.nodes.min())):
         return Batches(batcher.in_parts, lengths, data.nodes, capturable=False)
     return Batches(batcher.with_targets, lengths, data.nodes)

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from random import Random
 
 import numpy as np
 import pytest
@@ -11,7 +12,11 @@ import python_models
 from python_models import InputError, InputWarning
 from python_models.__main__ import main
 from python_models.core.settings import Settings
+from python_models.data.knowledge.graphs import read_graph
+from python_models.soft_paths.hops.knowledge import NODES
 from python_models.soft_paths.task.knowledge.family import ON_TRIPLES
+from python_models.soft_paths.task.knowledge.following import Task, carry_out
+from python_models.soft_paths.task.knowledge.routes import Program, Route
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "films"
 pytestmark = pytest.mark.xdist_group("films")
@@ -153,3 +158,77 @@ def test_a_large_graph_is_walked_apart_from_small_ones(run, tmp_path):
     batches = ON_TRIPLES.batches(python_models.load(run)._trained, data, 1)
     _, parts = batches.make(np.arange(len(data.usable)))
     assert [part.graphs for part in parts] == [[0, 2], [1]]
+
+
+def test_each_answer_has_the_chance_of_the_moves_that_reach_it(run, graph):
+    trained, facts = python_models.load(run)._trained, read_graph(graph)
+    along = {name: 3 + number for number, name in enumerate(trained.saved.schema.relations)}
+    route = Route([{along["directed_by"]: 0.3, along["starring"]: 0.7}])
+    task = Task(facts, [facts.number["Alien"]], Program([route], Route([]), NODES, 1.0, 1.0))
+    ((_, nodes),) = carry_out(trained, [task])
+    assert [(facts.names[node], chance) for node, chance in nodes.items()] == [
+        ("Weaver", pytest.approx(0.7)),
+        ("Ridley Scott", pytest.approx(0.3)),
+    ]
+
+
+def write_facts(folder, facts, rows):
+    (folder / "graph.tsv").write_text("".join("\t".join(fact) + "\n" for fact in facts))
+    (folder / "train.csv").write_text("\n".join(["question,answer", *dict.fromkeys(rows)]))
+    return folder / "graph.tsv"
+
+
+def quickly_trained(folder, steps):
+    return python_models.train("soft-paths", data=folder, out=folder / "run", steps=steps, guide_dim=32)
+
+
+def test_a_hop_after_two_paths_meet_starts_only_from_where_they_meet(tmp_path):
+    rng = Random(0)
+    films = [(f"D{rng.randrange(30)}", f"G{rng.randrange(4)}", f"A{rng.randrange(25)}") for _ in range(150)]
+    relations = "director", "genre", "actor"
+    facts = [(f"F{n}", *fact) for n, film in enumerate(films) for fact in zip(relations, film, strict=True)]
+    cast = {film[:2]: {other[2] for other in films if other[:2] == film[:2]} for film in films}
+    rows = [f"Who acted in the {genre} films of {who}?,{'|'.join(own)}" for (who, genre), own in cast.items()]
+    graph = write_facts(tmp_path, facts, rows)
+    model = quickly_trained(tmp_path, 150)
+    assert model.metrics["f1"] == 1
+    director, genre, actor = films[0]
+    chains = model.explanation(f"Who acted in the {genre} films of {director}?", scene=graph).details[
+        "chains"
+    ]
+    through = {(one["facts"][0][0], one["answer"]) for one in chains}
+    assert actor in {answer for _, answer in through}
+    assert all(films[int(film[1:])] == (director, genre, answer) for film, answer in through)
+
+
+def test_a_yes_or_no_about_one_node_needs_exactly_one_and_a_count_does_not(tmp_path):
+    rng = Random(0)
+    state = {f"N{n}": rng.choice(["Full", "Idle", "Broken"]) for n in range(120)}
+    feeders = {name: rng.sample(list(state), number % 3) for number, name in enumerate(state)}
+    facts = [(name, "state", own) for name, own in state.items()]
+    facts += [(feeder, "feeds", name) for name, own in feeders.items() for feeder in own]
+    rows = [f"How many nodes feed {name}?,{len(own)}" for name, own in feeders.items()]
+    rows += [
+        f"Is the node that feeds {name} {asked}?,{'yes' if state[own[0]] == asked else 'no'}"
+        for name, own in feeders.items()
+        for asked in ("Full", "Idle", "Broken")
+        if len(own) == 1
+    ]
+    graph = write_facts(tmp_path, facts, rows)
+    model = quickly_trained(tmp_path, 200)
+    assert model.predict(f"Is the node that feeds N1 {state[feeders['N1'][0]]}?", scene=graph).answer == "yes"
+    assert model.predict("How many nodes feed N2?", scene=graph).answer == "2"
+    for name, cause in (("N2", r"several nodes \(2\) fit"), ("N0", "no node fits")):
+        with pytest.warns(InputWarning, match=cause):
+            assert model.predict(f"Is the node that feeds {name} Full?", scene=graph).answer is None
+
+
+def test_a_spelled_relation_needs_no_training_and_may_stand_for_its_namesakes(tmp_path):
+    relations = [f"/things/thing/{word}_of_{other}" for word in "abcdefgh" for other in "stuvwxyz"]
+    facts = [(f"T{n}", relation, f"V{n}") for n, relation in enumerate(relations)]
+    rows = [f"What is the {relation.split('/')[-1]} of {head}?,{tail}" for head, relation, tail in facts]
+    facts += [("Song", "/music/track/a_of_s", "Singer"), ("Song", "/music/track/lyricist", "Poet")]
+    graph = write_facts(tmp_path, [*facts, ("Lyricist", "/music/track/lyricist", "Singer")], rows)
+    asked = ["What is the lyricist of Song?", "What is the a of s of Song?"]
+    found = quickly_trained(tmp_path, 60).predict(asked, scene=graph)
+    assert [one.answer for one in found] == ["Poet", "Singer"]

@@ -163,7 +163,6 @@ def test_a_question_that_cannot_be_answered_as_asked_is_refused(plant, question,
 
 
 @pytest.mark.xdist_group("plant")
-@pytest.mark.xfail(reason="most trainings read a yes or no along no clear path, and so miss this check")
 def test_a_yes_or_no_about_one_node_needs_exactly_one(plant):
     model, graph = python_models.load(plant / "run"), pair_of_pumps("A1", "A2")
     assert model.predict("Is the node that feeds east idle?", scene=graph).answer == "yes"
@@ -179,6 +178,32 @@ def test_a_yes_or_no_that_starts_from_several_nodes_is_refused(plant):
     model, graph = python_models.load(plant / "run"), pair_of_pumps("A1", "A2")
     with pytest.warns(InputWarning, match="several nodes"):
         assert model.predict("Is the node fed by the idle pump full?", scene=graph).answer is None
+
+
+@pytest.mark.xdist_group("plant")
+def test_a_model_of_small_graphs_answers_and_draws_one_of_thousands_of_nodes(plant):
+    edges = [
+        [f"P{n}", kind, f"P{(n + gap) % 3000}"]
+        for n in range(3000)
+        for kind, gap in (("feeds", 1), ("powers", 7))
+    ]
+    nodes = {f"P{n}": {"role": "pump", "state": ("idle", "full")[n % 2]} for n in range(3000)}
+    graph, model = (
+        {"nodes": nodes, "edges": [*edges, ["P9", "feeds", "P5"]]},
+        python_models.load(plant / "run"),
+    )
+    asked = {
+        "Which is the node that powers the node that P2100 feeds?": "P2094",
+        "How many nodes count as the node that feeds P5?": "2",
+        "Is the node that P1 feeds full?": "no",
+    }
+    assert [found.answer for found in model.predict(list(asked), scene=graph)] == list(asked.values())
+    figure = model.explanation(next(iter(asked)), scene=graph).figure
+    assert {text.get_text().split("\n")[0] for text in figure.axes[0].texts} - {""} == {
+        "P2100",
+        "P2101",
+        "P2094",
+    }
 
 
 def test_a_large_graph_pads_no_small_ones(tmp_path):
@@ -205,8 +230,10 @@ def test_a_path_is_as_long_as_the_training_answers_need(tmp_path, hops, length):
 
 def test_several_answers_are_not_taken_for_one_class(tmp_path):
     zoo.write(tmp_path / "g.json", pair_of_pumps("A1", "A2"))
-    zoo.write(tmp_path / "val.csv", "graph,question,answer\ng.json,Which?,A1|A2")
-    with pytest.raises(InputError, match="row 2 has several answers"):
+    zoo.write(tmp_path / "val.csv", "graph,question,answer\ng.json,Which?,A2|a1")
+    assert datasets.load(tmp_path, "val").examples[0][1][0].answers == ["a1", "a2"]
+    zoo.write(tmp_path / "val.csv", "graph,question,answer\ng.json,Which?,A1|A3")
+    with pytest.raises(InputError, match="row 2 has several answers, and 'a3' is no name or value"):
         datasets.load(tmp_path, "val")
 
 
@@ -414,7 +441,6 @@ def test_values_may_be_numbers_truths_lists_or_missing():
         ('{"nodes": {"a": {"size": Infinity}}, "edges": []}', "must be finite"),
         ({"nodes": {"a": {}}, "links": []}, "missing required field `edges`"),
         ({"nodes": {"a": {"x": 1e39, "y": 0}}, "edges": []}, "must be finite"),
-        ({"nodes": {str(n): {} for n in range(1025)}, "edges": []}, "the limit is 1,024"),
     ],
 )
 def test_a_wrong_graph_is_reported_with_its_row(tmp_path, graph, message):

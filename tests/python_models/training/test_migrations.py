@@ -27,7 +27,7 @@ DATA = {
 def store_as(run, version, changes):
     record = json.loads((run / "config.json").read_text())
     config = record["details"]["config"]
-    lacking = {"most_relations", "subtitle_words"}
+    lacking = {"most_relations", "subtitle_words", "definite"}
     if record["model"] == "soft-paths":
         config = ALL_FORMS | config
         lacking.update(OF_FORMAT_2 if version == 1 else ())
@@ -50,7 +50,7 @@ def store_as(run, version, changes):
         ),
         ("soft-paths", "clevr", {"form": "steps"}, 2, {}),
         ("soft-paths", "clevr", {"form": "paper"}, 2, {}),
-        ("soft-paths", "graphs", {"form": "hops"}, 2, {"paths": 1}),
+        ("soft-paths", "graphs", {"form": "hops", "definite": False, "move_cost": 0}, 2, {"paths": 1}),
         ("soft-paths", "gqa", {}, 1, {}),
         ("cliprn-mac", "tgif", SMALL | {"question_only": True}, 1, {"video": "none", "question_only": False}),
         ("hcrn", "tvqa", SMALL, 2, {}),

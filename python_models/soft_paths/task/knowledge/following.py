@@ -100,7 +100,7 @@ def _has_rivals(program: Program) -> bool:
 
 
 def _ranked_ends(trained: Trained, tasks: Sequence[Task]) -> list[dict[int, float]]:
-    """The likeliest come first, of those the ones with the most paths to them, and then the best connected."""
+    """The likeliest come first, then those with the most paths to them, and then the best connected."""
     likeliest = iter(_ends(trained, [task for task in tasks if _has_rivals(task.program)], "max"))
     found = []
     for task, masses in zip(tasks, _ends(trained, tasks, "sum"), strict=True):

@@ -26,7 +26,7 @@ class Route(NamedTuple):
 
 
 class Program(NamedTuple):
-    """What a question asks. Its answer is about the nodes that all the routes reach, or that those lead to."""
+    """What a question asks. Its answer is about the nodes that all routes reach, or that those lead to."""
 
     routes: list[Route]
     onward: Route  # from where two routes meet; it may have no hop

@@ -181,7 +181,10 @@ class Planner(nn.Module):
 
     def _moves_of_words(self, words: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
         """`[B, S, M]`: the move that each word names. Also the logarithms of its ways."""
-        logits = GAIN * self.relations(words) + self.to_kinds(context) + self.hints[words]
+        hints = self.hints[words]
+        # Context learns which relations are common, and would overrule the name of a rare one.
+        from_context = self.to_kinds(context) * (hints.amax(-1, keepdim=True) < _SPELLED)
+        logits = GAIN * self.relations(words) + from_context + hints
         directed, any_kind, undirected = logits.float().softmax(-1).split(self.kind_counts, -1)
         log_ways = self.to_ways(context).float().log_softmax(-1)
         chances = log_ways.exp()

@@ -108,7 +108,8 @@ def _only_the_path(scene: Scene, routes: list[Route]) -> tuple[Scene, list[Route
     mass = np.concatenate([route.mass for route in routes])
     # A step that holds few nodes says most.
     weight = (mass / (mass.sum(1, keepdims=True) + 1)).max(0)
-    kept = sorted(node for node in np.argsort(-weight)[:_MOST_ON_THE_PATH].tolist() if weight[node] > 1e-6)
+    weightiest = np.argsort(-weight)[:_MOST_ON_THE_PATH].tolist()
+    kept = sorted(node for node in weightiest if mass[:, node].max() > _VISIBLE)
     number = {node: place for place, node in enumerate(kept)}
     edges = [(number[i], number[j], name) for i, j, name in scene.relations if i in number and j in number]
     scene = scene._replace(nodes=[scene.nodes[node] for node in kept], relations=edges)

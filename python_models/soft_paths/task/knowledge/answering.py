@@ -106,7 +106,7 @@ def judge(
             continue
         (program, nodes), described = next(outcomes)
         unknown = never_met("question", set(outline) - vocabulary, words)
-        doubt = unknown or familiarity.doubt(outline, program)
+        doubt = unknown or familiarity.doubt(outline, program, max(nodes.values(), default=1))
         doubts = [doubt] if doubt else [*doubts_about_singles(described, trained.saved.singles)][:1]
         verdict = Verdict(Answer(None, None, tuple(doubts)), reading, program, nodes, unknown, described)
         if is_allowed or not doubts:

@@ -16,6 +16,7 @@ from .wording import RelationNames
 
 _LEAST_TRUST = {NODES: 0.4, COUNT: 0.4, TRUTH: 0.7}  # guessing gets half of the truths right
 _LEAST_CHANCE = 0.2
+_LEAST_OF_AN_ANSWER = 0.05
 _FIXED_WORDING = 0.005  # the share of questions with a pair of words that no other has
 _LEAST_CASES = 8  # wordings, from which a word is taken to name a relation
 _MOSTLY = 0.97
@@ -79,7 +80,8 @@ class Familiarity:
         if self.has_fixed_wording:
             yield from (unfamiliar(f"with {' '.join(p)!r}") for p in _pairs(outline) if p not in self.pairs)
 
-    def doubt(self, outline: Words, program: Program) -> str | None:
+    def doubt(self, outline: Words, program: Program, best: float) -> str | None:
+        """`best` is the chance of the moves that reach the likeliest node."""
         if outline not in self.outlines and (found := next(self._about_new_wording(outline, program), None)):
             return found
         if program.trust < _LEAST_TRUST[program.kind]:
@@ -87,4 +89,5 @@ class Familiarity:
                 "training did not learn questions like this one; they may need more steps, more than "
                 f"{self.trained.model.guide.hops} hops (see the setting length), or more than a path can say"
             )
-        return "the model is unsure which path is meant" if program.chance < _LEAST_CHANCE else None
+        is_unsure = program.chance < _LEAST_CHANCE or program.chance * best < _LEAST_OF_AN_ANSWER
+        return "the model is unsure which path is meant" if is_unsure else None

@@ -97,7 +97,7 @@ def from_two_topics(
     measures = [one.flatten(1, 2)[:, 1:] for one in (total, size, right)]
 
     ways = meetings(len(masses) - 1)
-    onward = []
+    onward: list[Tensor] = []
     for one in (way for way in ways if way.shared):
         before = onward[-1] if one.shared > 1 else masses[one.first][0::2] * masses[one.second][1::2]
         onward.append(

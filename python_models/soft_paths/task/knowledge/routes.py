@@ -54,8 +54,8 @@ def _program(intent: Intent) -> Program:
     onward = Route(routes[0].moves[depths[0] - shared :])
     del routes[0].moves[depths[0] - shared :]
     log_kind, kind = intent.log_kinds[0].max(0)
-    chance = min(1.0, float(chance * log_kind.exp()))
-    return Program(routes, onward, int(kind), chance, float(intent.trust[0].sigmoid()))
+    sureness = min(1.0, float(chance * log_kind.exp()))
+    return Program(routes, onward, int(kind), sureness, float(intent.trust[0].sigmoid()))
 
 
 @torch.no_grad()

@@ -8,8 +8,8 @@ An operator is a package with a named tuple of inputs, tensors first, and a modu
 
 `allocate` doubles as the shape-only implementation. Backends see contiguous tensors, in float32
 on the CPU; their outputs and gradients are cast back here. A backend's `READS_BFLOAT16` names the
-inputs, and `grads`, that it takes in that dtype unconverted. A last input named `bfloat16` is set
-here: it tells the CPU's products that their float32 operands came from that dtype.
+inputs, and `grads`, that it takes in that dtype unconverted. The module `cpu_bfloat16` is the `cpu` backend
+of a chip that multiplies bfloat16, and takes every tensor unconverted.
 
 The tuple's method `on_reference()` gives the outputs in plain PyTorch, for `fallback`. Its optional
 method `completed()` fills in what torch.compile would otherwise have to specialise on. Its optional
@@ -21,7 +21,7 @@ registered operator serves whatever traces or intercepts a call.
 
 import functools
 import importlib
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from types import ModuleType
 from typing import Any, get_type_hints
 
@@ -31,10 +31,13 @@ from torch.utils.flop_counter import register_flop_formula
 
 from .._torch_state import is_batched, needs_dispatcher
 from ..backends import requested_backend
+from ..backends.request import pin_to_checkpoints
 from . import fallback
 
 LIBRARY = torch.library.Library("vrkernels", "DEF")
 Gradients = dict[str, Any]  # tensors, or None for absent inputs
+
+_NARROW = frozenset([torch.float16, torch.bfloat16])
 
 _SCHEMA_TYPES: dict[Any, str] = {
     Tensor: "Tensor",
@@ -52,12 +55,16 @@ def backend_module(package: str, backend: str) -> ModuleType:
     return importlib.import_module(f"{package}.{backend}")
 
 
+@functools.cache
+def _unconverted(kernels: ModuleType) -> Container[str]:
+    return getattr(kernels, "READS_BFLOAT16", ())
+
+
 def _prepared(tensor: Tensor | None, backend: str, reads_bfloat16: bool = False) -> Tensor | None:
     if tensor is None:
         return None
-    if backend == "cpu" and (
-        tensor.dtype == torch.float16 or (tensor.dtype == torch.bfloat16 and not reads_bfloat16)
-    ):
+    dtype = tensor.dtype
+    if dtype in _NARROW and backend == "cpu" and not (reads_bfloat16 and dtype == torch.bfloat16):
         return tensor.to(torch.float32, memory_format=torch.contiguous_format)
     # A negated view is contiguous, but its memory holds the other sign.
     return (tensor.resolve_neg() if tensor.is_neg() else tensor).contiguous()
@@ -83,7 +90,6 @@ class Operator:
         self.saved = saved
         self.completes = hasattr(inputs, "completed")
         types = {field: _SCHEMA_TYPES[hint] for field, hint in get_type_hints(inputs).items()}
-        self.tells_bfloat16 = types.pop("bfloat16", None) is not None
         self.tensor_names = [field for field, kind in types.items() if kind.startswith("Tensor")]
         self.tensors = len(self.tensor_names)
         self.mask_places = [place for place, name in enumerate(self.tensor_names) if name.endswith("mask")]
@@ -132,11 +138,10 @@ class Operator:
 
     def _for_backend(self, values: Sequence[Any], backend: str) -> tuple[ModuleType, Any]:
         kernels = backend_module(self.package, backend)
-        as_is = getattr(kernels, "READS_BFLOAT16", ())
+        as_is = _unconverted(kernels)
         pairs = zip(self.tensor_names, values, strict=False)
         tensors = [_prepared(tensor, backend, name in as_is) for name, tensor in pairs]
-        supplied = [values[0].dtype == torch.bfloat16] if self.tells_bfloat16 else []
-        return kernels, self.inputs(*tensors, *values[self.tensors :], *supplied)
+        return kernels, self.inputs(*tensors, *values[self.tensors :])
 
     def _completed(self, inputs: Any) -> Any:
         return inputs.completed() if self.completes else inputs
@@ -177,7 +182,7 @@ class Operator:
 
         def on_kernels() -> Gradients:
             kernels, inputs = self._for_backend(values, backend)
-            reads_bfloat16 = "grads" in getattr(kernels, "READS_BFLOAT16", ())
+            reads_bfloat16 = "grads" in _unconverted(kernels)
             return kernels.backward(
                 self._completed(inputs),
                 [tensor.contiguous() for tensor in saved],
@@ -222,6 +227,7 @@ class Operator:
     # The dispatcher's entries.
 
     def _forward_entry(self, *arguments: Any) -> Any:
+        pin_to_checkpoints(requested_backend())  # a compiled function reaches no other code of ours
         results = self.forward(arguments)
         return tuple(results) if len(results) > 1 else results[0]
 

@@ -130,9 +130,11 @@ def _journey(
     served = (turned_away + F.pad(going_on * steering, (0, 0, 1, 0))).mT
     served = torch.cat([served, 1 - served.sum(-1, keepdim=True)], -1)
 
+    # Last hops that stay or follow any relation describe nothing.
+    place = torch.arange(arrivals.shape[1], device=moves.device)
+    names_a_relation = moves.argmax(-1) < moves.shape[-1] - 3
+    depth = (names_a_relation * place[1:]).amax(1, keepdim=True)
     # The end's filter holds what a question asks of the node, as "full" in "Is the node that A feeds full?".
-    depth = endings.weights.argmax(1, keepdim=True).clamp(max=arrivals.shape[1] - 1)
-    place = torch.arange(arrivals.shape[1], device=depth.device)
     described = arrivals * filters.where(((place > 0) & (place < depth))[..., None], 1)
     sizes = (described > 0.5).sum(-1).masked_fill(place > depth, -1)
     return Journey(path[:, None], served[:, :, None], {}, moves[:, None], sizes=sizes)

@@ -1,8 +1,7 @@
 """`form=hops` on graphs whose nodes have attributes. Words filter the start, and the nodes after each hop.
 
-The path may end after any hop, or take all its hops in the opposite order, and the heads answer for
-each of these endings apart. Mixing their sets instead would let the path that is learned first hide
-what another could do.
+The path may end after any hop, and the heads answer for each ending apart. Mixing their sets instead would
+let the path that is learned first hide what another could do.
 """
 
 import torch
@@ -94,17 +93,18 @@ class HopsModel(SoftPathModel, config=HopsConfig):
         """The arrivals `[B, length, N]`, in the likelier order of the hops, and each ending's set."""
         start = filters[:, 0]
         staying = 1 - plan.leaving * start
-        in_order, backwards = (
-            torch.stack(walk(edges.hop, start, moves, staying if self.config.definite else 1.0, filters), 1)
-            for moves in (plan.moves, plan.moves.flip(1))
-        )
-        ends = torch.cat([in_order, backwards[:, -1:]], 1) * filters[:, -1:]
+        on_the_way = staying if self.config.definite else 1.0
+        arrivals = ends = torch.stack(walk(edges.hop, start, plan.moves, on_the_way, filters), 1)
         if self.config.definite:
             # The filter of the place where a path ends counts too, or it would need a hop there and back.
-            ends = ends * F.pad(filters[:, 1:-1], (0, 0, 1, 2), value=1.0)
-        elif self.guide.hops > 1:  # only the end leaves the start behind
+            ends = ends * F.pad(filters[:, 1:-1], (0, 0, 1, 1), value=1.0)
+        if self.guide.may_go_backwards:
+            backwards = torch.stack(walk(edges.hop, start, plan.moves.flip(1), on_the_way, filters), 1)
+            arrivals = arrivals.lerp(backwards, plan.log_endings[:, -1:, None].exp())
+            ends = torch.cat([ends, backwards[:, -1:]], 1)
+        if not self.config.definite and self.guide.hops > 1:  # only the end leaves the start behind
             ends = torch.cat([ends[:, :2], ends[:, 2:] * staying[:, None]], 1)
-        return in_order.lerp(backwards, plan.log_endings[:, -1:, None].exp()), ends
+        return arrivals, ends * filters[:, -1:]
 
 
 def _decided(plan: Plan, going_on: Tensor) -> tuple[Plan, Tensor]:
@@ -120,7 +120,7 @@ def _journey(
 ) -> Journey:
     """For display. A path that has ended stays where it is, and the last step applies the end's filter."""
     going_on = going_on[..., None]
-    backwards = endings.weights[:, -1:, None]
+    backwards = endings.weights[:, arrivals.shape[1] :].sum(1)[:, None, None]
     moves, steering = (own.lerp(own.flip(1), backwards) for own in (plan.moves, plan.steering))
     ended = (endings.weights[:, : going_on.shape[1], None] * arrivals[:, :-1]).cumsum(1)
     last = (endings.weights[..., None] * endings.sets).sum(1, keepdim=True)

@@ -41,7 +41,7 @@ class Plan(NamedTuple):
 
     moves: Tensor  # [B, hops, M]: the chance that each hop makes each of `Planner.move_names`
     leaving: Tensor  # [B, 1]: the chance that the path may not return to its start, as "other" asks
-    log_endings: Tensor  # [B, K]: after 0, 1, 2... hops; with attributes, also after all, backwards
+    log_endings: Tensor  # [B, K]: after 0, 1, 2... hops; see also `Planner.may_go_backwards`
     steering: Tensor  # [B, hops, S]: the word that names each hop
     log_ways: Tensor  # [B, S, ways]
     context: Tensor  # [B, S, width]
@@ -66,6 +66,7 @@ class Planner(nn.Module):
         undirected: the kinds of edge without a direction, which are made from those features.
 
     Attributes:
+        may_go_backwards: whether a last ending takes all the hops in the opposite order.
         kind_names: the relations that a word may name.
         move_names: each relation against its edges, each along them, the undirected kinds, and any relation.
     """
@@ -108,7 +109,9 @@ class Planner(nn.Module):
         if has_attributes:
             self.to_attributes = nn.Linear(width, len(schema.labels))
             nn.init.constant_(self.to_attributes.bias, 3)
-        self.to_endings = nn.Linear(width, config.length + has_attributes)
+        # Of two hops, the wrong word may be taken first. With more, the opposite order only invites detours.
+        self.may_go_backwards = isinstance(config, HopsConfig) and (self.hops <= 2 or not config.definite)
+        self.to_endings = nn.Linear(width, config.length + self.may_go_backwards)
         self.to_leaving = nn.Linear(width, 1)
         nn.init.constant_(self.to_leaving.bias, -2)  # the start stays, unless answers show otherwise
         self.relations = zero_table(len(schema.words), len(self.kind_names))

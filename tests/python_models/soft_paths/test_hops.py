@@ -106,7 +106,9 @@ def write_offices(folder, graphs, size, questions, most_hops):
 @pytest.mark.slow
 def test_four_hops_with_several_answers_are_learned_and_five_are_refused(tmp_path):
     write_offices(tmp_path, graphs=40, size=20, questions=30, most_hops=4)
-    model = python_models.train("soft-paths", data=tmp_path, out=tmp_path / "run", steps=300, batch_size=16)
+    model = python_models.train(
+        "soft-paths", data=tmp_path, out=tmp_path / "run", steps=500, batch_size=16, curriculum_steps=0
+    )
     assert model.metrics["f1"] > 0.95
     graph, path = office(50, Random(1), "Q"), ["friend"] * 4
     found = model.predict(who("Q0", path), scene=graph)

@@ -139,7 +139,8 @@ def carry_out(trained: Trained, tasks: Sequence[Task]) -> list[Outcome]:
             for way in ("against", "along")
             for name in trained.saved.schema.relations
         ]
-        wider = [_with_namesakes(tasks[row], names) for row in empty]
-        for row, task, nodes in zip(empty, wider, _ranked_ends(trained, wider), strict=True):
+        widened = {row: _with_namesakes(tasks[row], names) for row in empty}
+        wider = {row: task for row, task in widened.items() if task.program != tasks[row].program}
+        for (row, task), nodes in zip(wider.items(), _ranked_ends(trained, [*wider.values()]), strict=True):
             outcomes[row] = Outcome(task.program, nodes)
     return outcomes

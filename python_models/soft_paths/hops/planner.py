@@ -109,8 +109,8 @@ class Planner(nn.Module):
         if has_attributes:
             self.to_attributes = nn.Linear(width, len(schema.labels))
             nn.init.constant_(self.to_attributes.bias, 3)
-        # Of two hops, the wrong word may be taken first. With more, the opposite order only invites detours.
-        self.may_go_backwards = isinstance(config, HopsConfig) and (self.hops <= 2 or not config.definite)
+        # The wrong word may be taken first. With four hops, though, the opposite order invites detours.
+        self.may_go_backwards = isinstance(config, HopsConfig) and (self.hops <= 3 or not config.definite)
         self.to_endings = nn.Linear(width, config.length + self.may_go_backwards)
         self.to_leaving = nn.Linear(width, 1)
         nn.init.constant_(self.to_leaving.bias, -2)  # the start stays, unless answers show otherwise

@@ -126,9 +126,10 @@ template <int Count, class Body>
 VRK_INLINE void for_panels_of_pairs(const Tile& tile, Index first, Body body) {
   const Index E = tile.problem.E, units = tile.units;
   const PanelRows a = tile.a, b = tile.b;
-  const float *features = tile.features + first * E, *projection = tile.projection;
+  const float *features[Count], *projection = tile.projection;
   Index source[Count], target[Count];
   VRK_UNROLL for (int c = 0; c < Count; ++c) {
+    features[c] = tile.features(first + c);
     source[c] = tile.ends[first + c].source * kPairWidth;
     target[c] = tile.ends[first + c].target * kPairWidth;
   }
@@ -139,7 +140,7 @@ VRK_INLINE void for_panels_of_pairs(const Tile& tile, Index first, Body body) {
     for (Index e = 0; e < E; ++e, projection += kPairWidth) {
       const Vec row[2] = {load(projection), load(projection + kLanes)};
       VRK_UNROLL for (int c = 0; c < Count; ++c) {
-        const Vec feature = splat(features[c * E + e]);
+        const Vec feature = splat(features[c][e]);
         VRK_UNROLL for (int v = 0; v < 2; ++v) x[c][v] += feature * row[v];
       }
     }

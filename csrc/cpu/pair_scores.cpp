@@ -107,7 +107,7 @@ struct TileGradient {
   // With edge features, pairs go in blocks. `slopes` is the gradient of a block's `extra`.
   const Index slope_stride = problem.widest + 16;
   const Index most_pairs = problem.E ? round_up(ceil_div(kInL1, slope_stride), 4) : 0;
-  const Scratch<> slopes{most_pairs * slope_stride}, features{most_pairs * problem.E};
+  const Scratch<> slopes{most_pairs * slope_stride}, features{most_pairs * problem.E + kLanes};
   const Scratch<> projection{problem.E * problem.widest}, weighted{problem.E * problem.widest};
   float score_total = 0;
 
@@ -174,15 +174,17 @@ struct TileGradient {
       tile.with_plain_form([&](auto form) {
         derive_pairs(form, tile, first, first + pairs, scores, {a, b, w, slopes, slope_stride});
       });
-      const Matrix edges{tile.features + first * E, E};
+      for (Index pair = 0; pair < pairs; ++pair) {
+        const float* in = tile.features(first + pair);
+        float* out = features + pair * E;
+        for_lanes(E, [=](Index e, auto lanes) VRK_LAMBDA { store(out + e, lanes.load(in + e)); });
+      }
+      const Matrix edges{features, E};
       multiply({E, width, pairs, edges.transposed(), to_extra, projection, width, true});
       if (!grad_edges) continue;
       multiply({pairs, E, width, to_extra, Matrix{weighted, width}.transposed(), features, E});
-      for (Index pair = 0; pair < pairs; ++pair) {
-        const Ends ends = tile.ends[first + pair];
-        add_scaled(grad_edges + tile.place(ends.source, ends.target) * E, features + pair * E, 1,
-                   E);
-      }
+      for (Index pair = 0; pair < pairs; ++pair)
+        add_scaled(grad_edges + tile.features_place(first + pair), features + pair * E, 1, E);
     }
   }
 

@@ -76,16 +76,13 @@ class Tile {
   Tile(const Pairs& pairs, Pass pass, Index rows)
       : problem(pairs),
         ends(pairs.E ? rows * pairs.S : 0),
-        features(pairs.E ? rows * pairs.S * pairs.E + kLanes : 0),
         pass_(pass),
         sources_(PanelRows::size(rows, pairs.widest)),
         targets_(PanelRows::size(pairs.S, pairs.widest)) {}
 
   const Pairs& problem;
   PairList list{problem.masks};
-  // With edge features: each pair's ends, and its features.
-  const Scratch<Ends> ends;
-  const Scratch<> features;
+  const Scratch<Ends> ends;  // of each pair, if there are edge features
 
   PanelRows a{nullptr, 0}, b{nullptr, 0};  // the sources and the targets
   const float *w = nullptr, *projection = nullptr;
@@ -97,13 +94,9 @@ class Tile {
     list.select(sample, top, end);
     a = {sources_, list.n}, b = {targets_, list.s};
     if (!problem.E) return;
-    const Index E = problem.E;
-    const float* edges = problem.edges + sample * problem.N * problem.S * E;
+    edges_ = problem.edges + sample * problem.N * problem.S * problem.E;
     for_pairs([&](Index pair, Index i, Index j) VRK_LAMBDA {
       ends[pair] = {static_cast<std::int32_t>(i), static_cast<std::int32_t>(j)};
-      const float* in = edges + place(i, j) * E;
-      float* out = features + pair * E;
-      for_lanes(E, [=](Index e, auto lanes) VRK_LAMBDA { store(out + e, lanes.load(in + e)); });
     });
   }
 
@@ -122,6 +115,12 @@ class Tile {
   VRK_INLINE Index place(Index i, Index j) const {
     return list.sources[i] * problem.S + list.targets[j];
   }
+
+  // Where a pair's features begin in [N, S, E], and those features.
+  VRK_INLINE Index features_place(Index pair) const {
+    return place(ends[pair].source, ends[pair].target) * problem.E;
+  }
+  VRK_INLINE const float* features(Index pair) const { return edges_ + features_place(pair); }
 
   void fetch(Index sample, Index step, Index first_unit) {
     units = std::min(kSlice, problem.h - first_unit);
@@ -176,6 +175,7 @@ class Tile {
  private:
   const Pass pass_;
   const Scratch<> sources_, targets_;
+  const float* edges_ = nullptr;               // of this sample
   Index next_sources_ = 0, next_targets_ = 0;  // where the likely next slice begins
 
   // Stores change(x) for each x of the kept rows, and returns the largest |x|.

@@ -1,5 +1,7 @@
 """The traveler follows the guide's directions through the graph."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -8,6 +10,7 @@ from vrkernels.nn import SoftPath
 
 from ..graph import Graph
 from .config import SlotsConfig
+from .switches import SCORE, THRESHOLD, pair_switches, switches, twinned
 
 
 def _new_walk(config: SlotsConfig, edge_dim: int, tied: bool) -> SoftPath:
@@ -94,10 +97,34 @@ class PaperTraveler(nn.Module):
         self.destinations = config.destinations
         self.activation = torch.relu if config.activation == "relu" else torch.tanh
         self.walk = _new_walk(config, edge_dim, tied=False)
+        self.starts_as_switches = config.switches
+        if config.switches:
+            self._start_as_switches()
+
+    @torch.no_grad()
+    def _start_as_switches(self) -> None:
+        _, node_dim, units = self.target.shape
+        edge_dim = 0 if self.walk.edge_weight is None else self.walk.edge_weight.shape[-1]
+        half = (units + 1) // 2
+        self.target[0] = twinned(switches(node_dim, half), units)
+        steers: Any = self.directions
+        steers[0].bias.fill_(THRESHOLD)
+        for move in range(self.walk.steps):
+            of_pair, biases = (twinned(part, units) for part in pair_switches(node_dim, edge_dim, half))
+            steers[move + 1].bias.copy_(biases)
+            self.target[move + 1], of_edge, self.source[move] = of_pair.split([node_dim, edge_dim, node_dim])
+            if self.walk.edge_weight is not None:
+                self.walk.edge_weight[move] = of_edge.T
+        for steer in steers:
+            steer.weight.copy_(twinned(steer.weight[:half].T, units, -1).T)
+        for score in (self.start.weight, self.walk.weight):
+            score.copy_(twinned(torch.full((half,), SCORE), units, -1))
 
     def reset_parameters(self) -> None:
         nn.init.normal_(self.source, std=0.3)
         nn.init.normal_(self.target, std=0.3)
+        if self.starts_as_switches:
+            self._start_as_switches()
 
     def forward(self, graph: Graph, directions: Tensor) -> tuple[Tensor, Tensor]:
         """The path, as `Traveler` gives it, and its destinations `[B, paths, N]` under a softmax.

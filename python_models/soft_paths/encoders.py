@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..layers.text import BiLstm
+from .averages import AVERAGES, AveragesEncoder
 from .config import PathConfig
 
 
@@ -16,7 +17,7 @@ class LstmEncoder(BiLstm):
 
 
 class ConvEncoder(nn.Module):
-    """The paper's guide: convolutions, averaged by self-attention. Dilation spans 31 words."""
+    """Convolutions, averaged by one self-attention. Dilation spans 31 words."""
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
@@ -37,7 +38,8 @@ class ConvEncoder(nn.Module):
 
 def new_encoder(config: Any) -> nn.Module:
     """From word vectors and their mask, it gives each word's state and the question's."""
-    return (LstmEncoder if config.guide == "lstm" else ConvEncoder)(config.word_dim, config.guide_dim)
+    encoder = {"lstm": LstmEncoder, "conv": ConvEncoder, "averages": AveragesEncoder}[config.guide]
+    return encoder(config.word_dim, config.guide_dim)
 
 
 class QuestionEncoder(nn.Module):
@@ -45,6 +47,7 @@ class QuestionEncoder(nn.Module):
         super().__init__()
         self.embedding = KnownWordEmbedding(words, config.word_dim, 1.0)
         self.encoder = new_encoder(config)
+        self.question_dim = 2 * config.guide_dim * (AVERAGES if config.guide == "averages" else 1)
 
     def forward(self, words: Tensor) -> tuple[Tensor, Tensor]:
         """Each word's state, and the question's."""

@@ -48,6 +48,7 @@ class Question(NamedTuple):
     options: Sequence[str] = ()  # for multiple choice among phrases, which the model reads
     kind: str = ""  # a finer group, for the majority baseline
     candidates: Sequence[str] = ()  # for multiple choice among answers that the model could give anyway
+    id: str = ""  # its place in one's own table; it is no part of the content
 
     @property
     def answers(self) -> list[str]:
@@ -195,7 +196,7 @@ class GraphQuestions:
         return dict(self._digests)
 
     def _add_to_digests(self, scene: Scene, questions: Sequence[Question]) -> None:
-        given = [question for question in questions if question.group != GENERATED]
+        given = [question[:-1] for question in questions if question.group != GENERATED]
         self._digests["questions"] = digest(self._digests["questions"], given)
         self._digests["graphs"] = digest(self._digests["graphs"], scene.nodes, sorted(scene.relations))
 

@@ -147,7 +147,9 @@ def _several_answers(row: Row, scene: Scene) -> list[str]:
 
 
 def _question(row: Row, scene: Scene) -> Question:
-    question = Question(row.question, None, row.type, candidates=[*map(scene.label_of, row.options)])
+    question = Question(
+        row.question, None, row.type, candidates=[*map(scene.label_of, row.options)], id=row.id
+    )
     if row.answer is None:
         return question
     written = row.written_answer

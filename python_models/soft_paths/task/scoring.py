@@ -1,5 +1,6 @@
 """Accuracy of a model on a split, by each dataset's official rule."""
 
+import json
 import math
 from collections import defaultdict
 from pathlib import Path
@@ -8,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ...core.errors import InputError
 from ...core.family import Trained
+from ...core.files import write_atomically
 from ...data.graph import cog
 from ...data.graph.graphs import GraphQuestions, Point
 from ...training.loading import evaluate_each
-from .exam import Asked, Exam
+from .exam import Asked, Exam, Verdict
 from .pictures import image_in
 
 _ANY_KIND = "all"
@@ -29,18 +30,25 @@ def _hit_and_f1(found: _Label, truth: _Label) -> tuple[float, float]:
     return float(hits[0]), 2 * sum(hits) / (len(given) + len(right))
 
 
-def mark(exam: Exam) -> tuple[np.ndarray, np.ndarray, int]:
-    """Whether the model answers each question rightly, each one's F1, and how many it refuses."""
+def _as_written(verdict: Verdict) -> object:
+    """What `predict` answers, with several answers joined as in a table."""
+    answers = verdict.answer.answers
+    return "|".join(str(text) for text, _ in answers) if len(answers) > 1 else verdict.answer.answer
 
-    def answer(index: np.ndarray) -> list[_Label]:
-        return [found.label for found in exam.answer(index)]
 
-    labels = evaluate_each(exam.model, np.asarray, exam.batches(), answer)
-    marks = [
-        _hit_and_f1(label, asked.question.answer) for label, asked in zip(labels, exam.asked, strict=True)
-    ]
-    hits, f1 = np.array(marks).T
-    return hits > 0, f1, labels.count(None)
+def _answer_all(exam: Exam) -> tuple[list[_Label], list[object]]:
+    """Each answer as it is scored, and as it is written."""
+
+    def answer(index: np.ndarray) -> list[tuple[_Label, object]]:
+        return [(verdict.label, _as_written(verdict)) for verdict in exam.answer(index)]
+
+    found = evaluate_each(exam.model, np.asarray, exam.batches(), answer)
+    return [label for label, _ in found], [written for _, written in found]
+
+
+def _write_predictions(path: Path, exam: Exam, written: list[object]) -> None:
+    places = [int(asked.question.id or place) for place, asked in enumerate(exam.asked)]
+    write_atomically(path, json.dumps(dict(sorted(zip(places, written, strict=True)))).encode())
 
 
 def majority_answers(data: GraphQuestions) -> dict[str, str]:
@@ -99,9 +107,12 @@ def _exam(trained: Trained, data: GraphQuestions, allow_unknown: bool) -> Exam:
 def scores(
     trained: Trained, data: GraphQuestions, predictions: Path | None, allow_unknown: bool
 ) -> dict[str, Any]:
+    exam = _exam(trained, data, allow_unknown)
+    labels, written = _answer_all(exam)
     if predictions:
-        raise InputError("--predictions is for the video and image models")
-    right, f1, refused = mark(_exam(trained, data, allow_unknown))
+        _write_predictions(predictions, exam, written)
+    hits, f1 = np.array([*map(_hit_and_f1, labels, (asked.question.answer for asked in exam.asked))]).T
+    right, refused = hits > 0, labels.count(None)
     guessed = summarize(trained.dataset, data, mark_majority(data, trained.saved.majority))
     counts = {"count": len(data), "refused": refused} | ({"f1": float(f1.mean())} if data.has_names else {})
     return {**summarize(trained.dataset, data, right), **counts, "majority": guessed}

@@ -1,5 +1,7 @@
 """`form=hops` on graphs in JSON: its sparse walk, graphs of any size, and several answers."""
 
+import json
+import warnings
 from random import Random
 
 import numpy as np
@@ -115,6 +117,35 @@ def test_four_hops_with_several_answers_are_learned_and_five_are_refused(tmp_pat
     assert {name for name, _ in found.answers} == reached(graph, "Q0", path) and len(found.answers) > 2
     with pytest.warns(InputWarning, match="hops"):
         assert model.predict(who("Q0", [*path, "friend"]), scene=graph).answer is None
+
+
+def test_predictions_are_what_predict_answers_in_the_order_of_the_table(tmp_path):
+    graphs = {name: office(5, Random(name)) for name in "abcd"}
+    for name, graph in graphs.items():
+        zoo.write(tmp_path / f"{name}.json", json.dumps(graph))
+    tables = {
+        split: [(name, f"P{number}") for number in range(5) for name in names]
+        for split, names in (("train", "ab"), ("val", "cd"))
+    }
+    for split, asked in tables.items():
+        rows = [
+            f"{name}.json,{who(one, ['friend'])},{'|'.join(reached(graphs[name], one, ['friend']))}"
+            for name, one in asked
+        ]
+        zoo.write(tmp_path / f"{split}.csv", "\n".join(["graph,question,answer", *rows]))
+    model = python_models.train("soft-paths", data=tmp_path, out=tmp_path / "run", steps=40)
+    python_models.evaluate(model, data=tmp_path, predictions=tmp_path / "out.json", allow_unknown=True)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", InputWarning)
+        found = [
+            model.predict(who(one, ["friend"]), scene=graphs[name], allow_unknown=True)
+            for name, one in tables["val"]
+        ]
+    expected = {
+        str(place): "|".join(text for text, _ in one.answers) or None for place, one in enumerate(found)
+    }
+    assert list(json.loads((tmp_path / "out.json").read_text()).items()) == list(expected.items())
+    assert len(set(expected.values())) > 2
 
 
 @pytest.mark.slow

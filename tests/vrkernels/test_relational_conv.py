@@ -109,10 +109,12 @@ def test_it_trains_under_distributed_data_parallel(tmp_path):
 
 def test_principal_aggregation_on_a_graph_without_edges():
     nothing = torch.zeros(2, 0, dtype=torch.int64)
+    graph, layer = RelationGraph(nothing, nothing[0], N, R), RelationalConv(D, D, R, reduce="pna")
     x = torch.randn(B, N, D)
-    assert (
-        RelationalConv(D, D, R, reduce="pna")(x, RelationGraph(nothing, nothing[0], N, R), x).isfinite().all()
-    )
+    found = layer(x, graph, x)
+    assert found.isfinite().all()
+    torch.testing.assert_close(found.flip(1), layer(x.flip(1), graph, x.flip(1)))  # each node is on its own
+    assert not torch.allclose(found[:, 0], found[:, 1])
 
 
 @pytest.mark.parametrize(

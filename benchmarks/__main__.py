@@ -57,16 +57,19 @@ def measure(options: argparse.Namespace) -> None:
 
 
 def draw(options: argparse.Namespace) -> None:
+    reports = {}
     for name in options.suites:
         if not (path := options.results / f"{name}.json").exists():
             continue
         try:
-            report = read_report(path)
+            report = reports[name] = read_report(path)
         except ValueError as error:
             raise SystemExit(str(error)) from None
         print(tables.markdown(name, report["rows"]))
         if name in plots.PLOTS:
             plots.PLOTS[name](report, options.plots / f"{name}.png")
+    if reports.keys() >= plots.HEADLINE.keys():
+        plots.headline(reports, options.plots / "headline.png")
 
 
 def main(arguments: list[str] | None = None) -> None:

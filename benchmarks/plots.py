@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.ticker import LogLocator, ScalarFormatter
@@ -15,6 +16,24 @@ _COLORS = {
     "compiled": "#8fb4d9",
     "tuned": "#3b6ea5",
     "ours": "#ff5c00",
+}
+HEADLINE = {  # suite -> case -> its label
+    "knowledge-graphs": {
+        "kg-metaqa": "propagate_relations, MetaQA's size",
+        "kg-wn18rr": "propagate_relations, WN18RR's size",
+        "kg-fb15k237": "propagate_relations, FB15k-237's size",
+    },
+    "graph-attention": {
+        "arxiv": "GATv2Conv, ogbn-arxiv's size",
+        "Cora, hidden layer": "GATv2Conv, Cora's size",
+        "128 molecules": "GATv2Conv, 128 molecules",
+    },
+    "operators": {
+        "path-gqa": "soft_path, 100 nodes",
+        "binding-gqa": "additive_attention, 100 objects",
+        "gcn-gqa": "lowrank_gcn, 100 nodes",
+        "crn-video": "conditional_relation, a video's clips",
+    },
 }
 
 
@@ -72,6 +91,28 @@ def sweeps(report: Report, out: Path) -> None:
                 axes.set(xlabel=title, ylabel=unit)
         handles = grid[0, 0].get_legend_handles_labels()
         figure.legend(*handles, loc="outside upper center", ncols=4, frameon=False, title=_hardware(report))
+
+
+def _speedup(row: dict[str, Any]) -> float:
+    """Over the fastest other form."""
+    if "speedup" in row:
+        return row["speedup"]
+    return min(timing["ms"] for form, timing in row.items() if form != "ours") / row["ours"]["ms"]
+
+
+def headline(reports: dict[str, Report], out: Path) -> None:
+    """The README's picture. `reports` has each suite that `HEADLINE` names."""
+    with saved_figure(out, 8, 3.3) as figure:
+        axes = figure.subplots()
+        for suite, cases in HEADLINE.items():
+            rows = reports[suite]["rows"]
+            bars = axes.barh(list(cases.values()), [_speedup(rows[case]) for case in cases])
+            axes.bar_label(bars, fmt="{:.1f}x", padding=3)
+        axes.axvline(1, color="black", linewidth=0.8)
+        axes.invert_yaxis()
+        axes.margins(x=0.08, y=0.02)
+        axes.set_xlabel("times as fast as the fastest PyTorch form, forward plus backward")
+        axes.set_title(_hardware(reports["operators"]), fontsize=9)
 
 
 PLOTS = {"operators": operators, "sweeps": sweeps}

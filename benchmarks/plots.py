@@ -110,7 +110,7 @@ def headline(reports: dict[str, Report], out: Path) -> None:
             axes.bar_label(bars, fmt="{:.1f}x", padding=3)
         axes.axvline(1, color="black", linewidth=0.8)
         axes.invert_yaxis()
-        axes.margins(x=0.08, y=0.02)
+        axes.margins(x=0.12, y=0.02)
         axes.set_xlabel("times as fast as the fastest PyTorch form, forward plus backward")
         axes.set_title(_hardware(reports["operators"]), fontsize=9)
 

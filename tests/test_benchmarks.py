@@ -127,4 +127,5 @@ def test_the_saved_results_draw(tmp_path, capsys):
     main(["draw", "--plots", str(tmp_path)])
     printed = capsys.readouterr().out
     assert {name for name in SUITES if f"| {name}, ms |" not in printed} <= {"bfloat16", "autocast"}
-    assert all(np.asarray(Image.open(tmp_path / f"{name}.png")).std() > 5 for name in ("operators", "sweeps"))
+    for name in ("operators", "sweeps", "headline"):
+        assert np.asarray(Image.open(tmp_path / f"{name}.png")).std() > 5

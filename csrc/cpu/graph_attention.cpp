@@ -34,7 +34,7 @@ struct Attention {
   const float* edge_weight = call.optional_floats("edge_weight", {H, C, F});
   const float slope = static_cast<float>(call.real("negative_slope"));
   float* shares = call.floats("shares", {E, H});
-  float* carried = call.floats("carried", {E, H});  // the same memory, without dropout
+  float* carried = call.has("seed") ? call.floats("carried", {E, H}) : shares;  // after dropout
   const std::vector<VectorGroup> groups = vector_groups(H, C);
   const Scratch<> projection{F * width};  // edge_weight as [F, width]
 

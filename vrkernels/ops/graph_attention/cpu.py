@@ -15,7 +15,7 @@ def _shared(
     inputs: Inputs, shares: Tensor, carried: Tensor, target_offsets: Tensor, by_target: Tensor
 ) -> dict[str, Any]:
     """The arguments of both passes."""
-    saved = {"shares": shares, "carried": shares if inputs.seed is None else carried}
+    saved = {"shares": shares, "carried": carried}
     return inputs._asdict() | saved | {"target_offsets": target_offsets, "by_target": by_target}
 
 

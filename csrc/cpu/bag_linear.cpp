@@ -2,6 +2,7 @@
 // anew, and spends its arithmetic on those alone.
 #include "pair_list.h"
 #include "sparse_rows.h"
+#include "transpose.h"
 
 namespace vrk::VRK_ISA {
 namespace {
@@ -52,13 +53,6 @@ struct Bag {
   }
 };
 
-// out[j * out_stride + i] = in[i * in_stride + j]
-void transpose_into(const float* in, Index in_stride, Index rows, Index columns, float* out,
-                    Index out_stride) {
-  for (Index j = 0; j < columns; ++j)
-    for (Index i = 0; i < rows; ++i) out[j * out_stride + i] = in[i * in_stride + j];
-}
-
 }  // namespace
 
 void bag_linear_forward(const Call& call) {
@@ -69,7 +63,7 @@ void bag_linear_forward(const Call& call) {
   float* out = call.floats("out", {m, n});
   call.prefer_huge_pages({"out"});
   const Scratch<> by_input(k * n);
-  transpose_into(weight, k, n, k, by_input, n);
+  transpose_into(by_input, n, weight, k, n, k);
   const bool skips_zeros = is_finite(by_input, k * n);
   Team(call).run(m, k / 4.0 + n, [&](Tasks& tasks) {
     const Bag bag{skips_zeros, k};
@@ -104,7 +98,7 @@ void bag_linear_backward(const Call& call) {
         }
         add_scaled(total, group, 1.f, inputs * n);
       }
-      transpose_into(total, n, inputs, n, grad_weight + first, k);
+      transpose_into(grad_weight + first, k, total, n, inputs, n);
     }
   });
 }

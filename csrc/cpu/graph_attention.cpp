@@ -11,6 +11,7 @@
 #include "gemm.h"
 #include "head_vectors.h"
 #include "pair_forms.h"
+#include "transpose.h"
 
 namespace vrk::VRK_ISA {
 namespace {
@@ -39,8 +40,7 @@ struct Attention {
   const Scratch<> projection{F * width};  // edge_weight as [F, width]
 
   explicit Attention(const Call& arguments) : call(arguments) {
-    for (Index column = 0; column < width; ++column)
-      for (Index f = 0; f < F; ++f) projection[f * width + column] = edge_weight[column * F + f];
+    transpose_into(projection, width, edge_weight, F, width, F);
   }
 
   // body(whether a head ends inside a vector, whether edges have features), as constants.

@@ -6,19 +6,13 @@
 // a row holds its unmasked pairs first, and not at their targets' places.
 #include "gemm.h"
 #include "pair_loops.h"
+#include "transpose.h"
 
 namespace vrk::VRK_ISA {
 namespace {
 
 constexpr Index kChunks = 64;  // fixed, so that the bits do not depend on the number of threads
 constexpr Index kInL1 = 4608;  // floats that a loop may read again and again
-
-// Of `count` matrices [rows, columns].
-void transpose_each(const float* in, Index count, Index rows, Index columns, float* out) {
-  for (Index matrix = 0; matrix < count; ++matrix, out += rows * columns)
-    for (Index i = 0; i < rows; ++i)
-      for (Index j = 0; j < columns; ++j) out[j * rows + i] = *in++;
-}
 
 // The length of equal parts of `count` rows of `width` floats that each fit L1, in whole fours.
 Index rows_in_l1(Index count, Index width) {
@@ -302,15 +296,16 @@ void pair_scores_backward(const Call& call) {
   });
   sum_columns(grad_weight, chunks, weights, call.floats("grad_weight", {problem.T, problem.h}));
   if (!call.has("grad_edge_weight")) return;
+  float* grad_edge_weight = call.floats("grad_edge_weight", {problem.T, problem.h, problem.E});
   const Scratch<> total(weights * problem.E);
   problem.team.for_each(problem.T, double(chunks) * problem.E * problem.h, [&](Index step) {
     const Index size = problem.E * problem.h;
     clear(total + step * size, size);
     for (Index chunk = 0; chunk < chunks; ++chunk)
       add_scaled(total + step * size, grad_projection + (chunk * problem.T + step) * size, 1, size);
+    transpose_into(grad_edge_weight + step * size, problem.E, total + step * size, problem.h,
+                   problem.E, problem.h);
   });
-  transpose_each(total, problem.T, problem.E, problem.h,
-                 call.floats("grad_edge_weight", {problem.T, problem.h, problem.E}));
 }
 
 }  // namespace vrk::VRK_ISA

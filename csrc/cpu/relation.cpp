@@ -19,6 +19,7 @@
 #include "gemm.h"
 #include "members.h"
 #include "modulated.h"
+#include "relation_sizes.h"
 #include "stored.h"
 
 namespace vrk::VRK_ISA {
@@ -30,19 +31,12 @@ struct Stage {
   Index sizes() const { return end - first; }
 };
 
-struct Relation {
-  const Call& call;
-  const Team team{call};
-  const Index B = call.dim("x", 0), n = call.dim("x", 1), K = call.dim("x", 2),
-              d = call.dim("x", 3);
-  const Index conds = call.dim("cond", 0), C = call.dim("cond", 1);
-  const Index tables = call.dim("subsets", 0), S = call.dim("subsets", 1);
-  const Index t = call.dim("subsets", 2), width = call.dim("subsets", 3), e = call.dim("weight", 1);
-  // Sample b uses condition (b / cond_repeat) % conds, and likewise for subsets.
-  const Index cond_repeat = call.integer("cond_repeat"),
-              table_repeat = call.integer("subsets_repeat");
+struct Relation : RelationSizes {
+  using RelationSizes::RelationSizes;
+
+  const Index width = call.dim("subsets", 3), e = call.dim("weight", 1);
   const bool multiplicative = call.integer("multiplicative");
-  const Index rows = B * t * K, cond_width = C * d;
+  const Index cond_width = C * d;
   const Index row_columns =
       d + multiplicative * cond_width;  // of the weight, before the conditions'
   const Index fan_in = row_columns + cond_width;
@@ -61,10 +55,6 @@ struct Relation {
   const Scratch<> pooled{stage_sizes * rows * row_width};
   float* linear = call.floats("linear", {heads, S, rows, e});
 
-  void check() const {
-    if (B && std::min({conds, tables, cond_repeat, table_repeat}) < 1)
-      reject("cond or subsets", "does not cover the batch");
-  }
   // Each stage passes over x, so there are few. A small call has one.
   Index sizes_in_a_stage() const {
     constexpr Index kMostStages = 6, kSmallBuffer = 1 << 16;
@@ -344,8 +334,7 @@ void pool_backward(const Relation& r, Stage stage, const Gradients& grad) {
 }  // namespace
 
 void relation_forward(const Call& call) {
-  const Relation r{call};
-  r.check();
+  const Relation r(call);
   call.prefer_huge_pages({"linear", "out"});
   const Scratch<> cond_share(r.heads * r.stage_sizes * r.conds * r.e);
   r.for_stages([&](Stage stage) {
@@ -356,8 +345,7 @@ void relation_forward(const Call& call) {
 }
 
 void relation_backward(const Call& call) {
-  const Relation r{call};
-  r.check();
+  const Relation r(call);
   call.prefer_huge_pages({"grad_weight", "grad_gate_weight", "grad_x"});
   const Gradients grad{r};
   clear(grad.cond, r.conds * r.cond_width);

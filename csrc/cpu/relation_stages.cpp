@@ -2,25 +2,19 @@
 // `ops/conditional_relation/cpu_bfloat16.py` calls them, and has the algebra and the layouts.
 #include "bfloat_rows.h"
 #include "members.h"
+#include "relation_sizes.h"
 #include "stored.h"
 
 namespace vrk::VRK_ISA {
 namespace {
 
-struct Relation {
-  const Call& call;
-  const Team team{call};
-  const Index B = call.dim("x", 0), n = call.dim("x", 1), K = call.dim("x", 2),
-              d = call.dim("x", 3);
-  const Index conds = call.dim("cond", 0), C = call.dim("cond", 1);
-  const Index tables = call.dim("subsets", 0), S = call.dim("subsets", 1);
-  const Index t = call.dim("subsets", 2), places = call.dim("subsets", 3), e = call.dim("bias", 1);
-  // Sample b uses condition (b / cond_repeat) % conds, and likewise for subsets.
-  const Index cond_repeat = call.integer("cond_repeat"),
-              table_repeat = call.integer("subsets_repeat");
+struct Relation : RelationSizes {
+  using RelationSizes::RelationSizes;
+
+  const Index places = call.dim("subsets", 3), e = call.dim("bias", 1);
   const bool joined = call.integer("joined");  // `pooled` ends with the conditions
   const Index products = call.integer("multiplicative") ? C : 0;  // of the mean with a condition
-  const Index rows = B * t * K, pooled_width = (1 + products + joined * C) * d;
+  const Index pooled_width = (1 + products + joined * C) * d;
   const Index heads = call.has("gate_bias") ? 2 : 1;
   const Index wide_d = round_up(d, kBlock), wide_e = round_up(e, kBlock);  // of scratch rows
 
@@ -29,10 +23,6 @@ struct Relation {
   const Bfloat16* bias[2] = {bfloats(call, "bias", {S, e}),
                              bfloats(call, "gate_bias", {S, e}, true)};
 
-  explicit Relation(const Call& call) : call(call) {
-    if (B && std::min({conds, tables, cond_repeat, table_repeat}) < 1)
-      reject("cond or subsets", "does not cover the batch");
-  }
   Bfloat16* like_x(std::string_view name) const { return bfloats(call, name, {B, n, K, d}); }
   Bfloat16* like_out(std::string_view name) const { return bfloats(call, name, {B, S, K, e}); }
   Bfloat16* like_pooled(std::string_view name) const {

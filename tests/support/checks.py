@@ -55,6 +55,16 @@ def strided(case):
     return case.map_tensors(scatter)
 
 
+def assert_same_bits_whatever_the_memory(case):
+    """Strides, the values of padding, and what new tensors happen to hold."""
+    expected = run(case)
+    torch.use_deterministic_algorithms(True, warn_only=True)  # fills new tensors with NaN
+    try:
+        assert_same_bits(run(strided(poisoned(case))), expected)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 def _attention_padding(query, mask, **_):
     if mask is None:
         return {}

@@ -8,7 +8,15 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import vrkernels
 from tests.support import cases
-from tests.support.checks import assert_accurate, assert_same_bits, poisoned, run, scaled, strided
+from tests.support.checks import (
+    assert_accurate,
+    assert_same_bits,
+    assert_same_bits_whatever_the_memory,
+    poisoned,
+    run,
+    scaled,
+    strided,
+)
 from vrkernels import _native
 from vrkernels.backends import FallbackWarning, availability, bfloat16
 from vrkernels.bench.accuracy import results
@@ -113,13 +121,7 @@ def test_threads_are_right_and_repeat_exactly(native, name):
 
 @each_call
 def test_same_bits_whatever_the_strides_padding_and_stale_memory(each_cpu, name):
-    case = narrow(name)
-    expected = run(case)
-    torch.use_deterministic_algorithms(True, warn_only=True)  # fills new tensors with NaN
-    try:
-        assert_same_bits(run(strided(poisoned(case))), expected)
-    finally:
-        torch.use_deterministic_algorithms(False)
+    assert_same_bits_whatever_the_memory(narrow(name))
 
 
 @each_call

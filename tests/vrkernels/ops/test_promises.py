@@ -5,7 +5,12 @@ import torch
 
 import vrkernels
 from tests.support import cases
-from tests.support.checks import assert_same_bits, poisoned, run, strided
+from tests.support.checks import (
+    assert_same_bits,
+    assert_same_bits_whatever_the_memory,
+    poisoned,
+    run,
+)
 from vrkernels.bench.accuracy import results
 
 each_operator = pytest.mark.parametrize("operator", cases.TYPICAL)
@@ -35,13 +40,7 @@ def test_inputs_and_incoming_gradients_stay_unchanged(backend, operator):
 
 @each_operator
 def test_same_bits_whatever_the_strides_padding_and_stale_memory(fused_backend, operator):
-    case = cases.TYPICAL[operator]().to(fused_backend.device)
-    expected = run(case)
-    torch.use_deterministic_algorithms(True, warn_only=True)  # fills new tensors with NaN
-    try:
-        assert_same_bits(run(strided(poisoned(case))), expected)
-    finally:
-        torch.use_deterministic_algorithms(False)
+    assert_same_bits_whatever_the_memory(cases.TYPICAL[operator]().to(fused_backend.device))
 
 
 @pytest.mark.parametrize("operator", MASKED)
